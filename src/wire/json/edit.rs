@@ -1,0 +1,109 @@
+//! Changes to a JSON text that leave every other byte where it was.
+
+use std::ops::Range;
+
+use super::{Json, escape, quote, string};
+
+/// Puts `with` in the place of `range`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Edit {
+    pub range: Range<usize>,
+    pub with: String,
+}
+
+impl Edit {
+    pub fn new(range: Range<usize>, with: impl Into<String>) -> Self {
+        Self { range, with: with.into() }
+    }
+
+    pub fn insert(at: usize, text: impl Into<String>) -> Self {
+        Self::new(at..at, text)
+    }
+}
+
+/// The part `span` of `text`, edited. An edit that starts within an earlier one is dropped: what it changes is gone.
+pub fn splice(text: &str, span: Range<usize>, mut edits: Vec<Edit>) -> String {
+    edits.sort_by_key(|edit| (edit.range.start, !edit.range.is_empty(), usize::MAX - edit.range.end));
+    let mut out = String::with_capacity(span.len() + edits.iter().map(|edit| edit.with.len()).sum::<usize>());
+    let mut copied = span.start;
+    for edit in edits {
+        if edit.range.start >= copied {
+            out.push_str(&text[copied..edit.range.start]);
+            out.push_str(&edit.with);
+            copied = edit.range.end;
+        }
+    }
+    out + &text[copied..span.end]
+}
+
+impl<'a> Json<'a> {
+    /// This value's spelling, with edits that all fall within it.
+    pub fn edited(self, edits: Vec<Edit>) -> String {
+        splice(self.text, self.span(), edits)
+    }
+
+    pub fn replace(self, with: impl Into<String>) -> Edit {
+        Edit::new(self.span(), with)
+    }
+
+    /// Puts spelled items or members before those of this array or object.
+    pub fn prepend(self, spelled: &str) -> Edit {
+        let comma = if self.children().next().is_some() { "," } else { "" };
+        Edit::insert(self.span().start + 1, [spelled, comma].concat())
+    }
+
+    /// Puts spelled items or members after those of this array or object.
+    pub fn append(self, spelled: &str) -> Edit {
+        match self.children().last() {
+            Some(last) => Edit::insert(last.span().end, [",", spelled].concat()),
+            None => self.prepend(spelled),
+        }
+    }
+
+    /// Gives this object's `key` a spelled value. Of the edits to an empty object, only one may add to it.
+    pub fn set(self, key: &str, spelled: &str) -> Edit {
+        match self.get(key) {
+            Some(value) => value.replace(spelled),
+            None => self.append(&format!("{}:{spelled}", quote(key))),
+        }
+    }
+
+    /// Removes the members or items for which `unwanted(key, value)` holds, with their commas.
+    pub fn remove(self, mut unwanted: impl FnMut(Option<Json<'a>>, Json<'a>) -> bool) -> Vec<Edit> {
+        let entries =
+            self.members().map(|(key, value)| (Some(key), value)).chain(self.items().map(|item| (None, item)));
+        let mut edits = Vec::new();
+        let mut kept_end = None;
+        let mut dropped: Option<Range<usize>> = None;
+        for (key, value) in entries {
+            let span = key.unwrap_or(value).span().start..value.span().end;
+            if unwanted(key, value) {
+                dropped = Some(dropped.map_or(span.start, |run| run.start)..span.end);
+            } else {
+                edits.extend(dropped.take().map(|run| Edit::new(run.start..span.start, "")));
+                kept_end = Some(span.end);
+            }
+        }
+        edits.extend(dropped.map(|run| Edit::new(kept_end.unwrap_or(run.start)..run.end, "")));
+        edits
+    }
+
+    pub fn remove_keys(self, keys: &[&str]) -> Vec<Edit> {
+        self.remove(|key, _| key.is_some_and(|key| keys.iter().any(|name| key.is(name))))
+    }
+
+    /// Turns ranges of this string's text into ranges of the text that the string stands in.
+    pub fn locate<'r>(self, ranges: impl Iterator<Item = &'r mut Range<usize>>) {
+        let mut offsets: Vec<_> = ranges.flat_map(|range| [&mut range.start, &mut range.end]).collect();
+        offsets.sort();
+        string::respell(self.inside(), offsets.iter_mut().map(|offset| &mut **offset));
+        offsets.into_iter().for_each(|offset| *offset += self.span().start + 1);
+    }
+
+    /// Turns edits to this string's text into edits to the text that the string stands in.
+    pub fn lift(self, mut edits: Vec<Edit>) -> Vec<Edit> {
+        self.locate(edits.iter_mut().map(|edit| &mut edit.range));
+        edits.iter_mut().filter(|edit| !edit.with.is_empty()).for_each(|edit| edit.with = escape(&edit.with));
+        edits
+    }
+}

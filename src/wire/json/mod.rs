@@ -1,0 +1,207 @@
+//! JSON read in place. A [`Json`] is a span of the text that it came from, and a change is an [`Edit`] to that text.
+
+mod edit;
+mod string;
+mod tape;
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+pub use edit::{Edit, splice};
+pub use string::{escape, quote};
+use tape::Node;
+pub use tape::{MAX_DEPTH, ParseError, Tape};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Null,
+    Bool,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+/// One JSON text with its index.
+pub struct Doc<'a> {
+    text: Cow<'a, str>,
+    tape: Tape,
+}
+
+impl<'a> Doc<'a> {
+    pub fn parse(text: impl Into<Cow<'a, str>>) -> Result<Self, ParseError> {
+        let text = text.into();
+        let tape = Tape::whole(&text)?;
+        Ok(Self { text, tape })
+    }
+
+    pub fn from_bytes(bytes: &'a [u8]) -> Result<Self, ParseError> {
+        Self::parse(std::str::from_utf8(bytes).map_err(|error| ParseError::Syntax(error.valid_up_to()))?)
+    }
+
+    pub fn root(&self) -> Json<'_> {
+        Json { text: &self.text, nodes: self.tape.nodes(), index: 0 }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn into_text(self) -> Cow<'a, str> {
+        self.text
+    }
+
+    pub fn edited(&self, edits: Vec<Edit>) -> String {
+        splice(&self.text, 0..self.text.len(), edits)
+    }
+}
+
+/// A value within a text.
+#[derive(Clone, Copy)]
+pub struct Json<'a> {
+    text: &'a str,
+    nodes: &'a [Node],
+    index: u32,
+}
+
+impl<'a> Json<'a> {
+    fn node(self) -> Node {
+        self.nodes[self.index as usize]
+    }
+
+    pub fn span(self) -> Range<usize> {
+        self.node().start as usize..self.node().end as usize
+    }
+
+    /// The value as it is spelled.
+    pub fn raw(self) -> &'a str {
+        &self.text[self.span()]
+    }
+
+    pub fn kind(self) -> Kind {
+        match self.text.as_bytes()[self.node().start as usize] {
+            b'{' => Kind::Object,
+            b'[' => Kind::Array,
+            b'"' => Kind::String,
+            b't' | b'f' => Kind::Bool,
+            b'n' => Kind::Null,
+            _ => Kind::Number,
+        }
+    }
+
+    pub fn is_object(self) -> bool {
+        self.kind() == Kind::Object
+    }
+
+    pub fn is_true(self) -> bool {
+        self.raw() == "true"
+    }
+
+    pub fn as_str(self) -> Option<Cow<'a, str>> {
+        (self.kind() == Kind::String).then(|| string::decode(self.inside()))
+    }
+
+    pub fn as_f64(self) -> Option<f64> {
+        self.raw().parse().ok()
+    }
+
+    /// Whether this is the string `expected`, however it is escaped.
+    pub fn is(self, expected: &str) -> bool {
+        // No escape is more than six times as long as what it stands for.
+        self.raw().len() <= 2 + 6 * expected.len() && self.as_str().is_some_and(|text| text == expected)
+    }
+
+    /// A string's text, or any other value's compact spelling.
+    pub fn to_text(self) -> Cow<'a, str> {
+        self.as_str().unwrap_or_else(|| self.compact())
+    }
+
+    /// What stands between the quotes or brackets.
+    fn inside(self) -> &'a str {
+        let raw = self.raw();
+        &raw[1..raw.len() - 1]
+    }
+
+    /// Keys and values in turn for an object, items for an array.
+    fn children(self) -> impl Iterator<Item = Json<'a>> {
+        let (mut index, end) = (self.index + 1, self.node().next);
+        std::iter::from_fn(move || {
+            let child = (index < end).then_some(Json { index, ..self })?;
+            index = child.node().next;
+            Some(child)
+        })
+    }
+
+    /// An object's keys and values; nothing for another kind.
+    pub fn members(self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> {
+        let mut children = self.children().take(if self.is_object() { usize::MAX } else { 0 });
+        std::iter::from_fn(move || Some((children.next()?, children.next()?)))
+    }
+
+    /// An array's items; nothing for another kind.
+    pub fn items(self) -> impl Iterator<Item = Json<'a>> {
+        self.children().take(if self.kind() == Kind::Array { usize::MAX } else { 0 })
+    }
+
+    /// An array's items or an object's values.
+    pub fn values(self) -> impl Iterator<Item = Json<'a>> {
+        let step = if self.is_object() { 2 } else { 1 };
+        self.children().skip(step - 1).step_by(step)
+    }
+
+    /// Of duplicate keys the last wins, as in JavaScript and Python.
+    pub fn get(self, key: &str) -> Option<Json<'a>> {
+        self.members().filter(|(name, _)| name.is(key)).last().map(|(_, value)| value)
+    }
+
+    pub fn at(self, keys: &[&str]) -> Option<Json<'a>> {
+        keys.iter().try_fold(self, |json, key| json.get(key))
+    }
+
+    pub fn str_at(self, keys: &[&str]) -> Option<Cow<'a, str>> {
+        self.at(keys)?.as_str()
+    }
+
+    /// This value and every array and object within it, in the order of the text.
+    pub fn containers(self) -> impl Iterator<Item = Json<'a>> {
+        (self.index..self.node().next)
+            .map(move |index| Json { index, ..self })
+            .filter(|json| matches!(json.kind(), Kind::Array | Kind::Object))
+    }
+
+    /// Every string within this value, keys aside, in the order of the text.
+    pub fn strings(self) -> Vec<Json<'a>> {
+        let all = std::iter::once(self).chain(self.containers().flat_map(Json::values));
+        let mut strings: Vec<_> = all.filter(|json| json.kind() == Kind::String).collect();
+        strings.sort_by_key(|json| json.index);
+        strings
+    }
+
+    /// The same spelling without the space between tokens.
+    pub fn compact(self) -> Cow<'a, str> {
+        let span = self.span();
+        let leaves = (self.index..self.node().next)
+            .map(|index| Json { index, ..self })
+            .filter(|json| !matches!(json.kind(), Kind::Array | Kind::Object))
+            .map(Json::span)
+            .chain(std::iter::once(span.end..span.end));
+        let (mut out, mut copied, mut gap) = (String::new(), span.start, span.start);
+        for leaf in leaves {
+            for at in (gap..leaf.start).filter(|&at| self.text.as_bytes()[at].is_ascii_whitespace()) {
+                out.push_str(&self.text[copied..at]);
+                copied = at + 1;
+            }
+            gap = leaf.end;
+        }
+        if copied == span.start { Cow::Borrowed(self.raw()) } else { Cow::Owned(out + &self.text[copied..span.end]) }
+    }
+}
+
+impl std::fmt::Debug for Json<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.raw())
+    }
+}
+
+#[cfg(test)]
+mod tests;

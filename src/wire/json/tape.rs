@@ -1,0 +1,166 @@
+//! The span finder: one pass that checks a JSON text against RFC 8259 and notes where each value starts and ends.
+
+use super::{Json, string};
+
+/// Deeper input is refused, which also bounds every recursion over a [`Json`].
+pub const MAX_DEPTH: usize = 512;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ParseError {
+    #[error("not valid JSON at byte {0}")]
+    Syntax(usize),
+    #[error("JSON is nested deeper than the limit of {MAX_DEPTH} levels")]
+    TooDeep,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Node {
+    pub start: u32,
+    pub end: u32,
+    /// The index of the first node that is not within this one.
+    pub next: u32,
+}
+
+/// The spans of a text's values and keys, in the order of the text.
+pub struct Tape(Vec<Node>);
+
+impl Tape {
+    pub(super) fn whole(text: &str) -> Result<Self, ParseError> {
+        let mut scanner = Scanner::new(text)?;
+        scanner.value()?;
+        match scanner.peek() {
+            None => Ok(Self(scanner.nodes)),
+            Some(_) => Err(ParseError::Syntax(scanner.at)),
+        }
+    }
+
+    /// The objects and arrays that `text` opens with, each ending its line. Servers follow JSON with a footer, or
+    /// write one value a line.
+    pub fn leading(text: &str) -> Self {
+        let Ok(mut scanner) = Scanner::new(text) else { return Self(Vec::new()) };
+        while matches!(scanner.peek(), Some(b'{' | b'[')) {
+            let kept = scanner.nodes.len();
+            let parsed = scanner.value().is_ok();
+            let end = scanner.at;
+            if !parsed || (scanner.peek().is_some() && !scanner.bytes[end..scanner.at].contains(&b'\n')) {
+                scanner.nodes.truncate(kept);
+                break;
+            }
+        }
+        Self(scanner.nodes)
+    }
+
+    /// The outermost values. `text` is what the tape was made from.
+    pub fn roots<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Json<'a>> {
+        let within = |index: u32| ((index as usize) < self.0.len()).then_some(index);
+        std::iter::successors(within(0), move |&index| within(self.0[index as usize].next))
+            .map(move |index| Json { text, nodes: &self.0, index })
+    }
+
+    pub(super) fn nodes(&self) -> &[Node] {
+        &self.0
+    }
+}
+
+struct Scanner<'a> {
+    bytes: &'a [u8],
+    at: usize,
+    nodes: Vec<Node>,
+}
+
+impl<'a> Scanner<'a> {
+    fn new(text: &'a str) -> Result<Self, ParseError> {
+        u32::try_from(text.len()).map_err(|_| ParseError::Syntax(u32::MAX as usize))?;
+        // Clients ignore a byte-order mark, so a message that has one must not escape us.
+        let at = if text.starts_with('\u{feff}') { 3 } else { 0 };
+        Ok(Self { bytes: text.as_bytes(), at, nodes: Vec::new() })
+    }
+
+    /// The next byte that is not space.
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            match self.bytes.get(self.at) {
+                Some(b' ' | b'\n' | b'\r' | b'\t') => self.at += 1,
+                other => return other.copied(),
+            }
+        }
+    }
+
+    fn value(&mut self) -> Result<(), ParseError> {
+        self.nodes.reserve(32);
+        self.nested(0)
+    }
+
+    fn nested(&mut self, depth: usize) -> Result<(), ParseError> {
+        let end = match self.peek() {
+            Some(b'{') => return self.container(depth, b'}'),
+            Some(b'[') => return self.container(depth, b']'),
+            Some(b'"') => string::end(self.bytes, self.at + 1),
+            Some(b't') => self.word(b"true"),
+            Some(b'f') => self.word(b"false"),
+            Some(b'n') => self.word(b"null"),
+            _ => self.number(),
+        };
+        self.leaf(end)
+    }
+
+    fn leaf(&mut self, end: Option<usize>) -> Result<(), ParseError> {
+        let end = end.ok_or(ParseError::Syntax(self.at))?;
+        self.nodes.push(Node { start: self.at as u32, end: end as u32, next: self.nodes.len() as u32 + 1 });
+        self.at = end;
+        Ok(())
+    }
+
+    fn container(&mut self, depth: usize, close: u8) -> Result<(), ParseError> {
+        if depth == MAX_DEPTH {
+            return Err(ParseError::TooDeep);
+        }
+        let index = self.nodes.len();
+        self.nodes.push(Node { start: self.at as u32, end: 0, next: 0 });
+        self.at += 1;
+        let mut more = self.peek() != Some(close);
+        while more {
+            if close == b'}' {
+                let end = if self.peek() == Some(b'"') { string::end(self.bytes, self.at + 1) } else { None };
+                self.leaf(end)?;
+                self.expect(b':')?;
+            }
+            self.nested(depth + 1)?;
+            more = self.peek() == Some(b',');
+            self.at += usize::from(more);
+        }
+        self.expect(close)?;
+        self.nodes[index].end = self.at as u32;
+        self.nodes[index].next = self.nodes.len() as u32;
+        Ok(())
+    }
+
+    fn expect(&mut self, byte: u8) -> Result<(), ParseError> {
+        if self.peek() != Some(byte) {
+            return Err(ParseError::Syntax(self.at));
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    fn word(&self, word: &[u8]) -> Option<usize> {
+        self.bytes[self.at..].starts_with(word).then_some(self.at + word.len())
+    }
+
+    fn number(&self) -> Option<usize> {
+        let is = |at: usize, any: &[u8]| self.bytes.get(at).is_some_and(|byte| any.contains(byte));
+        let digits = |from: usize| {
+            let count = self.bytes[from..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+            (count > 0).then_some(from + count)
+        };
+        let mut at = self.at + usize::from(is(self.at, b"-"));
+        at = if is(at, b"0") { at + 1 } else { digits(at)? };
+        if is(at, b".") {
+            at = digits(at + 1)?;
+        }
+        if is(at, b"eE") {
+            at = digits(at + 1 + usize::from(is(at + 1, b"+-")))?;
+        }
+        Some(at)
+    }
+}

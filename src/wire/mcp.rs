@@ -1,0 +1,62 @@
+//! MCP's own names and shapes, in both eras: *legacy* revisions have `initialize`, *modern* ones do not.
+
+use super::json::{Json, quote};
+
+pub const STRUCTURED: &str = "structuredContent";
+pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
+const CLIENT_KEY: &str = "io.modelcontextprotocol/clientInfo";
+
+pub const SESSION_HEADER: &str = "mcp-session-id";
+pub const VERSION_HEADER: &str = "mcp-protocol-version";
+
+/// A modern request states its revision itself.
+pub fn is_modern(params: Option<Json>) -> bool {
+    params.and_then(|params| params.at(&["_meta", VERSION_KEY])).is_some()
+}
+
+/// The client's name and version, from `initialize` or from any modern request.
+pub fn client(params: Json) -> Option<String> {
+    let info = params.at(&["_meta", CLIENT_KEY]).or_else(|| params.get("clientInfo"))?;
+    let name = info.str_at(&["name"])?;
+    Some(info.str_at(&["version"]).map_or_else(|| name.to_string(), |version| format!("{name} {version}")))
+}
+
+/// How far the result of `tools/call` takes the call.
+pub enum Stage {
+    Complete,
+    /// The client is to send the call again with more input.
+    InputRequired,
+    /// The result will be delivered under this task id.
+    Task(String),
+    /// A `resultType` that no revision known to us defines.
+    Unknown(String),
+}
+
+pub fn stage(result: Json) -> Stage {
+    let legacy_task = || result.str_at(&["task", "taskId"]).filter(|_| result.get("content").is_none());
+    match result.str_at(&["resultType"]).as_deref() {
+        Some("complete") => Stage::Complete,
+        Some("input_required") => Stage::InputRequired,
+        Some("task") => Stage::Task(result.str_at(&["taskId"]).unwrap_or_default().into_owned()),
+        Some(other) => Stage::Unknown(other.to_owned()),
+        None => legacy_task().map_or(Stage::Complete, |id| Stage::Task(id.into_owned())),
+    }
+}
+
+pub fn is_error(result: Json) -> bool {
+    result.get("isError").is_some_and(Json::is_true)
+}
+
+pub fn text_block(text: &str) -> String {
+    format!(r#"{{"type":"text","text":{}}}"#, quote(text))
+}
+
+/// The string that a content block shows as text: a text block's, or an embedded resource's.
+pub fn block_text(block: Json<'_>) -> Option<Json<'_>> {
+    let holder = match block.str_at(&["type"])?.as_ref() {
+        "text" => block,
+        "resource" => block.get("resource")?,
+        _ => return None,
+    };
+    holder.get("text").filter(|text| text.kind() == super::json::Kind::String)
+}

@@ -1,0 +1,10 @@
+//! Bytes as they travel: JSON spans and paths, JSON-RPC, server-sent events and MCP's names.
+
+pub mod json;
+pub mod mcp;
+pub mod path;
+pub mod rpc;
+pub mod sse;
+
+#[cfg(test)]
+pub mod spellings;

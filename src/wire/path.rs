@@ -1,0 +1,204 @@
+//! The subset of RFC 9535 (JSONPath) that policies use: names, indexes, wildcards and descendants, over spans.
+
+use std::collections::HashSet;
+use std::str::FromStr;
+
+use super::json::{Doc, Edit, Json};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selector {
+    Name(String),
+    /// Counts from the end when negative.
+    Index(i64),
+    Wildcard,
+}
+
+#[derive(Clone, Debug)]
+struct Segment {
+    descend: bool,
+    selector: Selector,
+}
+
+#[derive(Clone, Debug)]
+pub struct Path(Vec<Segment>);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PathError {
+    #[error("a path starts with `$`")]
+    NoRoot,
+    #[error("{0} are not supported")]
+    Unsupported(&'static str),
+    #[error("cannot read the path at `{0}`")]
+    Syntax(String),
+}
+
+impl FromStr for Path {
+    type Err = PathError;
+
+    fn from_str(text: &str) -> Result<Self, PathError> {
+        let mut rest = text.strip_prefix('$').ok_or(PathError::NoRoot)?.trim_start();
+        let mut segments = Vec::new();
+        while !rest.is_empty() {
+            let syntax = || PathError::Syntax(rest.to_owned());
+            let descend = rest.starts_with("..");
+            let bracket = if descend { rest.strip_prefix("..[") } else { rest.strip_prefix('[') };
+            let (selector, after) = match (bracket, rest.strip_prefix(if descend { ".." } else { "." })) {
+                (Some(inside), _) => bracketed(inside.trim_start())?,
+                (None, Some(name)) => shorthand(name),
+                (None, None) => None,
+            }
+            .ok_or_else(syntax)?;
+            segments.push(Segment { descend, selector });
+            rest = after.trim_start();
+        }
+        Ok(Self(segments))
+    }
+}
+
+fn shorthand(text: &str) -> Option<(Selector, &str)> {
+    if let Some(rest) = text.strip_prefix('*') {
+        return Some((Selector::Wildcard, rest));
+    }
+    let end = text.find(|c: char| c.is_ascii() && !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len());
+    (end > 0 && !text.as_bytes()[0].is_ascii_digit()).then(|| (Selector::Name(text[..end].to_owned()), &text[end..]))
+}
+
+fn bracketed(text: &str) -> Result<Option<(Selector, &str)>, PathError> {
+    let found = match text.chars().next() {
+        Some('?') => return Err(PathError::Unsupported("filters")),
+        Some(':') => return Err(PathError::Unsupported("slices")),
+        Some('*') => Some((Selector::Wildcard, &text[1..])),
+        Some(quote @ ('\'' | '"')) => quoted(&text[1..], quote),
+        _ => {
+            let (digits, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '-').unwrap_or(0));
+            digits.parse().ok().filter(|index: &i64| index.to_string() == digits).map(|at| (Selector::Index(at), rest))
+        }
+    };
+    let Some((selector, rest)) = found else { return Ok(None) };
+    match rest.trim_start().split_at_checked(1) {
+        Some(("]", rest)) => Ok(Some((selector, rest))),
+        Some((":", _)) => Err(PathError::Unsupported("slices")),
+        Some((",", _)) => Err(PathError::Unsupported("lists of selectors")),
+        _ => Ok(None),
+    }
+}
+
+/// A quoted name has JSON's escapes, so it is respelled as a JSON string and read as one.
+fn quoted(text: &str, quote: char) -> Option<(Selector, &str)> {
+    let (mut json, mut chars) = (String::from('"'), text.chars());
+    loop {
+        match chars.next()? {
+            end if end == quote => break,
+            '"' => json.push_str("\\\""),
+            '\\' => match chars.next()? {
+                '\'' if quote == '\'' => json.push('\''),
+                other => json.extend(['\\', other]),
+            },
+            other => json.push(other),
+        }
+    }
+    let name = Doc::parse(json + "\"").ok()?.root().to_text().into_owned();
+    Some((Selector::Name(name), chars.as_str()))
+}
+
+impl Path {
+    /// What the path's last step selects; `None` for `$`.
+    pub fn last(&self) -> Option<&Selector> {
+        self.0.last().map(|segment| &segment.selector)
+    }
+
+    /// The values that the path selects, each once, in the order of the text.
+    pub fn find<'a>(&self, root: Json<'a>) -> Vec<Json<'a>> {
+        self.0.iter().fold(vec![root], |nodes, segment| segment.apply(nodes))
+    }
+
+    /// Edits that remove what the path selects.
+    pub fn remove(&self, root: Json) -> Vec<Edit> {
+        let unwanted: HashSet<_> = self.find(root).iter().map(|json| json.span().start).collect();
+        if unwanted.is_empty() {
+            return Vec::new();
+        }
+        root.containers().flat_map(|parent| parent.remove(|_, value| unwanted.contains(&value.span().start))).collect()
+    }
+}
+
+impl Segment {
+    fn apply<'a>(&self, nodes: Vec<Json<'a>>) -> Vec<Json<'a>> {
+        let (mut found, mut visited) = (Vec::new(), 0);
+        for node in nodes {
+            if !self.descend {
+                self.selector.pick(node, &mut found);
+            } else if node.span().start >= visited {
+                // A node within one already searched adds nothing, and would make `$..a..b` quadratic.
+                visited = node.span().end;
+                node.containers().for_each(|parent| self.selector.pick(parent, &mut found));
+            }
+        }
+        found.sort_by_key(|json| json.span().start);
+        found
+    }
+}
+
+impl Selector {
+    fn pick<'a>(&self, parent: Json<'a>, found: &mut Vec<Json<'a>>) {
+        match self {
+            Self::Name(name) => found.extend(parent.members().filter(|(key, _)| key.is(name)).map(|(_, value)| value)),
+            Self::Wildcard => found.extend(parent.values()),
+            &Self::Index(index) => {
+                let index = if index < 0 { index + parent.items().count() as i64 } else { index };
+                found.extend(usize::try_from(index).ok().and_then(|index| parent.items().nth(index)));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::wire::spellings;
+
+    fn path() -> impl Strategy<Value = String> {
+        let steps = vec![".a", ".b", "['d e']", "[\"c\"]", "[0]", "[ -1 ]", "[*]", ".*", "..a", "..*", "..[1]"];
+        prop::collection::vec(prop::sample::select(steps), 0..4).prop_map(|steps| format!("${}", steps.concat()))
+    }
+
+    proptest! {
+        #![proptest_config(spellings::seeded(1024))]
+
+        #[test]
+        fn selects_what_the_oracle_selects(path in path(), text in spellings::json()) {
+            let value: Value = serde_json::from_str(&text).unwrap();
+            let nodes = serde_json_path::JsonPath::parse(&path).unwrap().query_located(&value).dedup();
+            let mut expected: Vec<_> = nodes.nodes().map(Value::to_string).collect();
+            let doc = Doc::parse(text).unwrap();
+            let found = path.parse::<Path>().unwrap().find(doc.root());
+            let mut found: Vec<_> = found.iter().map(|json| serde_json::from_str::<Value>(json.raw()).unwrap().to_string()).collect();
+            expected.sort();
+            found.sort();
+            prop_assert_eq!(found, expected);
+        }
+
+        #[test]
+        fn removal_leaves_valid_json_without_the_name(text in spellings::json()) {
+            let path: Path = "$..a".parse().unwrap();
+            let doc = Doc::parse(text).unwrap();
+            let edited = Doc::parse(doc.edited(path.remove(doc.root()))).unwrap();
+            prop_assert!(path.find(edited.root()).is_empty());
+        }
+    }
+
+    #[test]
+    fn the_rest_of_the_standard_is_an_error() {
+        let error = |text: &str| text.parse::<Path>().unwrap_err().to_string();
+        assert_eq!(error("$.rows[?@.id]"), "filters are not supported");
+        assert_eq!(error("$.rows[1:2]"), "slices are not supported");
+        assert_eq!(error("$['a','b']"), "lists of selectors are not supported");
+        assert_eq!(error("next"), "a path starts with `$`");
+        assert_eq!(error("$.next-page"), "cannot read the path at `-page`");
+        assert_eq!(error("$[01]"), "cannot read the path at `[01]`");
+        assert_eq!(error("$.."), "cannot read the path at `..`");
+    }
+}
