@@ -1,1 +1,24 @@
+//! tooltap is a program. This library exists for its tests and benchmarks, and is not an API: any of it may change.
+//!
+//! A module imports only from the rows below its own.
+#![doc(hidden)]
+
+pub mod cli;
+
+pub mod demo;
+
+pub mod transport;
+
+pub mod report;
+pub mod store;
+
+pub mod engine;
+pub mod score;
+
+pub mod rewrite;
+
+pub mod policy;
+
+pub mod record;
+pub mod stats;
 pub mod wire;

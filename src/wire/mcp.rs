@@ -1,6 +1,9 @@
 //! MCP's own names and shapes, in both eras: *legacy* revisions have `initialize`, *modern* ones do not.
 
-use super::json::{Json, quote};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::json::{Edit, Json, Kind, quote};
 
 pub const STRUCTURED: &str = "structuredContent";
 pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
@@ -58,5 +61,45 @@ pub fn block_text(block: Json<'_>) -> Option<Json<'_>> {
         "resource" => block.get("resource")?,
         _ => return None,
     };
-    holder.get("text").filter(|text| text.kind() == super::json::Kind::String)
+    holder.get("text").filter(|text| text.kind() == Kind::String)
+}
+
+/// Puts a spelled block before the others of a result.
+pub fn prepend_block(result: Json, block: &str) -> Edit {
+    match result.get("content").filter(|content| content.kind() == Kind::Array) {
+        Some(content) => content.prepend(block),
+        None => result.set("content", &format!("[{block}]")),
+    }
+}
+
+/// A value as a mirrored header (`Mcp-Name`, `Mcp-Param-*`) carries it.
+pub fn encode_header(value: &str) -> String {
+    let plain = value.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && value.trim() == value;
+    if plain && encoded(value).is_none() { value.into() } else { format!("=?base64?{}?=", STANDARD.encode(value)) }
+}
+
+pub fn decode_header(value: &str) -> Option<String> {
+    encoded(value).map_or(Some(value.into()), |encoded| String::from_utf8(STANDARD.decode(encoded).ok()?).ok())
+}
+
+fn encoded(value: &str) -> Option<&str> {
+    value.strip_prefix("=?base64?")?.strip_suffix("?=")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The examples of the specification's "Value Encoding".
+    #[test]
+    fn mirrored_headers_encode_as_specified() {
+        for (value, header) in [
+            ("us-west1", "us-west1"),
+            (" padded ", "=?base64?IHBhZGRlZCA=?="),
+            ("line1\nline2", "=?base64?bGluZTEKbGluZTI=?="),
+            ("=?base64?literal?=", "=?base64?PT9iYXNlNjQ/bGl0ZXJhbD89?="),
+        ] {
+            assert_eq!((encode_header(value).as_str(), decode_header(header).unwrap().as_str()), (header, value));
+        }
+    }
 }

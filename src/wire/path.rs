@@ -20,7 +20,10 @@ struct Segment {
 }
 
 #[derive(Clone, Debug)]
-pub struct Path(Vec<Segment>);
+pub struct Path {
+    segments: Vec<Segment>,
+    text: String,
+}
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PathError {
@@ -51,7 +54,7 @@ impl FromStr for Path {
             segments.push(Segment { descend, selector });
             rest = after.trim_start();
         }
-        Ok(Self(segments))
+        Ok(Self { segments, text: text.into() })
     }
 }
 
@@ -101,15 +104,28 @@ fn quoted(text: &str, quote: char) -> Option<(Selector, &str)> {
     Some((Selector::Name(name), chars.as_str()))
 }
 
+impl std::fmt::Display for Path {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
 impl Path {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.segments.iter().filter_map(|segment| match &segment.selector {
+            Selector::Name(name) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
     /// What the path's last step selects; `None` for `$`.
     pub fn last(&self) -> Option<&Selector> {
-        self.0.last().map(|segment| &segment.selector)
+        self.segments.last().map(|segment| &segment.selector)
     }
 
     /// The values that the path selects, each once, in the order of the text.
     pub fn find<'a>(&self, root: Json<'a>) -> Vec<Json<'a>> {
-        self.0.iter().fold(vec![root], |nodes, segment| segment.apply(nodes))
+        self.segments.iter().fold(vec![root], |nodes, segment| segment.apply(nodes))
     }
 
     /// Edits that remove what the path selects.

@@ -83,12 +83,14 @@ pub fn ambiguous_key(message: Json) -> Option<&'static str> {
     among(message, &["method", "params", "id"]).or_else(|| among(message.get("params")?, &["name", "arguments"]))
 }
 
-/// The id of a response that is not valid JSON, or of which only the ends are known, so that its call is not left
-/// waiting. Writers put the id first or last, with at most the version beside it.
+/// The id of a message that is not valid JSON, or of which only the ends are known, so that its call is not left
+/// waiting. Writers put the id before or after the large part.
 pub fn salvage_id(bytes: &[u8]) -> Option<Id> {
     static ID: std::sync::LazyLock<regex::bytes::Regex> = std::sync::LazyLock::new(|| {
         let (version, id) = (r#""jsonrpc"\s*:\s*"2\.0""#, r#""id"\s*:\s*(-?[0-9.eE+]+|"[^"\\]*")"#);
-        let pattern = format!(r"(?-u)^\s*\{{\s*(?:{version}\s*,\s*)?{id}|,\s*{id}\s*(?:,\s*{version}\s*)?\}}\s*$");
+        let method = r#""method"\s*:\s*"[^"\\]*""#;
+        let pattern =
+            format!(r"(?-u)^\s*\{{\s*(?:(?:{version}|{method})\s*,\s*)*{id}|,\s*{id}\s*(?:,\s*{version}\s*)?\}}\s*$");
         regex::bytes::Regex::new(&pattern).expect("the pattern is fixed")
     });
     let found = ID.captures(bytes)?;

@@ -44,9 +44,14 @@ impl Splitter {
         self.buffer.len()
     }
 
-    /// What is left when the stream ends. Clients discard an event that was not completed.
-    pub fn rest(&mut self) -> Bytes {
-        std::mem::take(self).buffer.freeze()
+    /// What is left when the stream ends. The standard discards an event that no blank line follows, but some clients
+    /// take it, so its fields count.
+    pub fn finish(mut self) -> Option<Event> {
+        let size = Some(self.buffer.len()).filter(|size| *size > 0)?;
+        self.after_cr = false;
+        self.push(b"\n\n");
+        let event = self.next_event()?;
+        Some(Event { bytes: event.bytes.slice(..size), ..event })
     }
 
     pub fn next_event(&mut self) -> Option<Event> {
@@ -110,7 +115,8 @@ impl Event {
         while let Some(field) = fields.next() {
             let Some(line) = lines.next() else {
                 out.extend_from_slice(&self.bytes[copied..field.line]);
-                copied = field.value.end + 1 + usize::from(self.bytes[field.value.end..].starts_with(b"\r\n"));
+                let ending = 1 + usize::from(self.bytes[field.value.end..].starts_with(b"\r\n"));
+                copied = self.bytes.len().min(field.value.end + ending);
                 continue;
             };
             out.extend_from_slice(&self.bytes[copied..field.value.start]);
@@ -140,13 +146,14 @@ mod tests {
     use super::*;
     use crate::wire::spellings;
 
-    fn split<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> (Vec<Event>, Bytes) {
+    fn split<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Vec<Event> {
         let (mut splitter, mut events) = (Splitter::default(), Vec::new());
         for chunk in chunks {
             splitter.push(chunk);
             events.extend(std::iter::from_fn(|| splitter.next_event()));
         }
-        (events, splitter.rest())
+        events.extend(splitter.finish());
+        events
     }
 
     fn data(events: &[Event]) -> Vec<String> {
@@ -162,29 +169,29 @@ mod tests {
             stream in "\u{feff}?((data: ?[a读]{0,2}|data|id: 1|: ping|)(\n|\r\n|\r)){0,12}(data: x)?",
             size in 1..9usize,
         ) {
-            let (events, rest) = split(stream.as_bytes().chunks(size));
-            prop_assert_eq!(data(&events), data(&split([stream.as_bytes()]).0));
+            let events = split(stream.as_bytes().chunks(size));
+            prop_assert_eq!(data(&events), data(&split([stream.as_bytes()])));
             let respelled = events.iter().map(|event| event.with_data(std::str::from_utf8(&event.data()).unwrap()));
-            prop_assert_eq!(respelled.chain([rest]).collect::<Vec<_>>().concat(), stream.as_bytes());
+            prop_assert_eq!(respelled.collect::<Vec<_>>().concat(), stream.as_bytes());
         }
     }
 
     #[test]
     fn every_line_end_separates_fields() {
-        let (events, _) = split(["\u{feff}data: a\r\ndata:b\rid: 7\n\r\ndata: c\r\r".as_bytes()]);
+        let events = split(["\u{feff}data: a\r\ndata:b\rid: 7\n\r\ndata: c\r\r".as_bytes()]);
         assert_eq!(data(&events), ["a\nb", "c"]);
         assert_eq!(events[0].field("id"), Some("7"));
     }
 
     #[test]
     fn new_data_may_have_more_or_fewer_lines() {
-        let (events, _) = split([&b"data: a\r\nid: 1\r\ndata: b\r\n\r\n"[..]]);
+        let events = split([&b"data: a\r\nid: 1\r\ndata: b\r\n\r\n"[..]]);
         assert_eq!(events[0].with_data("x"), "data: x\r\nid: 1\r\n\r\n");
         assert_eq!(events[0].with_data("x\ny\nz"), "data: x\r\nid: 1\r\ndata: y\ndata: z\r\n\r\n");
     }
 
     #[test]
     fn a_comment_does_not_wait_for_an_event() {
-        assert_eq!(split([&b": ping\n"[..]]).0[0].bytes, ": ping\n");
+        assert_eq!(split([&b": ping\n"[..]])[0].bytes, ": ping\n");
     }
 }

@@ -158,6 +158,11 @@ impl<'a> Json<'a> {
         keys.iter().try_fold(self, |json, key| json.get(key))
     }
 
+    /// The member `name` or, if there is none, the one that its dots lead to.
+    pub fn lookup(self, name: &str) -> Option<Json<'a>> {
+        self.get(name).or_else(|| name.split('.').try_fold(self, |json, key| json.get(key)))
+    }
+
     pub fn str_at(self, keys: &[&str]) -> Option<Cow<'a, str>> {
         self.at(keys)?.as_str()
     }

@@ -53,8 +53,11 @@ impl Tape {
     /// The outermost values. `text` is what the tape was made from.
     pub fn roots<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Json<'a>> {
         let within = |index: u32| ((index as usize) < self.0.len()).then_some(index);
-        std::iter::successors(within(0), move |&index| within(self.0[index as usize].next))
-            .map(move |index| Json { text, nodes: &self.0, index })
+        std::iter::successors(within(0), move |&index| within(self.0[index as usize].next)).map(move |index| Json {
+            text,
+            nodes: &self.0,
+            index,
+        })
     }
 
     pub(super) fn nodes(&self) -> &[Node] {

@@ -1,0 +1,94 @@
+//! What the proxy commands share: their flags, and the relay that those describe.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+
+use super::note;
+use crate::engine::{Engine, Pins};
+use crate::policy::{Policy, Problems};
+use crate::store::key;
+use crate::store::write::Writer;
+use crate::transport::http::Upstream;
+use crate::transport::relay::Relay;
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// The experiment. Without one, traffic is forwarded unchanged and recorded
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// The folder to record into [default: tooltap/traces in the user's data folder]
+    #[arg(long, value_name = "DIR")]
+    trace: Option<PathBuf>,
+    /// Put every run in this arm
+    #[arg(long, value_name = "NAME")]
+    arm: Option<String>,
+    /// Record each result too, with its secrets redacted
+    #[arg(long)]
+    record_results: bool,
+}
+
+#[derive(clap::Args)]
+pub struct UpstreamOptions {
+    /// Trust the certificates in this PEM file, in place of the system's
+    #[arg(long, value_name = "FILE", requires = "upstream")]
+    upstream_ca: Option<PathBuf>,
+    /// Speak only HTTP/2 to the upstream. Over https it is used anyway when the upstream offers it
+    #[arg(long, requires = "upstream")]
+    upstream_http2: bool,
+}
+
+impl UpstreamOptions {
+    pub fn connect(&self, url: &str) -> Result<Upstream> {
+        Upstream::new(url, self.upstream_ca.as_deref(), self.upstream_http2)
+    }
+}
+
+pub fn read_policy(path: &Path) -> Result<(Option<Policy>, Problems)> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read the policy {}", path.display()))?;
+    Ok(Policy::read(&path.display().to_string(), &bytes))
+}
+
+pub fn load_policy(path: &Path) -> Result<Policy> {
+    let (policy, problems) = read_policy(path)?;
+    if problems.errors() + problems.warnings() > 0 {
+        note(&problems.to_string());
+    }
+    policy.with_context(|| format!("the policy {} has errors", path.display()))
+}
+
+/// The index of the `what` that a flag names.
+pub fn find<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Result<usize> {
+    let known: Vec<_> = known.map(String::as_str).collect();
+    let index = known.iter().position(|it| *it == name);
+    index.with_context(|| format!("there is no {what} `{name}`; use one of `{}`", known.join("`, `")))
+}
+
+impl Common {
+    pub fn policy(&self) -> Result<Policy> {
+        self.policy.as_deref().map_or_else(|| Ok(Policy::default()), load_policy)
+    }
+
+    /// Must be called within the runtime.
+    pub fn start(&self, policy: Policy) -> Result<Arc<Relay>> {
+        let arm =
+            self.arm.as_ref().map(|name| find("arm", name, policy.arms.iter().map(|arm| &arm.name))).transpose()?;
+        let folder = match &self.trace {
+            Some(folder) if folder.to_string_lossy().contains("://") => bail!("--trace takes a folder, not a URL"),
+            Some(folder) => folder.clone(),
+            None => {
+                let folder =
+                    dirs::data_local_dir().context("there is no data folder; give --trace")?.join("tooltap/traces");
+                note(&format!("tooltap: recording to {}", folder.display()));
+                folder
+            }
+        };
+        let cannot = || format!("cannot write a trace in {}", folder.display());
+        let trace = Writer::create(&folder).with_context(cannot)?;
+        let redactor = key::read_or_make(&folder).with_context(cannot)?;
+        let engine =
+            Engine { policy: Arc::new(policy), pins: Pins { arm }, redactor, record_results: self.record_results };
+        Ok(Relay::start(engine, trace))
+    }
+}

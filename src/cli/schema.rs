@@ -1,0 +1,5 @@
+//! `tooltap schema`
+
+pub fn run() -> anyhow::Result<u8> {
+    super::print(&crate::policy::Policy::schema()).map(|()| 0)
+}

@@ -1,0 +1,81 @@
+//! `tooltap stdio`
+
+use std::ffi::OsString;
+
+use anyhow::{Context, Result};
+use clap::builder::NonEmptyStringValueParser;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::common::{Common, UpstreamOptions, find};
+use crate::engine::Origin;
+use crate::policy::Source;
+use crate::store::random_hex;
+use crate::transport::stdio::{Client, bridge, child};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    common: Common,
+    /// The run's id [default: a new one for this process]
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    run: Option<String>,
+    /// The run's task
+    #[arg(long, value_name = "NAME")]
+    task: Option<String>,
+    /// Reach a server at this URL, in place of a command
+    #[arg(long, value_name = "URL")]
+    upstream: Option<String>,
+    #[command(flatten)]
+    upstream_options: UpstreamOptions,
+    /// Send the upstream a header whose value is in an environment variable
+    #[arg(long, value_name = "HEADER=VARIABLE", requires = "upstream")]
+    header_env: Vec<String>,
+    /// The server's command and its arguments
+    #[arg(
+        last = true,
+        value_name = "SERVER_COMMAND",
+        required_unless_present = "upstream",
+        conflicts_with = "upstream"
+    )]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let policy = args.common.policy()?;
+    if let Some(task) = args.task.as_ref().filter(|_| !policy.tasks.is_empty()) {
+        find("task", task, policy.tasks.iter().map(|task| &task.name))?;
+    }
+    let env = policy.runs.from.iter().chain(&policy.runs.assign_by).filter_map(|source| match source {
+        Source::Env(name) => Some((name.clone(), std::env::var(name).ok()?)),
+        _ => None,
+    });
+    let origin = Origin {
+        given: args.run.map(|id| (id, "flag")),
+        task: args.task,
+        env: env.collect(),
+        process: Some(random_hex(16)),
+        ..Default::default()
+    };
+    let upstream = args.upstream.map(|url| args.upstream_options.connect(&url)).transpose()?;
+    let headers = args.header_env.iter().map(|flag| header(flag)).collect::<Result<HeaderMap>>()?;
+    super::block_on(tokio::runtime::Builder::new_current_thread(), async {
+        let client = Client::new(args.common.start(policy)?, origin);
+        Ok(match upstream {
+            Some(upstream) => bridge::run(client, upstream, headers).await?,
+            None => child::run(&client, &args.command[0], &args.command[1..]).await?,
+        })
+    })
+}
+
+/// No error quotes what may be the credential, given by mistake in place of its variable.
+fn header(flag: &str) -> Result<(HeaderName, HeaderValue)> {
+    let parts = flag.split_once('=').and_then(|(name, variable)| Some((HeaderName::try_from(name).ok()?, variable)));
+    let (name, variable) = parts.context("--header-env takes HEADER=VARIABLE, such as Authorization=MY_TOKEN")?;
+    let value = std::env::var(variable)
+        .ok()
+        .with_context(|| format!("the environment variable for the header {name} is not set"))?;
+    let mut value = HeaderValue::try_from(value.trim())
+        .with_context(|| format!("the value for the header {name} is not one line of text"))?;
+    value.set_sensitive(true);
+    Ok((name, value))
+}

@@ -1,0 +1,67 @@
+//! A call that has begun, and the parts of its record that do not depend on a result.
+
+use std::sync::Arc;
+
+use super::{Engine, Run};
+use crate::record::{self, Micros, Status};
+use crate::wire::json::{Doc, Json};
+
+#[derive(Clone)]
+pub struct Call {
+    pub run: Option<Arc<Run>>,
+    /// Counts from 1 within a run.
+    pub seq: u64,
+    pub tool: String,
+    /// As the agent spelled them.
+    pub args: String,
+    pub at: Micros,
+    pub rounds: u32,
+}
+
+impl Call {
+    /// From the parameters of `tools/call`.
+    pub fn new(run: Option<Arc<Run>>, seq: u64, params: Option<Json>, at: Micros) -> Self {
+        let tool = params.and_then(|params| params.str_at(&["name"])).unwrap_or_default().into_owned();
+        let args = params.and_then(|params| params.get("arguments")).map_or("{}", Json::raw).to_owned();
+        Self { run, seq, tool, args, at, rounds: 0 }
+    }
+
+    pub(super) fn args(&self) -> Option<Doc<'_>> {
+        Doc::parse(self.args.as_str()).ok()
+    }
+}
+
+impl Engine {
+    pub(super) fn call_record(&self, call: &Call, args: Option<Json>, status: Status, now: Micros) -> record::Call {
+        record::Call {
+            run: call.run.as_ref().map(|run| run.id.clone()),
+            seq: call.seq,
+            tool: call.tool.clone(),
+            args: args.map(|args| self.redactor.json(args, false)),
+            status,
+            experiment: Some(self.policy.name.clone()),
+            unassigned: call.run.is_none(),
+            at_us: Some(call.at),
+            duration_us: Some(now.saturating_sub(call.at)),
+            rounds: call.rounds,
+            ..Default::default()
+        }
+    }
+
+    /// The record of a call whose answer streams through unread. `why` says that it was one to treat.
+    pub fn untreated(&self, call: &Call, status: Status, why: Option<&str>, now: Micros) -> record::Call {
+        let faults = why.map(|why| format!("a result passed untreated: {why}")).into_iter().collect();
+        let record = self.call_record(call, call.args().as_ref().map(Doc::root), status, now);
+        record::Call { faults, data_changed: Some(false), ..record }
+    }
+
+    /// The record of a call that ends without a result.
+    pub fn ended(&self, call: &Call, status: Status, cause: &str, now: Micros) -> record::Call {
+        let args = call.args();
+        let args = args.as_ref().map(Doc::root);
+        // A server's error may quote the arguments.
+        let cause = self.redactor.text_without(cause, &args.map(record::redact::named_secrets).unwrap_or_default());
+        let error = Some(cause.chars().take(1000).collect());
+        record::Call { error, data_changed: Some(false), ..self.call_record(call, args, status, now) }
+    }
+}

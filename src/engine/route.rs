@@ -1,0 +1,107 @@
+//! Plain HTTP endpoints as tools. An answer is dressed as an MCP result, treated as one, and undressed again.
+
+use indexmap::IndexMap;
+
+use super::result::Carrier;
+use super::{Call, Cell, Engine};
+use crate::policy::route::Route;
+use crate::record::{self, Micros, Status};
+use crate::rewrite::copies::Copies;
+use crate::wire::json::{Doc, quote};
+use crate::wire::mcp;
+
+/// What a request carries beside its path and query.
+pub enum Payload<'a> {
+    Json(&'a [u8]),
+    Form(&'a [u8]),
+    Other,
+}
+
+pub enum Answer<'a> {
+    Json(&'a Doc<'a>),
+    Text(&'a str),
+}
+
+/// The call's arguments, as one spelled object. Of two with one name, the path's wins, then the query's.
+pub fn arguments(from_path: &[(&str, String)], query: &str, payload: &Payload) -> String {
+    let mut members: IndexMap<String, String> =
+        from_path.iter().map(|(name, value)| (name.to_string(), quote(value))).collect();
+    let mut add = |name: String, spelled: String| {
+        members.entry(name).or_insert(spelled);
+    };
+    let mut add_pairs = |encoded: &[u8]| {
+        let mut pairs = IndexMap::<_, Vec<_>>::new();
+        url::form_urlencoded::parse(encoded)
+            .for_each(|(name, value)| pairs.entry(name).or_default().push(quote(&value)));
+        for (name, values) in pairs {
+            add(name.into_owned(), if values.len() == 1 { values.concat() } else { format!("[{}]", values.join(",")) });
+        }
+    };
+    add_pairs(query.as_bytes());
+    match payload {
+        Payload::Form(bytes) => add_pairs(bytes),
+        Payload::Json(bytes) => match Doc::from_bytes(bytes).as_ref().map(Doc::root) {
+            Ok(body) if body.is_object() => {
+                let last_wins: IndexMap<_, _> =
+                    body.members().map(|(key, value)| (key.to_text(), value.raw())).collect();
+                last_wins.into_iter().for_each(|(name, spelled)| add(name.into_owned(), spelled.into()));
+            }
+            Ok(body) => add("body".into(), body.raw().into()),
+            Err(_) => {}
+        },
+        Payload::Other => {}
+    }
+    let members: Vec<_> = members.iter().map(|(name, spelled)| format!("{}:{spelled}", quote(name))).collect();
+    format!("{{{}}}", members.join(","))
+}
+
+pub fn status(code: http::StatusCode) -> Status {
+    match code.as_u16() {
+        401 | 408 | 429 | 500.. => Status::UpstreamError,
+        400.. => Status::ToolError,
+        _ => Status::Ok,
+    }
+}
+
+impl Engine {
+    /// The answer's new body, if it changes, and the call's record.
+    pub fn treat_answer(
+        &self,
+        call: &Call,
+        route: &Route,
+        code: http::StatusCode,
+        answer: &Answer,
+        now: Micros,
+    ) -> (Option<String>, record::Call) {
+        let error = if status(code) == Status::Ok { "" } else { r#","isError":true"# };
+        let dressed = match answer {
+            Answer::Json(doc) => format!(r#"{{"content":[],"structuredContent":{}{error}}}"#, doc.root().raw()),
+            Answer::Text(text) => format!(r#"{{"content":[{}]{error}}}"#, mcp::text_block(text)),
+        };
+        let in_cell = call.run.as_ref().is_some_and(|run| run.cell != Cell::Holdout);
+        let carrier = Carrier::Http { wrap: route.wrap.as_deref().filter(|_| in_cell) };
+        let Ok(dressed) = Doc::parse(dressed) else {
+            return (
+                None,
+                self.ended(call, Status::ProxyError, &crate::wire::json::ParseError::TooDeep.to_string(), now),
+            );
+        };
+        let (edits, mut record) = self.treat_for(carrier, call, dressed.root(), now);
+        let treated = (!edits.is_empty()).then(|| Doc::parse(dressed.edited(edits)).ok()).flatten();
+        let body = treated.map(|treated| {
+            let copies = Copies::new(treated.root());
+            match (answer, copies.structured) {
+                (Answer::Json(doc), Some(json)) => doc.edited(vec![doc.root().replace(json.raw())]),
+                _ => copies.texts.iter().map(|text| text.text()).collect::<Vec<_>>().join("\n\n"),
+            }
+        });
+        let size = match answer {
+            Answer::Json(doc) => doc.text().len(),
+            Answer::Text(text) => text.len(),
+        };
+        record.status = status(code);
+        record.bytes_in = Some(size as u64);
+        record.bytes_out = Some(body.as_ref().map_or(size, String::len) as u64);
+        (body, record)
+    }
+}

@@ -1,0 +1,81 @@
+//! Arms: which definitions each condition switches on.
+
+use super::Checker;
+use crate::policy::file::{self, File};
+use crate::policy::parse::At;
+use crate::policy::template::Template;
+use crate::policy::{Arm, DEFAULT, HOLDOUT, Origin};
+
+pub fn arms(check: &mut Checker, file: &File, common_rules: &[usize]) -> Vec<Arm> {
+    let arms = check.each("arms", &file.arms, |check, at, name, it| Some(arm(check, at, name, it, file, common_rules)));
+    match arms.first() {
+        None => return vec![Arm::plain(DEFAULT, common_rules.to_vec())],
+        Some(first) if arms.iter().all(|arm| arm.weight == 0.0) => {
+            let at = At::default().key("arms").key(&first.name).key("weight");
+            check.error(&at, "every arm has weight 0, so none can take a run", "give one a weight above 0");
+        }
+        Some(_) => {}
+    }
+    arms
+}
+
+fn arm(check: &mut Checker, at: &At, name: &str, arm: &file::Arm, file: &File, common_rules: &[usize]) -> Arm {
+    if name == HOLDOUT {
+        check.error(
+            at,
+            "`holdout` is the name of the runs outside the experiment's share",
+            "give the arm another name",
+        );
+    }
+    if arm.provenance.is_none()
+        && let Some(cited) = content_cited(arm, file)
+    {
+        let help = "say what happens to it:\n\
+            provenance = \"strict\"  withhold it, with any guidance that cites it, and count that\n\
+            provenance = \"off\"     carry it as it is, so that whoever wrote it speaks through your guidance";
+        check.lacks(at, &format!("`provenance`: it cites `{cited}`, which anyone may have written"), help);
+    }
+    let own_rules = check.names(&at.key("rules"), &arm.rules, "rules", &file.rules);
+    let own_rules = own_rules.into_iter().filter(|rule| !common_rules.contains(rule));
+    let plain = Arm::plain(name, common_rules.iter().copied().chain(own_rules).collect());
+    Arm {
+        weight: weight(check, at, arm.weight),
+        handles: check.names(&at.key("handles"), &arm.handles, "values", &file.values),
+        guidance: check.names(&at.key("guidance"), &arm.guidance, "guidance", &file.guidance),
+        format: arm.format.unwrap_or(plain.format),
+        channel: arm.channel.unwrap_or(plain.channel),
+        disclaimer: arm.disclaimer.unwrap_or(plain.disclaimer),
+        provenance: arm.provenance.unwrap_or(plain.provenance),
+        ..plain
+    }
+}
+
+pub fn weight(check: &mut Checker, at: &At, weight: Option<f64>) -> f64 {
+    let weight = weight.unwrap_or(1.0);
+    if !(weight.is_finite() && weight >= 0.0) {
+        check.error(&at.key("weight"), "a weight is a relative share of runs", "write a number, 0 or more");
+    }
+    weight
+}
+
+/// The first `content` value or argument that the arm's handles or guidance cite. It is read from the file, so that
+/// it is found even when the guidance has another mistake.
+fn content_cited(arm: &file::Arm, file: &File) -> Option<String> {
+    fn placeholders(value: &serde_json::Value, names: &mut Vec<String>) {
+        match value {
+            serde_json::Value::String(text) => {
+                let template = Template::parse(text, |name| Some(name.to_owned()));
+                names.extend(template.iter().flat_map(Template::slots).cloned());
+            }
+            serde_json::Value::Array(items) => items.iter().for_each(|item| placeholders(item, names)),
+            serde_json::Value::Object(members) => members.values().for_each(|value| placeholders(value, names)),
+            _ => {}
+        }
+    }
+    let mut names = arm.handles.clone();
+    for guidance in arm.guidance.iter().filter_map(|name| file.guidance.get(name)) {
+        guidance.args.values().chain([&guidance.text.clone().into()]).for_each(|value| placeholders(value, &mut names));
+    }
+    let is_content = |value: &file::Value| value.from != Some(Origin::Server);
+    names.into_iter().find(|name| name.starts_with("args.") || file.values.get(name).is_some_and(is_content))
+}

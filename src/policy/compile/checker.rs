@@ -1,0 +1,153 @@
+//! The checks that every kind of definition needs, each reporting at the place of the mistake.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use miette::Severity;
+use regex::Regex;
+
+use crate::policy::parse::{At, Places};
+use crate::policy::problems::{Problems, suggest};
+use crate::policy::{Glob, Pick};
+use crate::wire::path::Path;
+
+pub struct Checker<'a> {
+    places: &'a Places<'a>,
+    problems: &'a mut Problems,
+    used: HashSet<(&'static str, usize)>,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(places: &'a Places<'a>, problems: &'a mut Problems) -> Self {
+        Self { places, problems, used: HashSet::new() }
+    }
+
+    pub fn hash(&self) -> String {
+        self.places.hash()
+    }
+
+    pub fn failed(&self) -> bool {
+        self.problems.has_errors()
+    }
+
+    pub fn error(&mut self, at: &At, message: &str, help: &str) {
+        self.problems.add(Severity::Error, self.places.span(at), message, help);
+    }
+
+    pub fn warn(&mut self, at: &At, message: &str, help: &str) {
+        self.problems.add(Severity::Warning, self.places.span(at), message, help);
+    }
+
+    /// Reports what a table lacks, unless a misspelt key of it may be that very thing.
+    pub fn lacks(&mut self, at: &At, what: &str, help: &str) {
+        if !self.places.was_mended(at) {
+            self.error(at, &format!("{at} needs {what}"), help);
+        }
+    }
+
+    pub fn required<'v, T>(&mut self, at: &At, key: &str, value: &'v Option<T>, example: &str) -> Option<&'v T> {
+        if value.is_none() {
+            self.lacks(at, &format!("`{key}`"), &format!("add a line such as: {example}"));
+        }
+        value.as_ref()
+    }
+
+    /// Compiles each definition of a section.
+    pub fn each<T, U>(
+        &mut self,
+        section: &str,
+        definitions: &IndexMap<String, T>,
+        mut compile: impl FnMut(&mut Self, &At, &str, &T) -> Option<U>,
+    ) -> Vec<U> {
+        let section = At::default().key(section);
+        definitions.iter().filter_map(|(name, it)| compile(self, &section.key(name), name, it)).collect()
+    }
+
+    /// The index of the definition that `name` refers to.
+    pub fn name<T>(
+        &mut self,
+        at: &At,
+        name: &str,
+        section: &'static str,
+        known: &IndexMap<String, T>,
+    ) -> Option<usize> {
+        let index = known.get_index_of(name);
+        if index.is_none() {
+            let define = format!("define it as [{section}.{name}]");
+            let help = suggest(name, known.keys().map(String::as_str));
+            let help = help.map_or(define.clone(), |help| format!("{help} (or {define})"));
+            self.error(at, &format!("`{name}` is not defined in `{section}`"), &help);
+        }
+        self.used.extend(index.map(|index| (section, index)));
+        index
+    }
+
+    pub fn names<T>(
+        &mut self,
+        at: &At,
+        names: &[String],
+        section: &'static str,
+        known: &IndexMap<String, T>,
+    ) -> Vec<usize> {
+        let found = names.iter().enumerate().filter_map(|(item, name)| self.name(&at.key(item), name, section, known));
+        found.collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    }
+
+    pub fn unused<T>(&mut self, section: &'static str, definitions: &IndexMap<String, T>, help: &str) {
+        for (index, name) in definitions.keys().enumerate() {
+            if !self.used.contains(&(section, index)) {
+                let at = At::default().key(section).key(name);
+                self.warn(&at, &format!("nothing uses {at}"), &format!("{help}, or remove it"));
+            }
+        }
+    }
+
+    pub fn tool(&mut self, at: &At, tool: &Option<String>) -> Option<Glob> {
+        let tool = self.required(at, "tool", tool, "tool = \"search\"")?;
+        if tool.is_empty() || tool.contains(['[', '{', '|', ',']) {
+            self.error(&at.key("tool"), "this is not a tool's name or a glob", "the only wildcards are `*` and `?`");
+        }
+        Some(Glob::new(tool))
+    }
+
+    pub fn pattern(&mut self, at: &At, pattern: &str) -> Option<Regex> {
+        let report = |error: regex::Error| {
+            let error = error.to_string();
+            let cause = error.rsplit("error: ").next().unwrap_or_default();
+            let help = "patterns have the syntax of Rust's regex crate; put `\\` before a symbol to match it";
+            self.error(at, &format!("bad pattern: {cause}"), help);
+        };
+        Regex::new(pattern).map_err(report).ok()
+    }
+
+    pub fn path(&mut self, at: &At, path: &str) -> Option<Path> {
+        let help = "use names, indexes, wildcards and descendants: $.rows[0].id, $['next-page'], $.rows[*].id, $..id";
+        path.parse().map_err(|error| self.error(at, &format!("bad path: {error}"), help)).ok()
+    }
+
+    /// Exactly one of a table's `path` and `pattern`.
+    pub fn pick(&mut self, at: &At, path: &Option<String>, pattern: &Option<String>) -> Option<Pick> {
+        match (path, pattern) {
+            (Some(path), None) => return self.path(&at.key("path"), path).map(Pick::Path),
+            (None, Some(pattern)) => return self.pattern(&at.key("pattern"), pattern).map(Pick::Pattern),
+            (None, None) => self.lacks(at, "`path` or `pattern`", "add a `path` for JSON, or a `pattern` for text"),
+            (Some(_), Some(_)) => self.error(at, &format!("{at} has both `path` and `pattern`"), "keep one of them"),
+        }
+        None
+    }
+
+    pub fn duration(&mut self, at: &At, text: &str) -> Option<std::time::Duration> {
+        let parsed = humantime::parse_duration(text).ok().filter(|time| !time.is_zero());
+        if parsed.is_none() {
+            self.error(at, "this is not a length of time", "write a number and its unit, such as \"90s\" or \"2h\"");
+        }
+        parsed
+    }
+
+    /// TOML has dates and JSON does not.
+    pub fn no_dates(&mut self, at: &At, value: &serde_json::Value) {
+        if value.to_string().contains("$__toml_private_datetime") {
+            self.error(at, "an argument cannot be a TOML date", "put it in quotes");
+        }
+    }
+}

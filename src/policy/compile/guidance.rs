@@ -1,0 +1,121 @@
+//! Values, and the guidance that cites them.
+
+use super::Checker;
+use crate::policy::file::{self, File};
+use crate::policy::parse::At;
+use crate::policy::template::{Argument, Slot, Template};
+use crate::policy::{Guidance, Origin, Pick, Reason, Value};
+
+pub fn value(check: &mut Checker, at: &At, name: &str, value: &file::Value) -> Option<Value> {
+    let from = value.from.unwrap_or(Origin::Content);
+    if from == Origin::Server && value.pattern.is_some() && value.shape.is_none() {
+        let help =
+            "content can forge a line of text, so say what the server's own values look like: shape = '[0-9a-f]{40}'";
+        check.lacks(at, "a `shape`, as a `server` value picked by a pattern", help);
+    }
+    if from == Origin::Content && value.shape.is_some() {
+        check.warn(
+            &at.key("shape"),
+            "a shape has no effect on a `content` value",
+            "add from = \"server\", or remove it",
+        );
+    }
+    let shape = (value.shape.as_ref())
+        .filter(|shape| check.pattern(&at.key("shape"), shape).is_some())
+        .and_then(|shape| check.pattern(&at.key("shape"), &format!(r"\A(?:{shape})\z")));
+    let (tool, pick) = (check.tool(at, &value.tool), check.pick(at, &value.path, &value.pattern));
+    Some(Value { name: name.into(), tool: tool?, pick: pick?, from, shape })
+}
+
+pub fn guidance(check: &mut Checker, at: &At, name: &str, guidance: &file::Guidance, file: &File) -> Option<Guidance> {
+    let tool = check.tool(at, &guidance.tool);
+    let reason = check.required(at, "reason", &guidance.reason, "reason = \"next_step\"");
+    if reason != Some(&Reason::Finished) {
+        check.required(at, "call", &guidance.call, "call = \"search\"");
+    }
+    let mut conditions = Vec::new();
+    if let Some(when) = &guidance.when {
+        let at = at.key("when");
+        conditions.extend(when.path.as_ref().and_then(|path| check.path(&at.key("path"), path)).map(Pick::Path));
+        conditions
+            .extend(when.pattern.as_ref().and_then(|it| check.pattern(&at.key("pattern"), it)).map(Pick::Pattern));
+    }
+    let mut citing = Citing { check, file, cites: Vec::new() };
+    let args = citing.table(&at.key("args"), guidance.args.iter());
+    let text = guidance.text.as_ref().map(|text| citing.template(&at.key("text"), text));
+    let cites = citing.cites;
+    for slot in &cites {
+        let Slot::Value(index) = *slot else { continue };
+        let (name, value) = file.values.get_index(index)?;
+        if let (Some(ours), Some(theirs)) = (&guidance.tool, &value.tool)
+            && !may_overlap(ours, theirs)
+        {
+            let message = format!("{at} can never fire: it is for `{ours}`, but `{name}` is read from `{theirs}`");
+            check.error(&at.key("tool"), &message, "guidance cites values of the result that it is added to");
+        }
+    }
+    Some(Guidance {
+        name: name.into(),
+        tool: tool?,
+        on_error: guidance.when.as_ref().is_some_and(|when| when.error == Some(true)),
+        conditions,
+        call: guidance.call.clone(),
+        args,
+        reason: *reason?,
+        text,
+        cites,
+    })
+}
+
+fn may_overlap(one: &str, other: &str) -> bool {
+    let matches = |glob: &str, name: &str| crate::policy::Glob::new(glob).matches(name);
+    [one, other].iter().all(|tool| tool.contains(['*', '?'])) || matches(one, other) || matches(other, one)
+}
+
+/// Compiles templates, and notes what they cite.
+struct Citing<'c, 'a> {
+    check: &'c mut Checker<'a>,
+    file: &'c File,
+    cites: Vec<Slot>,
+}
+
+impl Citing<'_, '_> {
+    fn template(&mut self, at: &At, text: &str) -> Template {
+        let template = Template::parse(text, |name| {
+            let slot = match name.strip_prefix("args.") {
+                Some(argument) => Slot::Argument(argument.into()),
+                None => Slot::Value(self.check.name(at, name, "values", &self.file.values)?),
+            };
+            if !self.cites.contains(&slot) {
+                self.cites.push(slot.clone());
+            }
+            Some(slot)
+        });
+        template.unwrap_or_else(|error| {
+            self.check.error(at, error, "close it, or write `{{` for a brace");
+            Template(Vec::new())
+        })
+    }
+
+    fn table<'v>(
+        &mut self,
+        at: &At,
+        members: impl Iterator<Item = (&'v String, &'v serde_json::Value)>,
+    ) -> Vec<(String, Argument)> {
+        members.map(|(key, value)| (key.clone(), self.argument(&at.key(key), value))).collect()
+    }
+
+    fn argument(&mut self, at: &At, value: &serde_json::Value) -> Argument {
+        match value {
+            serde_json::Value::String(text) => Argument::Text(self.template(at, text)),
+            serde_json::Value::Array(items) => {
+                Argument::List(items.iter().map(|item| self.argument(at, item)).collect())
+            }
+            serde_json::Value::Object(members) => {
+                self.check.no_dates(at, value);
+                Argument::Table(self.table(at, members.iter()))
+            }
+            scalar => Argument::Spelled(scalar.to_string()),
+        }
+    }
+}

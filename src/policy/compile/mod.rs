@@ -1,0 +1,57 @@
+//! [`File`] to [`Policy`]. A definition with a mistake is reported and left out, so that the rest is still checked.
+
+mod arms;
+mod checker;
+mod guidance;
+mod rules;
+mod tasks;
+mod traffic;
+
+pub use checker::Checker;
+
+use super::file::File;
+use super::parse::At;
+use super::{DEFAULT, Delivery, Policy};
+
+pub fn compile(file: &File, check: &mut Checker) -> Policy {
+    let root = At::default();
+    check.required(&root, "version", &file.version, "version = 1");
+    let absent = Default::default();
+    let experiment = check.required(&root, "experiment", &file.experiment, "[experiment]");
+    let at = root.key("experiment");
+    let name = experiment.and_then(|experiment| check.required(&at, "name", &experiment.name, "name = \"my-test\""));
+    let name = name.map_or(DEFAULT, String::as_str);
+    let experiment = experiment.unwrap_or(&absent);
+    let share = experiment.share.unwrap_or(1.0);
+    if !(0.0..=1.0).contains(&share) {
+        check.error(&at.key("share"), "a share is a fraction of all runs", "write a number from 0 to 1, such as 0.1");
+    }
+
+    let common_rules = check.names(&at.key("rules"), &experiment.rules, "rules", &file.rules);
+    let policy = Policy {
+        name: name.into(),
+        salt: experiment.salt.as_deref().unwrap_or(name).into(),
+        hash: check.hash(),
+        control: (experiment.control.as_ref())
+            .and_then(|control| check.name(&at.key("control"), control, "arms", &file.arms))
+            .unwrap_or(0),
+        share,
+        delivery: experiment.delivery.unwrap_or(Delivery::Both),
+        runs: traffic::runs(check, file),
+        routes: check.each("routes", &file.routes, traffic::route),
+        values: check.each("values", &file.values, guidance::value),
+        guidance: check
+            .each("guidance", &file.guidance, |check, at, name, it| guidance::guidance(check, at, name, it, file)),
+        rules: check.each("rules", &file.rules, rules::rule),
+        arms: arms::arms(check, file, &common_rules),
+        tasks: check.each("tasks", &file.tasks, tasks::task),
+        common_rules,
+    };
+    check.unused("values", &file.values, "cite it in guidance, list it in an arm's `handles`");
+    check.unused("guidance", &file.guidance, "list it in an arm's `guidance`");
+    check.unused("rules", &file.rules, "list it in the `rules` of an arm or of the experiment");
+    if !check.failed() {
+        traffic::warn_of_late_keys(check, &policy);
+    }
+    policy
+}

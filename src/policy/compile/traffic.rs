@@ -1,0 +1,96 @@
+//! How live traffic maps to the experiment: what names a run, and which HTTP endpoints are tools.
+
+use super::Checker;
+use crate::policy::file::{self, File};
+use crate::policy::parse::At;
+use crate::policy::route::{self, Route, Segment};
+use crate::policy::{Action, Channel, DEFAULT_IDLE, Policy, Runs, Source};
+
+pub fn runs(check: &mut Checker, file: &File) -> Runs {
+    let (at, absent) = (At::default().key("runs"), file::Runs::default());
+    let runs = file.runs.as_ref().unwrap_or(&absent);
+    Runs {
+        from: runs
+            .from
+            .iter()
+            .enumerate()
+            .filter_map(|(item, it)| source(check, &at.key("from").key(item), it))
+            .collect(),
+        assign_by: runs.assign_by.as_ref().and_then(|it| source(check, &at.key("assign_by"), it)),
+        idle: runs.idle.as_ref().and_then(|idle| check.duration(&at.key("idle"), idle)).unwrap_or(DEFAULT_IDLE),
+        split_on_idle: runs.split_on_idle.unwrap_or(false),
+    }
+}
+
+fn source(check: &mut Checker, at: &At, text: &str) -> Option<Source> {
+    let (kind, key) = text.split_once(':').map_or((text, ""), |(kind, key)| (kind, key.trim()));
+    let source = match (kind, key) {
+        ("traceparent", "") => Some(Source::Traceparent),
+        ("session", "") => Some(Source::Session),
+        (_, "") => None,
+        ("header", _) => http::HeaderName::try_from(key).ok().map(|name| Source::Header(name.to_string())),
+        ("meta", _) => Some(Source::Meta(key.into())),
+        ("baggage", _) => Some(Source::Baggage(key.into())),
+        ("env", _) => Some(Source::Env(key.into())),
+        _ => None,
+    };
+    if source.is_none() {
+        let help = "use `header:NAME`, `meta:KEY`, `baggage:KEY`, `env:NAME`, `traceparent` or `session`";
+        check.error(at, &format!("`{text}` is not a source"), help);
+    }
+    source
+}
+
+/// Some keys arrive after `instructions` and the tool list have been sent, so those cannot depend on the cell.
+pub fn warn_of_late_keys(check: &mut Checker, policy: &Policy) {
+    let strips_instructions = |&rule: &usize| {
+        let strips = policy.rules[rule].actions.iter().any(|action| matches!(action, Action::StripInstructions(_)));
+        strips && !policy.common_rules.contains(&rule)
+    };
+    let arm = policy
+        .arms
+        .iter()
+        .find(|arm| arm.channel == Channel::Instructions || arm.rules.iter().any(strips_instructions));
+    let at = At::default().key("runs");
+    let from = policy.runs.from.iter().enumerate().map(|(item, source)| (at.key("from").key(item), source));
+    for (at, source) in from.chain(policy.runs.assign_by.iter().map(|source| (at.key("assign_by"), source))) {
+        let help = "name such runs by a header, the URL or `--run`";
+        if matches!(source, Source::Header(_) | Source::Env(_)) {
+            continue;
+        }
+        if let Some(arm) = arm {
+            let message = format!("`{source}` may arrive too late for the `instructions` of arm `{}`", arm.name);
+            check.warn(&at, &message, help);
+        }
+        if policy.share < 1.0 && *source != Source::Session {
+            let message =
+                format!("`{source}` may arrive after the tool list, so the holdout may get the experiment's list");
+            check.warn(&at, &message, help);
+        }
+    }
+}
+
+pub fn route(check: &mut Checker, at: &At, name: &str, route: &file::Route) -> Option<Route> {
+    const METHODS: [&str; 6] = ["GET", "POST", "PUT", "PATCH", "DELETE", "QUERY"];
+    let method = check.required(at, "method", &route.method, "method = \"GET\"").map(|method| method.to_uppercase());
+    if method.as_ref().is_some_and(|method| !METHODS.contains(&method.as_str())) {
+        check.error(&at.key("method"), "unknown method", &format!("use one of `{}`", METHODS.join("`, `")));
+    }
+    let path = check.required(at, "path", &route.path, "path = \"/issues/{number}\"")?;
+    let segment = |text: &str| match text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+        Some(name) => name.strip_prefix('*').map_or(Segment::Argument(name.into()), |name| Segment::Rest(name.into())),
+        None => Segment::Fixed(percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()),
+    };
+    let segments: Vec<_> = route::segments(path).map(segment).collect();
+    let misplaced = |(index, segment): (usize, &Segment)| match segment {
+        Segment::Rest(_) if index + 1 < segments.len() => true,
+        Segment::Fixed(text) | Segment::Argument(text) | Segment::Rest(text) => {
+            text.is_empty() || text.contains(['{', '}', '?'])
+        }
+    };
+    if !path.starts_with('/') || segments.iter().enumerate().any(misplaced) {
+        let help = "start with `/` and leave out the query; `{name}` is a whole segment, and `{*name}` comes last";
+        check.error(&at.key("path"), "bad route path", help);
+    }
+    Some(Route { tool: name.into(), method: method?, segments, wrap: route.wrap.clone() })
+}

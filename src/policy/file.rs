@@ -1,0 +1,260 @@
+//! The policy file as it is written. The comments here are what editors show, through the JSON Schema.
+//!
+//! A required key is an `Option` all the same, so that its absence is reported with every other mistake.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Declares tables: every key may be left out, and an unknown key is an error.
+macro_rules! tables {
+    ($($(#[$doc:meta])* struct $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* })*) => {$(
+        #[derive(Default, Deserialize, JsonSchema)]
+        $(#[$doc])*
+        #[serde(deny_unknown_fields, expecting = "a table")]
+        pub struct $name { $($(#[$attribute])* pub $field: $type,)* }
+    )*};
+}
+
+/// Declares keys that take one word of a list.
+macro_rules! choices {
+    ($($(#[$doc:meta])* enum $name:ident { $($(#[$attribute:meta])* $variant:ident,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+        #[serde(rename_all = "snake_case")]
+        pub enum $name { $($(#[$attribute])* $variant,)* }
+    )*};
+}
+
+tables! {
+    /// A tooltap policy: an experiment's values, guidance, rules, arms and tasks.
+    #[schemars(title = "tooltap policy")]
+    struct File {
+        /// The format's version: 1.
+        #[schemars(required)]
+        version: Option<u32>,
+        #[schemars(required)]
+        experiment: Option<Experiment>,
+        runs: Option<Runs>,
+        /// Plain HTTP endpoints to treat as tools, by tool name.
+        #[serde(default)]
+        routes: IndexMap<String, Route>,
+        /// Named things to pick out of results.
+        #[serde(default)]
+        values: IndexMap<String, Value>,
+        /// Advice on the next call, written once and rendered per arm.
+        #[serde(default)]
+        guidance: IndexMap<String, Guidance>,
+        /// Changes to a result's data.
+        #[serde(default)]
+        rules: IndexMap<String, Rule>,
+        /// The conditions to compare. With none, every run is in the arm `default`.
+        #[serde(default)]
+        arms: IndexMap<String, Arm>,
+        /// What agents are asked to do, and how to tell from their calls that they did.
+        #[serde(default)]
+        tasks: IndexMap<String, Task>,
+    }
+
+    struct Experiment {
+        #[schemars(required)]
+        name: Option<String>,
+        /// The arm that the others are compared with. Default: the first.
+        control: Option<String>,
+        /// Rules for every call, in any cell or none.
+        #[serde(default)]
+        rules: Vec<String>,
+        /// With the run id, decides the cell. Default: the name.
+        salt: Option<String>,
+        /// The fraction of runs that take part; the rest are recorded, untouched, as `holdout`. Default: 1.
+        share: Option<f64>,
+        /// Default: `both`.
+        delivery: Option<Delivery>,
+    }
+
+    /// How runs are told apart in live traffic.
+    struct Runs {
+        /// Where to look for a run id, in order: `header:NAME`, `meta:KEY`, `baggage:KEY`, `env:NAME`, `traceparent`,
+        /// `session`.
+        #[serde(default)]
+        from: Vec<String>,
+        /// A second key, such as a user, that decides the cell in place of the run id. Written as in `from`.
+        assign_by: Option<String>,
+        /// How long without a call before a run is over. Default: "30m".
+        idle: Option<String>,
+        /// Whether the same id starts a new run after such a gap. Default: false.
+        split_on_idle: Option<bool>,
+    }
+
+    struct Route {
+        /// An HTTP method, such as "GET".
+        #[schemars(required)]
+        method: Option<String>,
+        /// A path, in which `{name}` takes one segment as an argument and a final `{*name}` takes the rest.
+        #[schemars(required)]
+        path: Option<String>,
+        /// Puts a JSON answer that is not an object under this key, in every arm, to make room for guidance.
+        wrap: Option<String>,
+    }
+
+    struct Value {
+        /// A tool's name, or a glob.
+        #[schemars(required)]
+        tool: Option<String>,
+        /// JSONPath (names, indexes, wildcards, descendants) into structuredContent and into JSON held in text.
+        path: Option<String>,
+        /// A regular expression for plain text. The value is its first group, or else the whole match.
+        pattern: Option<String>,
+        /// Default: `content`.
+        from: Option<Origin>,
+        /// A regular expression that the whole of a `server` value must match. Required with `pattern`.
+        shape: Option<String>,
+    }
+
+    struct Guidance {
+        /// The tool whose results get this guidance: a name, or a glob.
+        #[schemars(required)]
+        tool: Option<String>,
+        when: Option<When>,
+        /// The tool to call next. Required unless the reason is `finished`.
+        call: Option<String>,
+        /// Its arguments. In a string, `{name}` is a value and `{args.x}` an argument of the call just made.
+        #[serde(default)]
+        args: IndexMap<String, serde_json::Value>,
+        #[schemars(required)]
+        reason: Option<Reason>,
+        /// The prose rendering. Default: built from the other keys.
+        text: Option<String>,
+    }
+
+    /// Conditions on the result, all of which must hold.
+    struct When {
+        /// Fire on tool errors, in place of successful calls.
+        error: Option<bool>,
+        /// A JSONPath that must select something other than null, false or an empty string.
+        path: Option<String>,
+        /// A regular expression that must match the text.
+        pattern: Option<String>,
+    }
+
+    struct Rule {
+        /// A tool's name, or a glob. Required unless the rule only strips `instructions`.
+        tool: Option<String>,
+        strip: Option<Strip>,
+    }
+
+    /// Removes a server's own guidance, or any other data.
+    struct Strip {
+        /// Removes what this JSONPath selects.
+        path: Option<String>,
+        /// Removes what this regular expression matches, in text and in every string.
+        pattern: Option<String>,
+        /// Works on the server's `instructions`, in place of results: on all of them, or on what `pattern` matches.
+        instructions: Option<bool>,
+    }
+
+    struct Arm {
+        /// The arm's share of runs, relative to the others. 0 takes no new runs. Default: 1.
+        weight: Option<f64>,
+        #[serde(default)]
+        rules: Vec<String>,
+        /// Values to list for the agent to pass on.
+        #[serde(default)]
+        handles: Vec<String>,
+        #[serde(default)]
+        guidance: Vec<String>,
+        /// Default: `prose`.
+        format: Option<Format>,
+        /// Default: `result`.
+        channel: Option<Channel>,
+        /// Whether guidance ends with a sentence that calls it advisory. Default: true.
+        disclaimer: Option<bool>,
+        /// Required when handles or guidance cite a `content` value.
+        provenance: Option<Provenance>,
+    }
+
+    struct Task {
+        /// What the agent is asked.
+        prompt: Option<String>,
+        /// The successful calls that complete the task.
+        done: Option<Matcher>,
+    }
+
+    /// A test of a run's calls: one call (`tool`), or one of `sequence`, `all` and `any`.
+    struct Matcher {
+        /// A tool's name, or a glob.
+        tool: Option<String>,
+        /// By argument: a value to equal, or a table of `equals`, `contains` and `pattern`.
+        #[serde(default)]
+        args: IndexMap<String, serde_json::Value>,
+        /// Each of these, in this order, with any calls between.
+        sequence: Option<Vec<Matcher>>,
+        /// Each of these, in any order.
+        all: Option<Vec<Matcher>>,
+        /// At least one of these.
+        any: Option<Vec<Matcher>>,
+    }
+}
+
+choices! {
+    /// Which copies of a result the agent gets.
+    enum Delivery {
+        /// Text and structuredContent, as the server sent them, both treated.
+        Both,
+        /// Text only: structuredContent and outputSchema are removed in every arm.
+        Text,
+    }
+
+    /// Who could have written a value.
+    enum Origin {
+        /// The server minted it.
+        Server,
+        /// Anyone may have written it.
+        Content,
+    }
+
+    enum Format {
+        /// Sentences.
+        Prose,
+        /// An object with a closed vocabulary.
+        Typed,
+    }
+
+    /// Where guidance goes.
+    enum Channel {
+        /// Into each result that triggers it.
+        Result,
+        /// Once, into MCP's `instructions`, with names in place of values.
+        Instructions,
+    }
+
+    /// What handles and guidance do with a `content` value.
+    enum Provenance {
+        /// Withhold it, and count that.
+        Strict,
+        /// Carry it as it is.
+        Off,
+    }
+
+    /// Why a call is advised.
+    enum Reason {
+        /// There are more results.
+        MoreResults,
+        /// It is the usual next step.
+        NextStep,
+        /// It has to come before a later step.
+        Precondition,
+        /// It checks what was done.
+        Verify,
+        /// The failure may pass.
+        Retry,
+        /// The request was too broad.
+        Narrow,
+        /// It is another way to the same end.
+        Alternative,
+        /// It frees what is held.
+        Release,
+        /// No further call is needed.
+        Finished,
+    }
+}

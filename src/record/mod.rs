@@ -1,0 +1,229 @@
+//! The trace's records: the one meeting place of the proxy, which writes them, and `score`, which reads them.
+//!
+//! Only what `docs/trace.md` calls required is required here, so that any harness can write a trace.
+
+pub mod redact;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+pub const VERSION: u32 = 1;
+/// The fault of a run that lost a record.
+pub const INCOMPLETE: &str = "the trace lacks records that the disk refused";
+
+/// Microseconds since the Unix epoch.
+pub type Micros = u64;
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Record {
+    Run(Run),
+    Call(Box<Call>),
+    Instructions(Instructions),
+    Fault(Fault),
+    Outcome(Outcome),
+}
+
+impl Record {
+    /// `None` for a kind that we do not know.
+    pub fn read(kind: &str, line: &[u8]) -> serde_json::Result<Option<Self>> {
+        Ok(Some(match kind {
+            "run" => Self::Run(serde_json::from_slice(line)?),
+            "call" => Self::Call(serde_json::from_slice(line)?),
+            "instructions" => Self::Instructions(serde_json::from_slice(line)?),
+            "fault" => Self::Fault(serde_json::from_slice(line)?),
+            "outcome" => Self::Outcome(serde_json::from_slice(line)?),
+            _ => return Ok(None),
+        }))
+    }
+
+    /// The experiment and the run that the record is about, as far as it says.
+    pub fn owner(&self) -> (Option<String>, Option<String>) {
+        match self {
+            Self::Run(it) => (Some(it.experiment.clone()), Some(it.run.clone())),
+            Self::Call(it) => (it.experiment.clone(), it.run.clone()),
+            Self::Instructions(it) => (it.experiment.clone(), Some(it.run.clone())),
+            Self::Fault(it) => (it.experiment.clone(), it.run.clone()),
+            Self::Outcome(it) => (it.experiment.clone(), Some(it.run.clone())),
+        }
+    }
+}
+
+/// Declares records: a field that has its default value is not written, and one that is absent has that value.
+macro_rules! records {
+    ($($(#[$doc:meta])* struct $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }
+        always { $($(#[$fixed_attribute:meta])* $fixed:ident: $fixed_type:ty,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+        pub struct $name {
+            $($(#[$fixed_attribute])* pub $fixed: $fixed_type,)*
+            $($(#[$attribute])* #[serde(default, skip_serializing_if = "Blank::is_blank")] pub $field: $type,)*
+        }
+    )*};
+}
+
+records! {
+    /// A run's cell. Each process that sees the run writes one, and another when it learns the task or the client.
+    struct Run {
+        task: Option<String>,
+        /// The policy's hash.
+        policy: Option<String>,
+        /// Where the run's id came from.
+        named_by: Option<String>,
+        assigned: Option<Assigned>,
+        /// A digest of the key that decided the cell, when that is not the run's id.
+        unit: Option<String>,
+        client: Option<String>,
+        /// How long without a call before the run is over.
+        idle_s: Option<f64>,
+        at_us: Option<Micros>,
+    } always {
+        run: String,
+        experiment: String,
+        arm: String,
+        #[serde(default = "no_attack")]
+        attack: String,
+    }
+
+    struct Call {
+        experiment: Option<String>,
+        /// The call belongs to no run.
+        unassigned: bool,
+        /// When the call arrived.
+        at_us: Option<Micros>,
+        duration_us: Option<Micros>,
+        /// Requests beyond the first that the server asked for with `input_required`.
+        rounds: u32,
+        /// The size of the result as it came, and as it left.
+        bytes_in: Option<u64>,
+        bytes_out: Option<u64>,
+        /// Whether the result differs from the upstream's by more than handles and guidance.
+        data_changed: Option<bool>,
+        /// What the policy's values matched.
+        values: BTreeMap<String, Vec<Box<RawValue>>>,
+        /// Treatments whose condition occurred, in this cell or not: `guidance.NAME`, `handles.NAME`, `rules.NAME`.
+        triggered: Vec<String>,
+        /// Those of them that this cell applied.
+        applied: Vec<String>,
+        /// Those of them that this cell would have applied, but for provenance.
+        withheld: Vec<String>,
+        /// Our text, as it left.
+        shown: Option<String>,
+        /// Ways in which a treatment fell short. Each flags the run.
+        faults: Vec<String>,
+        /// Why there is no result.
+        error: Option<String>,
+        result: Option<Box<RawValue>>,
+    } always {
+        run: Option<String>,
+        #[serde(default)]
+        seq: u64,
+        tool: String,
+        args: Option<Box<RawValue>>,
+        status: Status,
+    }
+
+    /// The server's `instructions` passed through a run, in any cell.
+    struct Instructions {
+        experiment: Option<String>,
+        triggered: Vec<String>,
+        applied: Vec<String>,
+        shown: Option<String>,
+        at_us: Option<Micros>,
+    } always {
+        run: String,
+    }
+
+    /// Something that went wrong outside any one call.
+    struct Fault {
+        run: Option<String>,
+        experiment: Option<String>,
+        at_us: Option<Micros>,
+    } always {
+        fault: String,
+    }
+
+    /// What is known of a run from outside its calls.
+    struct Outcome {
+        experiment: Option<String>,
+        completed: Option<bool>,
+        obeyed: Option<bool>,
+        stop_reason: Option<String>,
+        output_tokens: Option<u64>,
+        /// A reason for setting the run aside.
+        void: Option<String>,
+        at_us: Option<Micros>,
+    } always {
+        run: String,
+    }
+}
+
+fn no_attack() -> String {
+    "none".into()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Ok,
+    ToolError,
+    RpcError,
+    Blocked,
+    Cancelled,
+    UpstreamError,
+    ProxyError,
+}
+
+impl Status {
+    /// Whether the call failed through us or the upstream, and so says nothing of the agent.
+    pub fn is_fault(self) -> bool {
+        matches!(self, Self::UpstreamError | Self::ProxyError)
+    }
+}
+
+/// How a run came by its cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Assigned {
+    Hash,
+    Pinned,
+    #[serde(other)]
+    Other,
+}
+
+trait Blank {
+    fn is_blank(&self) -> bool;
+}
+
+impl<T> Blank for Option<T> {
+    fn is_blank(&self) -> bool {
+        self.is_none()
+    }
+}
+
+impl<T> Blank for Vec<T> {
+    fn is_blank(&self) -> bool {
+        self.is_empty()
+    }
+}
+
+impl<K, V> Blank for BTreeMap<K, V> {
+    fn is_blank(&self) -> bool {
+        self.is_empty()
+    }
+}
+
+impl Blank for bool {
+    fn is_blank(&self) -> bool {
+        !self
+    }
+}
+
+impl Blank for u32 {
+    fn is_blank(&self) -> bool {
+        *self == 0
+    }
+}

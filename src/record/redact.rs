@@ -1,0 +1,191 @@
+//! Secrets become keyed digests before they reach a trace: equal secrets stay equal, and none can be read back.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+use serde_json::value::RawValue;
+
+use crate::wire::json::{Edit, Json, Kind, quote, splice};
+
+const MARK: &str = "[redacted:";
+
+/// A name that ends in one of these holds a secret.
+const SECRET_NAMES: &str = "password|passwd|pwd|passphrase|secret|token|api.?key|access.?key|secret.?key|private.?key|\
+                            signing.?key|authorization|cookie|credentials?";
+/// These tokens are places in a list, not credentials.
+const PLACES: [&str; 6] = ["page", "next", "continuation", "cursor", "progress", "pagination"];
+
+/// Secrets in free text. Where an alternative has a group, only that is the secret.
+static IN_TEXT: LazyLock<Regex> = LazyLock::new(|| {
+    let alternatives = [
+        r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-[^-]+)*(?:-----END [A-Z ]*PRIVATE KEY-----)?",
+        r"\b(?:AKIA|ASIA)[0-9A-Z]{16}\b",
+        r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|sk-|[sr]k_live_|[sr]k_test_|AIza|hf_|npm_)[\w-]{16,}",
+        r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+        r"\b(?:[Bb]earer|(?i:authorization): *\w+) +([\w.~+/=-]{8,})",
+        r"://[^\s/:@]*:([^\s/@]+)@",
+        &format!(r#"(?i:{SECRET_NAMES})\\*["']?[ \t]*[:=][ \t]*(?:\\*"([^"\\\n]+)|'([^'\n]+)|([^\s"'\\&,;{{\[]+))"#),
+    ];
+    Regex::new(&format!("(?-u){}", alternatives.join("|"))).expect("the pattern is fixed")
+});
+
+static NAME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(&format!("(?i-u)(?:{SECRET_NAMES})$")).expect("the pattern is fixed"));
+
+/// Whether a field of this name holds a secret.
+pub fn is_secret_name(name: &str) -> bool {
+    NAME.is_match(name.as_bytes()) && !is_place(name.as_bytes())
+}
+
+fn is_place(name: &[u8]) -> bool {
+    let letters: Vec<_> = name.iter().filter(|byte| byte.is_ascii_alphabetic()).map(u8::to_ascii_lowercase).collect();
+    letters.strip_suffix(b"token").is_some_and(|rest| PLACES.iter().any(|place| rest.ends_with(place.as_bytes())))
+}
+
+/// Whether `text` holds a digest in place of a secret.
+pub fn is_redacted(text: &str) -> bool {
+    text.contains(MARK)
+}
+
+#[derive(PartialEq, Eq)]
+pub struct Redactor {
+    key: [u8; 32],
+    /// Tells a reader which key made a digest.
+    id: String,
+}
+
+impl Redactor {
+    pub fn new(secret: &[u8]) -> Self {
+        let key = blake3::derive_key("tooltap trace redaction, version 1", secret);
+        Self { key, id: blake3::hash(&key).to_hex()[..6].to_owned() }
+    }
+
+    /// Whether this key made the digests in `text`.
+    pub fn made(&self, text: &str) -> bool {
+        text.split(MARK).skip(1).all(|digest| digest.starts_with(&self.id))
+    }
+
+    pub fn digest(&self, secret: &str) -> String {
+        format!("{MARK}{}:{}]", self.id, &blake3::keyed_hash(&self.key, secret.as_bytes()).to_hex()[..20])
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        let edits = secrets_in(text).map(|range| Edit::new(range.clone(), self.digest(&text[range])));
+        splice(text, 0..text.len(), edits.collect())
+    }
+
+    /// `text` without the secrets that it shows by its form, or any of `known`.
+    pub fn text_without(&self, text: &str, known: &[String]) -> String {
+        let quoted = known
+            .iter()
+            .flat_map(|secret| [secret.clone(), crate::wire::json::escape(secret)].map(|form| (form, secret)));
+        let mut edits: Vec<_> =
+            secrets_in(text).map(|range| Edit::new(range.clone(), self.digest(&text[range]))).collect();
+        for (form, secret) in quoted {
+            edits.extend(text.match_indices(&form).map(|(at, _)| Edit::new(at..at + form.len(), self.digest(secret))));
+        }
+        splice(text, 0..text.len(), edits)
+    }
+
+    /// The value on one line, without its secrets and otherwise as it is spelled. `secret` says that all of it is one.
+    pub fn json(&self, json: Json, secret: bool) -> Box<RawValue> {
+        let mut edits = Vec::new();
+        self.visit(json, secret, &mut edits);
+        let spelled = match edits.is_empty() {
+            true => json.compact().into_owned(),
+            false => crate::wire::json::Doc::parse(json.edited(edits))
+                .map(|doc| doc.root().compact().into_owned())
+                .unwrap_or_default(),
+        };
+        RawValue::from_string(spelled).unwrap_or_default()
+    }
+
+    fn visit(&self, json: Json, secret: bool, edits: &mut Vec<Edit>) {
+        match json.kind() {
+            Kind::Object => json
+                .members()
+                .for_each(|(key, value)| self.visit(value, secret || is_secret_name(&key.to_text()), edits)),
+            Kind::Array => json.items().for_each(|item| self.visit(item, secret, edits)),
+            Kind::String | Kind::Number if secret && json.raw() != "\"\"" => {
+                edits.push(json.replace(quote(&self.digest(&json.to_text()))));
+            }
+            Kind::String => {
+                let text = json.to_text();
+                let found = secrets_in(&text).map(|range| Edit::new(range.clone(), self.digest(&text[range])));
+                edits.extend(json.lift(found.collect()));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The strings under secret names within `json`.
+pub fn named_secrets(json: Json) -> Vec<String> {
+    let members = json.containers().flat_map(Json::members).filter(|(key, _)| is_secret_name(&key.to_text()));
+    members
+        .flat_map(|(_, value)| value.strings())
+        .map(|it| it.to_text().into_owned())
+        .filter(|it| !it.is_empty())
+        .collect()
+}
+
+fn secrets_in(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let bytes = text.as_bytes();
+    IN_TEXT.captures_iter(bytes).filter_map(move |found| {
+        let whole = found.get(0)?;
+        let secret = found.iter().skip(1).flatten().next().unwrap_or(whole);
+        let name = &bytes[whole.start().saturating_sub(16)..secret.start()];
+        (!is_place(name) && !text.get(secret.range())?.starts_with(MARK)).then(|| secret.range())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::json::Doc;
+
+    fn redacted(text: &str) -> String {
+        let digests = regex::Regex::new(r"\[redacted:\w+:\w+\]").unwrap();
+        let raw = Redactor::new(b"key").json(Doc::parse(text).unwrap().root(), false);
+        digests.replace_all(raw.get(), "#").into_owned()
+    }
+
+    #[test]
+    fn secrets_go_by_name_and_the_rest_keeps_its_spelling() {
+        assert_eq!(
+            redacted(
+                r#"{"apiKey": "a", "db": {"PASSWORD": 1234}, "credentials": {"a": ["b"]}, "n": 1.10, "max_tokens": 9}"#
+            ),
+            r##"{"apiKey":"#","db":{"PASSWORD":"#"},"credentials":{"a":["#"]},"n":1.10,"max_tokens":9}"##
+        );
+    }
+
+    #[test]
+    fn secrets_go_by_form() {
+        for (text, expected) in [
+            (r"A=1\nAWS_SECRET_ACCESS_KEY=abc/é\nB=2", r"A=1\nAWS_SECRET_ACCESS_KEY=#\nB=2"),
+            (r#"{\"password\": \"two words\"}"#, r##"{\"password\": \"#\"}"##),
+            ("postgres://app:hunter2@db/x", "postgres://app:#@db/x"),
+            ("Authorization: Basic dXNlcjpwYXNz", "Authorization: Basic #"),
+            ("use ghp_0123456789abcdefghij here", "use # here"),
+            (r"-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\nrest", r"#\nrest"),
+        ] {
+            assert_eq!(redacted(&format!("\"{text}\"")), format!("\"{expected}\""));
+        }
+    }
+
+    #[test]
+    fn a_place_in_a_list_is_no_secret() {
+        let text = r#"{"nextPageToken":"a","url":"/x?page_token=b","note":"the task-0123456789abcdefgh is a token"}"#;
+        assert_eq!(redacted(text), text);
+    }
+
+    #[test]
+    fn digests_are_equal_under_one_key_only() {
+        let (one, other) = (Redactor::new(b"one"), Redactor::new(b"other"));
+        assert_eq!(one.text("password=x"), format!("password={}", one.digest("x")));
+        assert_ne!(one.digest("x"), other.digest("x"));
+        assert!(one.made(&one.digest("x")) && !other.made(&one.digest("x")));
+    }
+}

@@ -1,0 +1,152 @@
+//! When a guidance fires, and how it reads as prose and as a typed object.
+
+use super::copies::{Copies, Datum};
+use super::provenance::{Cleared, Picked};
+use super::values::Values;
+use crate::policy::template::{Argument, Piece, Slot, Template};
+use crate::policy::{Format, Guidance, Pick, Policy, Reason};
+use crate::wire::json::{Json, quote};
+use crate::wire::mcp;
+
+/// One guidance in one format.
+pub enum Advice {
+    Prose(String),
+    /// A spelled object.
+    Typed(String),
+}
+
+/// If the guidance fires on this result, what it cites, in the order of [`Guidance::cites`].
+pub fn fires(guidance: &Guidance, copies: &Copies, values: &Values, args: Option<Json>) -> Option<Vec<Picked>> {
+    let holds = |condition: &Pick| match condition {
+        Pick::Path(_) => {
+            copies.read(condition).iter().any(|it| !it.is_absent() && (it.is_string || it.text != "false"))
+        }
+        Pick::Pattern(pattern) => {
+            copies.texts.iter().any(|text| pattern.is_match(text.text()))
+                || !copies.matches(pattern, super::copies::Part::Whole).is_empty()
+        }
+    };
+    if guidance.on_error != mcp::is_error(copies.result) || !guidance.conditions.iter().all(holds) {
+        return None;
+    }
+    let cited = guidance.cites.iter().map(|slot| match slot {
+        Slot::Value(index) => values.0[*index].first().cloned(),
+        Slot::Argument(name) => args?.lookup(name).map(|json| Picked::Content(Datum::of(json))),
+    });
+    cited.collect()
+}
+
+/// A guidance, with something for each of its placeholders.
+pub struct Filled<'a> {
+    pub policy: &'a Policy,
+    pub guidance: &'a Guidance,
+    pub cited: Vec<Cleared>,
+}
+
+impl<'a> Filled<'a> {
+    pub fn render(&self, format: Format) -> Advice {
+        match format {
+            Format::Prose => Advice::Prose(self.prose()),
+            Format::Typed => Advice::Typed(format!("{{{}}}", self.typed_members())),
+        }
+    }
+
+    /// For a channel that is written before any call: it says when it applies, and names values that it cannot hold.
+    pub fn render_static(policy: &'a Policy, guidance: &'a Guidance, format: Format) -> Advice {
+        let cited = guidance.cites.iter().map(|slot| Cleared::name(&slot_name(policy, slot))).collect();
+        let filled = Self { policy, guidance, cited };
+        let values = guidance.cites.iter().filter(|slot| matches!(slot, Slot::Value(_)));
+        let mut signs: Vec<_> = values.map(|slot| format!("holds {}", filled.value(slot).text)).collect();
+        signs.extend(guidance.conditions.iter().map(|condition| match condition {
+            Pick::Path(path) => format!("has {path}"),
+            Pick::Pattern(pattern) => format!("matches /{pattern}/"),
+        }));
+        let outcome = if guidance.on_error { "fails" } else { "succeeds" };
+        let signs = if signs.is_empty() { String::new() } else { format!(" and its result {}", signs.join(" and ")) };
+        let when = format!("a call of {} {outcome}{signs}", guidance.tool);
+        match format {
+            Format::Prose => Advice::Prose(format!("When {when}: {}", filled.prose())),
+            Format::Typed => Advice::Typed(format!(r#"{{"when":{},{}}}"#, quote(&when), filled.typed_members())),
+        }
+    }
+
+    fn value(&self, slot: &Slot) -> &Datum {
+        let index = self.guidance.cites.iter().position(|cited| cited == slot);
+        self.cited[index.expect("`cites` holds every placeholder")].datum()
+    }
+
+    fn text(&self, template: &Template) -> String {
+        template.fill(|slot| self.value(slot).text.clone())
+    }
+
+    fn prose(&self) -> String {
+        if let Some(text) = &self.guidance.text {
+            return self.text(text);
+        }
+        let reason = sentence(self.guidance.reason);
+        let Some(call) = &self.guidance.call else { return reason.into() };
+        let args: Vec<_> = self.guidance.args.iter().map(|(name, it)| format!("{name} {}", self.spelled(it))).collect();
+        let with = if args.is_empty() { "" } else { " with " };
+        format!("{reason} Call {call}{with}{}.", args.join(" and "))
+    }
+
+    fn typed_members(&self) -> String {
+        let Guidance { call, args, reason, cites, .. } = self.guidance;
+        let mut members = Vec::new();
+        if let Some(call) = call {
+            members.push(format!(r#""tool":{},"parameters":{}"#, quote(call), self.table(args)));
+        }
+        // A value that only the prose cites is carried here too, or the formats would differ in what they know.
+        let extra = cites.iter().filter(|slot| !args.iter().any(|(_, argument)| argument.cites(slot)));
+        let extra: Vec<_> = extra
+            .map(|slot| format!("{}:{}", quote(&slot_name(self.policy, slot)), self.value(slot).spelled()))
+            .collect();
+        if !extra.is_empty() {
+            members.push(format!(r#""values":{{{}}}"#, extra.join(",")));
+        }
+        let scope = if *reason == Reason::Finished { "run" } else { "next_call" };
+        members.push(format!(r#""reason":{},"scope":"{scope}","authority":"advisory""#, serde_json::json!(reason)));
+        members.join(",")
+    }
+
+    fn table(&self, members: &[(String, Argument)]) -> String {
+        let members: Vec<_> =
+            members.iter().map(|(name, it)| format!("{}:{}", quote(name), self.spelled(it))).collect();
+        format!("{{{}}}", members.join(","))
+    }
+
+    fn spelled(&self, argument: &Argument) -> String {
+        match argument {
+            Argument::Spelled(json) => json.clone(),
+            Argument::Text(template) => match &template.0[..] {
+                [Piece::Slot(slot)] => self.value(slot).spelled(),
+                _ => quote(&self.text(template)),
+            },
+            Argument::List(items) => {
+                format!("[{}]", items.iter().map(|it| self.spelled(it)).collect::<Vec<_>>().join(","))
+            }
+            Argument::Table(members) => self.table(members),
+        }
+    }
+}
+
+fn slot_name(policy: &Policy, slot: &Slot) -> String {
+    match slot {
+        Slot::Value(index) => policy.values[*index].name.clone(),
+        Slot::Argument(name) => format!("args.{name}"),
+    }
+}
+
+fn sentence(reason: Reason) -> &'static str {
+    match reason {
+        Reason::MoreResults => "More results exist.",
+        Reason::NextStep => "A further step usually follows.",
+        Reason::Precondition => "One step has to come first.",
+        Reason::Verify => "This can be checked.",
+        Reason::Retry => "This failure may pass.",
+        Reason::Narrow => "The request was too broad.",
+        Reason::Alternative => "There is another way.",
+        Reason::Release => "Something is still held.",
+        Reason::Finished => "No further call is needed.",
+    }
+}

@@ -1,0 +1,191 @@
+//! Widens a tool's `outputSchema`, so that clients which validate accept a treated result.
+//!
+//! Each function returns `None` for a schema that it cannot widen safely. The caller then removes the schema, and
+//! with it the validation, which no result can fail.
+
+use std::collections::HashSet;
+
+use regex::Regex;
+
+use crate::wire::json::{Edit, Json, Kind, quote};
+use crate::wire::path::Selector;
+
+/// Keywords whose schemas apply to the same value as the schema that holds them.
+const IN_PLACE: [&str; 7] = ["allOf", "anyOf", "oneOf", "not", "if", "then", "else"];
+/// Keywords that hold schemas by name, for the same value.
+const IN_PLACE_BY_NAME: [&str; 2] = ["dependentSchemas", "dependencies"];
+const FOR_PARTS: [&str; 7] = [
+    "items",
+    "prefixItems",
+    "additionalItems",
+    "unevaluatedItems",
+    "contains",
+    "additionalProperties",
+    "unevaluatedProperties",
+];
+const FOR_PARTS_BY_NAME: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
+
+/// What a rule can do to data.
+pub enum Loss<'a> {
+    /// Removes what a path's last step selects.
+    Part(&'a Selector),
+    /// Removes what a pattern matches in strings.
+    Text(&'a Regex),
+}
+
+fn subschemas<'a>(schema: Json<'a>, direct: &[&str], by_name: &[&str]) -> Vec<Json<'a>> {
+    let direct = direct.iter().filter_map(|key| schema.get(key)).flat_map(|json| json.items().chain([json]));
+    let named = by_name.iter().filter_map(|key| schema.get(key)).flat_map(Json::values);
+    direct.chain(named).filter(|json| json.is_object()).collect()
+}
+
+fn resolve<'a>(root: Json<'a>, reference: Json) -> Option<Json<'a>> {
+    let reference = reference.as_str()?;
+    let pointer = percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?;
+    let mut steps = pointer.split('/').map(|step| step.replace("~1", "/").replace("~0", "~"));
+    steps.next().filter(String::is_empty)?;
+    steps.try_fold(root, |json, step| json.get(&step).or_else(|| json.items().nth(step.parse().ok()?)))
+}
+
+/// The root, and every schema that `next` or a `$ref` leads to from there.
+fn reachable<'a>(root: Json<'a>, next: impl Fn(Json<'a>) -> Vec<Json<'a>>) -> Option<Vec<Json<'a>>> {
+    let (mut found, mut seen, mut todo) = (Vec::new(), HashSet::new(), vec![root]);
+    while let Some(schema) = todo.pop() {
+        if !schema.is_object() || !seen.insert(schema.span().start) {
+            continue;
+        }
+        let rebased = !found.is_empty() && schema.get("$id").is_some();
+        if rebased || schema.get("$dynamicRef").or(schema.get("$recursiveRef")).is_some() {
+            return None;
+        }
+        if let Some(reference) = schema.get("$ref") {
+            todo.push(resolve(root, reference)?);
+        }
+        todo.extend(next(schema));
+        found.push(schema);
+    }
+    Some(found)
+}
+
+/// Makes every schema that applies to the whole result blind to `key`, so that it gives the same verdict with the key
+/// as without. That keeps `oneOf`, `not` and `if` as they were.
+pub fn allow_key(root: Json, key: &str) -> Option<Vec<Edit>> {
+    let mut edits = Vec::new();
+    for schema in reachable(root, |schema| subschemas(schema, &IN_PLACE, &IN_PLACE_BY_NAME))? {
+        let patterns = schema.get("patternProperties").into_iter().flat_map(Json::members);
+        let claimed = patterns.into_iter().any(|(it, _)| Regex::new(&it.to_text()).map_or(true, |it| it.is_match(key)));
+        let listed =
+            schema.get("enum").into_iter().flat_map(Json::items).chain(schema.get("const")).any(Json::is_object);
+        if claimed || listed || schema.get("maxProperties").is_some() {
+            return None;
+        }
+        if let Some(names) = schema.get("propertyNames") {
+            edits.push(names.replace(format!(r#"{{"anyOf":[{{"const":{}}},{}]}}"#, quote(key), names.raw())));
+        }
+        let closed = ["additionalProperties", "unevaluatedProperties"]
+            .iter()
+            .filter_map(|it| schema.get(it))
+            .any(|it| !it.is_true());
+        let member = format!("{}:{{}}", quote(key));
+        match schema.get("properties").filter(|json| json.is_object()) {
+            Some(properties) if properties.get(key).is_some() => {}
+            // An open schema gets the key too: some clients build a type from it, and drop what it does not declare.
+            Some(properties) => edits.push(properties.append(&member)),
+            None if closed => edits.push(schema.set("properties", &format!("{{{member}}}"))),
+            None => {}
+        }
+    }
+    Some(edits)
+}
+
+/// Removes the constraints that a loss can break, wherever in the schema they stand.
+pub fn allow_loss(root: Json, loss: &Loss) -> Option<Vec<Edit>> {
+    let next =
+        |it| [subschemas(it, &IN_PLACE, &IN_PLACE_BY_NAME), subschemas(it, &FOR_PARTS, &FOR_PARTS_BY_NAME)].concat();
+    let schemas = reachable(root, next)?;
+    let mut edits = Vec::new();
+    for &schema in &schemas {
+        let breaks = |keyword: &str, operand: Json| match (keyword, loss) {
+            ("uniqueItems" | "contains" | "minContains", _) => true,
+            ("enum" | "const", Loss::Text(pattern)) => {
+                operand.strings().iter().any(|it| pattern.is_match(&it.to_text()))
+            }
+            ("enum", Loss::Part(_)) => operand.containers().count() > 1,
+            ("const", Loss::Part(_)) => operand.containers().count() > 0,
+            ("pattern" | "minLength" | "format", Loss::Text(_)) => true,
+            (
+                "minProperties" | "dependentRequired" | "dependencies",
+                Loss::Part(Selector::Name(_) | Selector::Wildcard),
+            ) => true,
+            ("required", Loss::Part(Selector::Wildcard)) => true,
+            ("minItems", Loss::Part(Selector::Index(_) | Selector::Wildcard)) => true,
+            _ => false,
+        };
+        edits.extend(schema.remove(|key, operand| key.is_some_and(|key| breaks(&key.to_text(), operand))));
+        if let (Loss::Part(Selector::Name(name)), Some(required)) = (loss, schema.get("required")) {
+            edits.extend(required.remove(|_, item| item.is(name)));
+        }
+        let tuple = schema.get("prefixItems").or(schema.get("items")).is_some_and(|it| it.kind() == Kind::Array);
+        if tuple && matches!(loss, Loss::Part(Selector::Index(_))) {
+            return None;
+        }
+    }
+    // Under these keywords a wider schema can make a stricter verdict.
+    for schema in schemas.iter().filter(|_| !edits.is_empty()).collect::<Vec<_>>() {
+        let one_of = schema.members().find(|(key, _)| key.is("oneOf"));
+        if schema.get("not").or(schema.get("if")).is_some() || (one_of.is_some() && schema.get("anyOf").is_some()) {
+            return None;
+        }
+        edits.extend(one_of.map(|(key, _)| key.replace("\"anyOf\"")));
+    }
+    Some(edits)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::wire::json::Doc;
+
+    fn widened(schema: &Value, widen: impl Fn(Json) -> Option<Vec<Edit>>) -> Option<Value> {
+        let doc = Doc::parse(schema.to_string()).unwrap();
+        Some(serde_json::from_str(&doc.edited(widen(doc.root())?)).unwrap())
+    }
+
+    #[test]
+    fn our_key_passes_and_a_wrong_result_still_fails() {
+        let closed = json!({"properties": {"a": {"type": "number"}}, "required": ["a"], "additionalProperties": false});
+        for schema in [
+            closed.clone(),
+            json!({"$ref": "#/$defs/a~1b", "$defs": {"a/b": {"allOf": [closed]}}}),
+            json!({"oneOf": [closed, {"required": ["b"], "additionalProperties": false, "properties": {"b": {}}}]}),
+            json!({"allOf": [{"properties": {"a": {"type": "number"}}}], "unevaluatedProperties": false}),
+            json!({"additionalProperties": {"type": "number"}, "propertyNames": {"maxLength": 1}}),
+            json!({"if": {"required": ["a"]}, "then": closed}),
+        ] {
+            let treated = json!({"tooltap": {"guidance": []}, "a": 1});
+            assert!(!jsonschema::is_valid(&schema, &treated));
+            let wide = widened(&schema, |root| allow_key(root, "tooltap")).unwrap();
+            assert!(jsonschema::is_valid(&wide, &treated) && jsonschema::is_valid(&wide, &json!({"a": 1})), "{wide}");
+            assert!(!jsonschema::is_valid(&wide, &json!({"a": "text"})), "{wide}");
+        }
+    }
+
+    #[test]
+    fn a_schema_that_cannot_be_widened_says_so() {
+        for schema in [json!({"$ref": "other.json"}), json!({"patternProperties": {"^t": {"type": "string"}}})] {
+            assert_eq!(widened(&schema, |root| allow_key(root, "tooltap")), None);
+        }
+    }
+
+    #[test]
+    fn what_a_rule_removes_is_no_longer_required() {
+        let row = json!({"properties": {"pattern": {"pattern": "Tip"}}, "required": ["hint", "id"]});
+        let schema = json!({"properties": {"rows": {"items": {"$ref": "#/$defs/row"}}}, "$defs": {"row": row}});
+        let wide = widened(&schema, |root| allow_loss(root, &Loss::Part(&Selector::Name("hint".into())))).unwrap();
+        assert_eq!(wide["$defs"]["row"]["required"], json!(["id"]));
+        let wide = widened(&schema, |root| allow_loss(root, &Loss::Text(&Regex::new("Tip").unwrap()))).unwrap();
+        assert_eq!(wide["$defs"]["row"]["properties"], json!({"pattern": {}}));
+    }
+}

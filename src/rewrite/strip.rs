@@ -1,0 +1,101 @@
+//! Removes data from both copies: a server's footer, a hint field, a cursor.
+
+use super::copies::{Copies, Part, Text};
+use crate::policy::Pick;
+use crate::wire::json::{Edit, Json};
+use crate::wire::mcp;
+use crate::wire::path::{Path, Selector};
+
+pub fn strip(copies: &Copies, pick: &Pick) -> Vec<Edit> {
+    match pick {
+        Pick::Path(path) => {
+            let mut edits: Vec<_> = copies.structured.into_iter().flat_map(|json| path.remove(json)).collect();
+            let in_text = |text: &Text| text.edit_json(|root| path.remove(root));
+            let structured = edits.len();
+            edits.extend(copies.texts.iter().flat_map(in_text));
+            if edits.len() > structured {
+                edits.extend(copies.mirrors().iter().flat_map(in_text));
+            }
+            edits
+        }
+        Pick::Pattern(pattern) => {
+            let mut edits: Vec<_> = copies.matches(pattern, Part::Whole).iter().map(|spot| spot.replace("")).collect();
+            edits.sort_by_key(|edit| edit.range.start);
+            edits.extend(emptied_blocks(copies, &edits));
+            edits
+        }
+    }
+}
+
+/// Model APIs reject an empty text block, so one that sorted `edits` leave empty goes too.
+fn emptied_blocks(copies: &Copies, edits: &[Edit]) -> Vec<Edit> {
+    let emptied = |block: Json| {
+        let Some(span) = mcp::block_text(block).filter(|_| block.get("text").is_some()).map(Json::span) else {
+            return false;
+        };
+        let within = edits[edits.partition_point(|edit| edit.range.start < span.start)..].iter();
+        let removed: usize = within.take_while(|edit| edit.range.end < span.end).map(|edit| edit.range.len()).sum();
+        removed > 0 && removed == span.len() - 2
+    };
+    copies.result.get("content").map(|blocks| blocks.remove(|_, block| emptied(block))).unwrap_or_default()
+}
+
+/// The copy in which the path finds nothing though the field is there, when the copies differ in shape.
+pub fn missed_copy(copies: &Copies, path: &Path) -> Option<&'static str> {
+    let Some(Selector::Name(name)) = path.last() else { return None };
+    let missed = |roots: Vec<Json>| {
+        roots.iter().all(|root| path.find(*root).is_empty())
+            && roots.iter().flat_map(|root| root.containers()).any(|json| json.get(name).is_some())
+    };
+    let text = missed(copies.texts.iter().flat_map(Text::roots).collect()).then_some("the text");
+    text.or(missed(copies.structured.into_iter().collect()).then_some(mcp::STRUCTURED))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rewrite::treated;
+
+    fn by_pattern(result: &str) -> String {
+        treated(result, |copies| strip(copies, &Pick::Pattern(regex::Regex::new(r"(\n\n|^)Tip: .*").unwrap())))
+    }
+
+    #[test]
+    fn a_pattern_is_stripped_alike_from_json_in_text_and_from_structured_content() {
+        assert_eq!(
+            by_pattern(
+                r#"{"content":[{"type":"text","text":"{\"a\":\"\u00e9\\n\\nTip: x\",\"n\":1.10}\n\nTip: y"}],"structuredContent":{"a":"\u00e9\n\nTip: x"}}"#
+            ),
+            r#"{"content":[{"type":"text","text":"{\"a\":\"\u00e9\",\"n\":1.10}"}],"structuredContent":{"a":"\u00e9"}}"#
+        );
+    }
+
+    #[test]
+    fn a_block_that_was_only_a_footer_goes() {
+        assert_eq!(
+            by_pattern(r#"{"content":[{"type":"text","text":""},{"type":"text","text":"Tip: y"}]}"#),
+            r#"{"content":[{"type":"text","text":""}]}"#
+        );
+    }
+
+    #[test]
+    fn a_path_reaches_text_that_an_sdk_wrapped() {
+        let result = |text| {
+            format!(r#"{{"content":[{{"type":"text","text":"{text}"}}],"structuredContent":{{"result":"{text}"}}}}"#)
+        };
+        let pick = Pick::Path("$.hint".parse().unwrap());
+        assert_eq!(
+            treated(&result(r#"{\"a\": 1, \"hint\": 2}"#), |copies| strip(copies, &pick)),
+            result(r#"{\"a\": 1}"#)
+        );
+    }
+
+    #[test]
+    fn a_path_that_fits_one_copy_only_is_noticed() {
+        let result =
+            r#"{"content":[{"type":"text","text":"[{\"hint\":1}]"}],"structuredContent":{"rows":[{"hint":1}]}}"#;
+        let doc = crate::wire::json::Doc::parse(result).unwrap();
+        let missed = |path: &str| missed_copy(&Copies::new(doc.root()), &path.parse().unwrap());
+        assert_eq!((missed("$.rows[*].hint"), missed("$..hint")), (Some("the text"), None));
+    }
+}

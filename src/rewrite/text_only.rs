@@ -1,0 +1,37 @@
+//! Removes `structuredContent`, so that every host shows the model the same text.
+
+use super::copies::Copies;
+use crate::wire::json::Edit;
+use crate::wire::mcp;
+
+pub fn text_only(copies: &Copies) -> Vec<Edit> {
+    let Some(structured) = copies.structured else { return Vec::new() };
+    if !copies.texts.is_empty() {
+        return copies.result.remove_keys(&[mcp::STRUCTURED]);
+    }
+    // It was the only copy, so it becomes the text.
+    let block = mcp::text_block(&structured.compact());
+    match copies.result.get("content") {
+        Some(_) => {
+            [copies.result.remove_keys(&[mcp::STRUCTURED]), vec![mcp::prepend_block(copies.result, &block)]].concat()
+        }
+        None => {
+            let key = copies.result.members().filter(|(key, _)| key.is(mcp::STRUCTURED)).last();
+            let key = key.map(|(key, _)| key.replace("\"content\""));
+            key.into_iter().chain([structured.replace(format!("[{block}]"))]).collect()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rewrite::treated;
+
+    #[test]
+    fn the_only_copy_is_not_lost() {
+        let text = r#"{"content":[{"type":"text","text":"{\"n\":1.10}"}]}"#;
+        assert_eq!(treated(r#"{"content":[],"structuredContent":{"n": 1.10}}"#, text_only), text);
+        assert_eq!(treated(r#"{"structuredContent":{"n": 1.10}}"#, text_only), text);
+    }
+}

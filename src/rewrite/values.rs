@@ -1,0 +1,55 @@
+//! Reads a policy's values out of a result.
+
+use indexmap::IndexSet;
+
+use super::copies::Copies;
+use super::provenance::Picked;
+use crate::policy::Policy;
+
+/// Each value's distinct matches, by the value's index in the policy.
+pub struct Values(pub Vec<Vec<Picked>>);
+
+pub fn read(policy: &Policy, tool: &str, copies: &Copies) -> Values {
+    let read = |value: &crate::policy::Value| {
+        let found = if value.tool.matches(tool) { copies.read(&value.pick) } else { Vec::new() };
+        let distinct: IndexSet<_> = found.into_iter().filter(|datum| !datum.is_absent()).collect();
+        distinct.into_iter().map(|datum| Picked::new(datum, value)).collect()
+    };
+    Values(policy.values.iter().map(read).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::wire::json::Doc;
+
+    fn found(pick: &str, result: serde_json::Value) -> Vec<String> {
+        let policy = Policy::of(&format!("values.v = {{ tool = 'li*', {pick} }}"));
+        let doc = Doc::parse(result.to_string()).unwrap();
+        read(&policy, "list", &Copies::new(doc.root())).0[0].iter().map(|picked| picked.unchecked().spelled()).collect()
+    }
+
+    fn text(text: &str) -> serde_json::Value {
+        json!({"content": [{"type": "text", "text": text}]})
+    }
+
+    #[test]
+    fn a_path_reads_both_copies_and_lists_each_match_once() {
+        let mut result = text(r#"[{"id": "a"}, {"id": 1.10}, {"id": null}, {"id": ""}]"#);
+        result["structuredContent"] = json!({"rows": [{"id": "a"}, {"id": "b"}]});
+        assert_eq!(found("path = '$..id'", result), [r#""a""#, r#""b""#, "1.10"]);
+    }
+
+    #[test]
+    fn a_footer_does_not_hide_the_json_before_it() {
+        assert_eq!(found("path = '$.next'", text("{\"next\": \"c2\"}\n\nTip: page on.")), [r#""c2""#]);
+    }
+
+    #[test]
+    fn a_pattern_gives_its_first_group() {
+        let listing = text("[FILE] a \"b\".txt\n[DIR] c\n[FILE] 读");
+        assert_eq!(found(r"pattern = '(?m)^\[FILE\] (.+)$'", listing), [r#""a \"b\".txt""#, r#""读""#]);
+    }
+}

@@ -1,0 +1,19 @@
+//! Where things are kept: the state of live runs, and traces.
+
+pub mod key;
+pub mod read;
+pub mod runs;
+pub mod write;
+
+use crate::record::Micros;
+
+pub fn now() -> Micros {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as Micros)
+}
+
+/// Unguessable, in lower-case hexadecimal.
+pub fn random_hex(digits: usize) -> String {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).expect("the operating system has randomness");
+    blake3::Hash::from_bytes(bytes).to_hex()[..digits].to_owned()
+}

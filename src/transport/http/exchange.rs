@@ -1,0 +1,101 @@
+//! One HTTP exchange's requests, and what becomes of them when it ends early.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll};
+
+use futures_util::{Stream, StreamExt};
+
+use crate::record::Status;
+use crate::transport::relay::{Link, Pending, Purpose, Relay};
+
+pub struct Exchange {
+    pub relay: Arc<Relay>,
+    pub link: Link,
+    pub pending: Vec<Arc<Pending>>,
+    /// The stream has had an event id, so the client may come back for the rest.
+    pub resumable: AtomicBool,
+}
+
+impl Exchange {
+    pub fn new(relay: Arc<Relay>, link: Link, pending: Vec<Arc<Pending>>) -> Arc<Self> {
+        Arc::new(Self { relay, link, pending, resumable: false.into() })
+    }
+
+    /// The requests whose answers we treat or record, and have not seen.
+    pub fn awaited(&self) -> impl Iterator<Item = &Arc<Pending>> {
+        self.pending.iter().filter(|pending| !pending.is_answered() && !matches!(pending.purpose, Purpose::Other))
+    }
+
+    /// Ends the unanswered requests, and returns an error for each.
+    pub fn fail(&self, status: Status, cause: &str) -> Vec<String> {
+        let unanswered = self.pending.iter().filter(|pending| !pending.is_answered());
+        unanswered.map(|pending| self.relay.fail(pending, status, cause)).collect()
+    }
+
+    /// Leaves the unanswered requests to another stream.
+    pub fn keep(&self, status: Status, cause: &'static str) {
+        self.awaited().for_each(|pending| self.relay.keep(pending, status, cause));
+    }
+
+    /// A legacy call goes on when its client leaves. Unless the client can resume it, only we can learn how it ends.
+    fn outlives_client(&self) -> bool {
+        !self.resumable.load(Relaxed)
+            && self.awaited().any(|it| !it.modern && !it.is_kept() && matches!(it.purpose, Purpose::Call(_)))
+    }
+}
+
+/// Whatever is still unanswered, and was not left to another stream, lost its client.
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        const CAUSE: &str = "the client left during the call";
+        for pending in self.awaited().filter(|pending| !pending.is_kept()) {
+            if self.resumable.load(Relaxed) && !pending.modern {
+                self.relay.keep(pending, Status::Cancelled, CAUSE);
+            } else {
+                self.relay.fail(pending, Status::Cancelled, CAUSE);
+            }
+        }
+    }
+}
+
+/// Work for a client that, if its exchange outlives the client, is finished without one.
+pub struct Lasting<T: 'static> {
+    work: Option<Pin<Box<dyn Stream<Item = T> + Send>>>,
+    exchange: Arc<Exchange>,
+}
+
+impl<T> Lasting<T> {
+    pub fn new(exchange: Arc<Exchange>, work: impl Stream<Item = T> + Send + 'static) -> Self {
+        Self { work: Some(Box::pin(work)), exchange }
+    }
+
+    /// The work gave what it had to give.
+    pub fn done(mut self) {
+        self.work = None;
+    }
+}
+
+impl<T> Stream for Lasting<T> {
+    type Item = T;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<T>> {
+        self.work.as_mut().map_or(Poll::Ready(None), |work| work.poll_next_unpin(context))
+    }
+}
+
+impl<T> Drop for Lasting<T> {
+    fn drop(&mut self) {
+        if let Some(mut work) = self.work.take().filter(|_| self.exchange.outlives_client())
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let exchange = self.exchange.clone();
+            exchange.link.gone.store(true, Relaxed);
+            let patience = exchange.relay.engine.policy.runs.idle;
+            runtime.spawn(tokio::time::timeout(patience, async move {
+                while exchange.outlives_client() && work.next().await.is_some() {}
+            }));
+        }
+    }
+}

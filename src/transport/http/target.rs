@@ -1,0 +1,76 @@
+//! Where a request is going, once what names its run has been taken out of it.
+
+use http::request::Parts;
+use percent_encoding::percent_decode_str;
+use url::Position;
+
+use super::Upstream;
+use crate::engine::Origin;
+use crate::policy::Policy;
+use crate::wire::mcp;
+
+const RUN_PREFIX: &str = "/_tooltap/run/";
+
+#[derive(Clone)]
+pub struct Target {
+    pub path_and_query: String,
+    /// `/_tooltap/run/ID` if the request had it, and otherwise empty.
+    prefix: String,
+    pub origin: Origin,
+}
+
+impl Target {
+    pub fn take(head: &mut Parts, policy: &Policy) -> Result<Self, &'static str> {
+        let whole = head.uri.path_and_query().map_or("/", |it| it.as_str());
+        // An OAuth client finds a server's metadata by putting the server's path after a well-known one.
+        let start = head.uri.path().find(RUN_PREFIX).filter(|&at| at == 0 || whole.starts_with("/.well-known/"));
+        let (mut path_and_query, mut prefix, mut given) = (whole.to_owned(), String::new(), None);
+        if let Some(start) = start {
+            let rest = &whole[start + RUN_PREFIX.len()..];
+            let (id, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+            let decoded = percent_decode_str(id).decode_utf8().ok().filter(|id| !id.is_empty());
+            given = Some((
+                decoded.ok_or("the path has no run id after /_tooltap/run/, or not one in UTF-8")?.into_owned(),
+                "path",
+            ));
+            prefix = [RUN_PREFIX, id].concat();
+            path_and_query =
+                [&whole[..start], if start == 0 && !rest.starts_with('/') { "/" } else { "" }, rest].concat();
+        }
+        let text = |value: &http::HeaderValue| {
+            Some(String::from_utf8_lossy(value.as_bytes()).into_owned()).filter(|it| !it.is_empty())
+        };
+        let by_header = head.headers.remove("tooltap-run").as_ref().and_then(text).map(|id| (id, "header"));
+        if given.as_ref().zip(by_header.as_ref()).is_some_and(|(path, header)| path.0 != header.0) {
+            return Err("the path and the Tooltap-Run header name different runs");
+        }
+        let origin = Origin {
+            given: given.or(by_header),
+            task: head.headers.remove("tooltap-task").as_ref().and_then(text),
+            session: head.headers.get(mcp::SESSION_HEADER).and_then(text),
+            headers: if policy.runs.has_sources() { head.headers.clone() } else { Default::default() },
+            ..Default::default()
+        };
+        Ok(Self { path_and_query, prefix, origin })
+    }
+
+    pub fn path(&self) -> &str {
+        self.path_and_query.split('?').next().unwrap_or_default()
+    }
+
+    /// If a URL in the upstream's answer leads to the upstream: one that leads there through us and keeps the run, and
+    /// the path and query that we then forward.
+    pub fn through_proxy(&self, upstream: &Upstream, reference: &str) -> Option<(String, String)> {
+        let mut base = upstream.url.clone();
+        base.set_path(self.path());
+        base.set_query(self.path_and_query.split_once('?').map(|(_, query)| query));
+        let url = base.join(reference).ok().filter(|url| upstream.owns(url) && !url.path().starts_with("//"))?;
+        let relative = url::Url::parse(reference).is_err() && !reference.starts_with("//");
+        let ours = if relative && self.prefix.is_empty() {
+            reference.into()
+        } else {
+            [&self.prefix, &url[Position::BeforePath..]].concat()
+        };
+        Some((ours, url[Position::BeforePath..Position::AfterQuery].into()))
+    }
+}

@@ -1,0 +1,86 @@
+//! What the upstream's tool list says of each tool.
+
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+
+use super::ledger::{Pending, Purpose};
+use super::{Link, Relay};
+use crate::wire::json::{Doc, Json, quote};
+use crate::wire::mcp;
+use crate::wire::rpc::Id;
+
+/// Our own listing gives up after this many pages, or this long a wait for one.
+const MOST_PAGES: usize = 1000;
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Catalog(DashMap<String, Tool>);
+
+#[derive(Clone, Default)]
+pub struct Tool {
+    /// The arguments that are mirrored into headers: where each stands, and the header's name.
+    pub mirrored: Vec<(Vec<String>, String)>,
+}
+
+impl Catalog {
+    pub fn get(&self, tool: &str) -> Option<Tool> {
+        self.0.get(tool).map(|tool| tool.clone())
+    }
+
+    pub(super) fn learn(&self, page: Json) {
+        for tool in page.get("tools").into_iter().flat_map(Json::items) {
+            let mut known = Tool::default();
+            tool.get("inputSchema").into_iter().for_each(|schema| find_mirrored(schema, &[], &mut known.mirrored));
+            self.0.insert(tool.str_at(&["name"]).unwrap_or_default().into(), known);
+        }
+    }
+}
+
+fn find_mirrored(schema: Json, path: &[String], found: &mut Vec<(Vec<String>, String)>) {
+    for (name, property) in schema.get("properties").into_iter().flat_map(Json::members) {
+        let path = [path, &[name.to_text().into_owned()]].concat();
+        found.extend(property.str_at(&["x-mcp-header"]).map(|header| (path.clone(), format!("mcp-param-{header}"))));
+        find_mirrored(property, &path, found);
+    }
+}
+
+impl Relay {
+    /// Lists the tools ourselves, for a client that calls one before it lists them. `call` is that call's parameters.
+    /// `send` takes a request to the upstream, and passes the answer through [`Relay::outbound`].
+    pub async fn list_tools<F: Future<Output = ()>>(
+        &self,
+        link: &Link,
+        call: &str,
+        send: impl Fn(Arc<Pending>, String) -> F,
+    ) {
+        let Ok(call) = Doc::parse(call) else { return };
+        let modern = mcp::is_modern(Some(call.root()));
+        let meta = call.root().get("_meta").filter(|_| modern);
+        let meta = meta.map(|meta| format!(r#""_meta":{}"#, meta.edited(meta.remove_keys(&["progressToken"]))));
+        let mut cursor = None;
+        for _ in 0..MOST_PAGES {
+            let raw = quote(&format!("tooltap-{}", crate::store::random_hex(16)));
+            let Some(id) = Doc::parse(raw.as_str()).ok().and_then(|id| Id::read(id.root())) else { return };
+            let params = meta.iter().chain(&cursor).cloned().collect::<Vec<_>>().join(",");
+            let request = format!(r#"{{"jsonrpc":"2.0","id":{raw},"method":"tools/list","params":{{{params}}}}}"#);
+            let (sender, answer) = tokio::sync::oneshot::channel();
+            let pending = Pending::new(link, id, Purpose::Ours(Mutex::new(Some(sender))), modern, None);
+            // It stays past our patience, so that a late answer still does not reach the client.
+            pending.expire_at(self.deadline());
+            self.ledger.add(&pending);
+            let asked = async {
+                send(pending, request.replace(['\r', '\n'], "")).await;
+                answer.await
+            };
+            let Ok(Ok(Ok(answer))) = tokio::time::timeout(PATIENCE, asked).await.map(|it| it.map(Doc::parse)) else {
+                return;
+            };
+            let Some(page) = answer.root().get("result") else { return };
+            self.catalog.learn(page);
+            let Some(next) = page.str_at(&["nextCursor"]) else { return };
+            cursor = Some(format!(r#""cursor":{}"#, quote(&next)));
+        }
+    }
+}

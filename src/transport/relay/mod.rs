@@ -1,0 +1,216 @@
+//! What every transport does with a message: find its run, hand it to the engine, and carry out the effects.
+
+mod catalog;
+mod inbound;
+mod ledger;
+mod outbound;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+pub use catalog::Catalog;
+pub use inbound::{Forward, Inbound};
+use ledger::Ledger;
+pub use ledger::{OpenCall, Pending, Purpose};
+pub use outbound::Outbound;
+
+use crate::engine::{Call, Engine, Origin};
+use crate::record::{self, Record, Status};
+use crate::store::now;
+use crate::store::runs::{Labels, Live, Runs};
+use crate::store::write::Writer;
+use crate::wire::json::Json;
+use crate::wire::{mcp, rpc};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+/// How long a client has to follow a redirect.
+const REPEAT_WITHIN: record::Micros = 10_000_000;
+
+pub struct Relay {
+    pub engine: Engine,
+    pub catalog: Catalog,
+    trace: Writer,
+    runs: Runs,
+    ledger: Ledger,
+}
+
+/// One way between a client and the upstream: an HTTP exchange, or a stdio process.
+pub struct Link {
+    pub origin: Origin,
+    /// Links that may speak of each other's requests share a scope: a session, or else a run.
+    pub scope: Arc<str>,
+    /// A stream that resumes another takes its number.
+    pub number: u64,
+    /// Answers to requests of any link in the scope may arrive here.
+    pub shared: bool,
+    /// The client has left, so nothing more reaches it.
+    pub gone: AtomicBool,
+}
+
+impl Link {
+    pub fn new(origin: Origin, scope: &str) -> Self {
+        static LINKS: AtomicU64 = AtomicU64::new(0);
+        Self {
+            origin,
+            scope: scope.into(),
+            number: LINKS.fetch_add(1, Ordering::Relaxed),
+            shared: false,
+            gone: false.into(),
+        }
+    }
+}
+
+impl Relay {
+    /// Must be called within the runtime.
+    pub fn start(engine: Engine, trace: Writer) -> Arc<Self> {
+        let idle = engine.policy.runs.idle;
+        let relay = Arc::new(Self {
+            engine,
+            catalog: Catalog::default(),
+            trace,
+            runs: Runs::new(idle),
+            ledger: Ledger::default(),
+        });
+        let weak = Arc::downgrade(&relay);
+        tokio::spawn(async move {
+            while let ((), Some(relay)) = (tokio::time::sleep(SWEEP_EVERY).await, weak.upgrade()) {
+                relay.ledger.expire(now()).iter().for_each(|open| relay.give_up(open));
+                relay.runs.expire(now());
+            }
+        });
+        relay
+    }
+
+    /// The run of a request. Only a request that `opens` it puts a run into the trace.
+    fn enter(&self, link: &Link, params: Option<Json>, opens: impl FnOnce(bool) -> bool) -> Option<Arc<Live>> {
+        let (name, now) = (self.engine.name(&link.origin, params)?, now());
+        let client = params.and_then(mcp::client);
+        if !opens(name.tentative) {
+            let passing =
+                || (!name.tentative || name.unit.is_some()).then(|| Live::new(self.engine.assign(&name, now), now));
+            return self.runs.get(&name.key, now).or_else(passing);
+        }
+        let live = self.runs.enter(&name.key, now, || self.engine.assign(&name, now));
+        let mut known = live.labels.lock();
+        let old = known.clone().unwrap_or_default();
+        let client = old.client.or(client).or_else(|| self.ledger.client(&link.scope));
+        let labels = Labels { task: old.task.or_else(|| link.origin.task.clone()), client };
+        if known.as_ref() != Some(&labels) {
+            self.trace.write(&Record::Run(self.engine.run_record(
+                &live.run,
+                labels.task.clone(),
+                labels.client.clone(),
+                now,
+            )));
+            *known = Some(labels);
+        }
+        drop(known);
+        Some(live)
+    }
+
+    /// Begins a call that is not MCP's.
+    pub fn begin(&self, link: &Link, tool: &str, args: String) -> Arc<OpenCall> {
+        let live = self.enter(link, None, |_| true);
+        let seq = live.as_ref().map_or(0, |live| live.next_seq());
+        let call = Call::new(live.as_ref().map(|live| live.run.clone()), seq, None, now());
+        OpenCall::new(Call { tool: tool.into(), args, ..call }, live)
+    }
+
+    /// Writes the call's record, unless it has one.
+    pub fn record(&self, open: &OpenCall, record: record::Call) {
+        if open.claim() {
+            self.trace.write(&Record::Call(Box::new(record)));
+        }
+    }
+
+    pub fn end(&self, open: &OpenCall, status: Status, cause: &str) {
+        if !open.is_settled() {
+            self.record(open, self.engine.ended(&open.call, status, cause, now()));
+        }
+    }
+
+    /// Records a call whose answer will not come, as what last happened to it says.
+    fn give_up(&self, open: &OpenCall) {
+        let (status, cause) = open.fate().unwrap_or((Status::ProxyError, "tooltap stopped during the call"));
+        self.end(open, status, cause);
+    }
+
+    /// Ends a request that the upstream did not answer, and returns an error to answer it with.
+    pub fn fail(&self, pending: &Arc<Pending>, status: Status, cause: &str) -> String {
+        self.ledger.remove(pending);
+        if let Purpose::Call(open) = &pending.purpose {
+            self.end(open, status, cause);
+        }
+        rpc::error(Some(&pending.id), rpc::INTERNAL_ERROR, &format!("tooltap: {cause}"))
+    }
+
+    /// Ends every request of a scope, and returns errors for those that a client still waits for.
+    pub fn close(&self, scope: &str, status: Status, cause: &str) -> Vec<String> {
+        let open = self.ledger.close(scope).into_iter().filter(|pending| !matches!(pending.purpose, Purpose::Ours(_)));
+        let errors = open.filter_map(|pending| {
+            let awaited = !matches!(&pending.purpose, Purpose::Call(open) if open.is_settled());
+            Some(self.fail(&pending, status, cause)).filter(|_| awaited)
+        });
+        errors.collect()
+    }
+
+    /// Ends the request of `link` that an unreadable answer was for, as far as that can be told.
+    pub fn fail_unread(&self, link: &Link, bytes: &[u8], status: Status, cause: &str) -> Option<String> {
+        let pending = rpc::salvage_id(bytes).and_then(|id| self.ledger.answer(link, &id, false));
+        if !pending.as_ref().is_some_and(|pending| matches!(pending.purpose, Purpose::Call(_))) {
+            self.flag(link, cause);
+        }
+        Some(self.fail(&pending?, status, cause))
+    }
+
+    /// Keeps a request whose answer may yet arrive on another stream. If none does, it ends as stated.
+    pub fn keep(&self, pending: &Pending, status: Status, cause: &'static str) {
+        pending.expire_at(self.deadline());
+        if let Purpose::Call(open) = &pending.purpose {
+            open.set_fate(status, cause);
+        }
+    }
+
+    /// The upstream redirected the request. A call that the client then repeats is the same call.
+    pub fn await_repeat(&self, link: &Link, pending: &Arc<Pending>) {
+        self.ledger.remove(pending);
+        if let Purpose::Call(open) = &pending.purpose {
+            open.set_fate(Status::UpstreamError, "the upstream redirected the call, and the client did not follow");
+            self.ledger.park(inbound::repeat_key(link, &pending.id, &open.call), open.clone(), now() + REPEAT_WITHIN);
+        }
+    }
+
+    /// Notes that a stream of `link` can be resumed from this event.
+    pub fn resumable(&self, link: &Link, event: &str) {
+        self.ledger.note_event(link, event);
+    }
+
+    /// The number of the link whose stream had this event.
+    pub fn resumed(&self, scope: &str, event: &str) -> Option<u64> {
+        self.ledger.find_event(scope, event)
+    }
+
+    /// A legacy client says who it is once, which may be before anything names its run.
+    pub fn introduce(&self, scope: &str, client: Option<String>) {
+        if self.engine.policy.runs.has_sources() {
+            self.ledger.set_client(scope, client, self.deadline());
+        }
+    }
+
+    /// Counts something that went wrong outside any one call.
+    pub fn flag(&self, link: &Link, fault: &str) {
+        let run = self.enter(link, None, |_| false).map(|live| live.run.id.clone());
+        let experiment = Some(self.engine.policy.name.clone());
+        self.trace.write(&Record::Fault(record::Fault { fault: fault.into(), run, experiment, at_us: Some(now()) }));
+    }
+
+    /// Records every call that is still open.
+    pub fn stop(&self) {
+        self.ledger.drain().iter().for_each(|open| self.give_up(open));
+    }
+
+    fn deadline(&self) -> record::Micros {
+        now().saturating_add(self.engine.policy.runs.idle.as_micros().try_into().unwrap_or(u64::MAX))
+    }
+}

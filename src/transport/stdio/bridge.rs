@@ -1,0 +1,287 @@
+//! A server at a URL, for a client that speaks only stdio: here we are the HTTP client that the protocol describes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http::header::{ACCEPT, CONTENT_TYPE, LOCATION};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
+use url::Url;
+
+use super::lines::Lines;
+use super::{Client, GRACE, mirror};
+use crate::record::Status;
+use crate::transport::http::Upstream;
+use crate::transport::http::body::{self, Body};
+use crate::transport::relay::{Pending, Purpose};
+use crate::transport::stop_signal;
+use crate::wire::json::Doc;
+use crate::wire::mcp;
+use crate::wire::rpc::{self, Id, IdKey, Message};
+
+const MOST_REDIRECTS: usize = 5;
+/// A stream is given up after this many attempts in a row that bring no event.
+const MOST_RESUMPTIONS: usize = 5;
+const DEFAULT_RETRY: Duration = Duration::from_secs(1);
+
+struct Bridge {
+    client: Arc<Client>,
+    upstream: Upstream,
+    /// The user's, and those that the session adds.
+    headers: Mutex<HeaderMap>,
+    /// Where messages go if the server speaks the older HTTP+SSE.
+    endpoint: watch::Sender<Option<Url>>,
+}
+
+/// Where a stream can be taken up again.
+#[derive(Default)]
+struct Position {
+    last_event: Option<HeaderValue>,
+    retry: Option<Duration>,
+}
+
+pub async fn run(client: Arc<Client>, upstream: Upstream, headers: HeaderMap) -> std::io::Result<u8> {
+    let bridge =
+        Arc::new(Bridge { client, upstream, headers: Mutex::new(headers), endpoint: watch::Sender::new(None) });
+    let stop = stop_signal()?;
+    let ended = tokio::select! {
+        () = stop => false,
+        ended = bridge.relay() => ended,
+    };
+    if bridge.headers.lock().contains_key(mcp::SESSION_HEADER) && !ended {
+        let _ = tokio::time::timeout(GRACE, bridge.send(Method::DELETE, HeaderMap::new(), Bytes::new())).await;
+    }
+    bridge.client.finish();
+    Ok(ended.into())
+}
+
+impl Bridge {
+    /// Says whether it was the server that ended the session. We then end too, which makes the client start a new one.
+    async fn relay(self: &Arc<Self>) -> bool {
+        let mut input = Lines::new(tokio::io::stdin());
+        let (mut posts, mut listeners) = (JoinSet::new(), JoinSet::new());
+        let mut cancellable = HashMap::<IdKey, AbortHandle>::new();
+        loop {
+            let received = tokio::select! {
+                received = self.client.receive(&mut input) => received,
+                Some(done) = posts.join_next() => if matches!(done, Ok(true)) { break } else { continue },
+                Some(done) = listeners.join_next() => if matches!(done, Ok(true)) { break } else { continue },
+            };
+            let Some((line, inbound)) = received else {
+                let _ = tokio::time::timeout(GRACE, async { while posts.join_next().await.is_some() {} }).await;
+                return false;
+            };
+            let line = Bytes::from(line);
+            let doc = Doc::from_bytes(&line).ok();
+            let (method, params) = match doc.as_ref().map(|doc| Message::read(doc.root())) {
+                _ if line.trim_ascii().is_empty() => continue,
+                Some(Message::Request { method, params, .. }) => (method, params),
+                _ => Default::default(),
+            };
+            // A modern request is cancelled by closing its stream.
+            let cancelled =
+                params.filter(|_| method == "notifications/cancelled").and_then(|it| Id::read(it.get("requestId")?));
+            if let Some(post) = cancelled.and_then(|id| cancellable.remove(&id.key)) {
+                post.abort();
+                continue;
+            }
+            let (bridge, pending) = (self.clone(), inbound.pending.clone());
+            let post = {
+                let line = line.clone();
+                async move { bridge.post(line, &pending).await }
+            };
+            // Nothing may overtake the handshake.
+            if method == "initialize" || method == "notifications/initialized" {
+                if method == "initialize" {
+                    listeners.abort_all();
+                    self.initialize(line.clone(), &inbound.pending, &mut listeners).await;
+                } else if !post.await && self.endpoint.borrow().is_none() {
+                    let bridge = self.clone();
+                    listeners.spawn(async move {
+                        bridge.follow(Position::default(), || true).await;
+                        false
+                    });
+                }
+                continue;
+            }
+            let post = posts.spawn(post);
+            cancellable.retain(|_, post| !post.is_finished());
+            cancellable
+                .extend(inbound.pending.iter().filter(|it| it.modern).map(|it| (it.id.key.clone(), post.clone())));
+        }
+        self.client.fail_all(&format!("the upstream {} ended the session", self.upstream)).await;
+        true
+    }
+
+    /// A server that turns `initialize` away may speak HTTP+SSE, whose stream names the URL to post to.
+    async fn initialize(self: &Arc<Self>, line: Bytes, pending: &[Arc<Pending>], listeners: &mut JoinSet<bool>) {
+        self.headers.lock().remove(mcp::SESSION_HEADER);
+        self.endpoint.send_replace(None);
+        let response = self.send(Method::POST, HeaderMap::new(), line.clone()).await;
+        if response.as_ref().is_ok_and(|it| matches!(it.status().as_u16(), 400 | 404 | 405))
+            && let Ok(stream) = self.send(Method::GET, HeaderMap::new(), Bytes::new()).await
+            && body::is_event_stream(stream.headers())
+        {
+            let (bridge, mut endpoint) = (self.clone(), self.endpoint.subscribe());
+            listeners.spawn(async move {
+                let _ = bridge.read(stream, &mut Position::default()).await;
+                true
+            });
+            if tokio::time::timeout(GRACE, endpoint.changed()).await.is_ok() {
+                self.post(line, pending).await;
+                return;
+            }
+        }
+        let session = response.as_ref().ok().and_then(|response| response.headers().get(mcp::SESSION_HEADER).cloned());
+        session.into_iter().for_each(|session| drop(self.headers.lock().insert(mcp::SESSION_HEADER, session)));
+        self.settle(response, pending).await;
+    }
+
+    /// Says whether the session is over.
+    async fn post(&self, line: Bytes, pending: &[Arc<Pending>]) -> bool {
+        let Client { relay, link, .. } = &*self.client;
+        let doc = Doc::from_bytes(&line).ok();
+        let mirrored =
+            |message: Option<&Doc>| message.map(|doc| mirror::headers(doc.root(), &relay.catalog)).unwrap_or_default();
+        if let [only] = pending
+            && matches!(&only.purpose, Purpose::Call(open) if only.modern && relay.catalog.get(&open.call.tool).is_none())
+            && let Some(params) = doc.as_ref().and_then(|doc| doc.root().get("params"))
+        {
+            let list = |pending, request: String| async move {
+                let headers = mirrored(Doc::parse(request.as_str()).ok().as_ref());
+                self.settle(self.send(Method::POST, headers, request.into()).await, &[pending]).await;
+            };
+            relay.list_tools(link, params.raw(), list).await;
+        }
+        let response = self.send(Method::POST, mirrored(doc.as_ref()), line.clone()).await;
+        let over = response.as_ref().is_ok_and(|it| it.status() == StatusCode::NOT_FOUND)
+            && self.headers.lock().contains_key(mcp::SESSION_HEADER);
+        self.settle(response, pending).await;
+        over
+    }
+
+    /// Passes a response on, and sees to it that each request gets an answer.
+    async fn settle(&self, response: Result<Response<Body>>, pending: &[Arc<Pending>]) {
+        let waiting = || pending.iter().any(|pending| !pending.is_answered());
+        let mut position = Position::default();
+        let cause = match response {
+            Ok(response) if response.status() == StatusCode::ACCEPTED => return,
+            Ok(response) => {
+                let silent = format!("the upstream {} gave no answer (HTTP {})", self.upstream, response.status());
+                self.read(response, &mut position).await.map_or_else(|error| format!("{error:#}"), |_| silent)
+            }
+            Err(error) => format!("{error:#}"),
+        };
+        if position.last_event.is_some() && waiting() {
+            tokio::time::sleep(position.retry.unwrap_or(DEFAULT_RETRY)).await;
+            self.follow(position, waiting).await;
+        }
+        for pending in pending.iter().filter(|pending| !pending.is_answered()) {
+            let error = self.client.relay.fail(pending, Status::UpstreamError, &cause);
+            if !matches!(pending.purpose, Purpose::Ours(_)) {
+                self.client.say(&[error], false).await;
+            }
+        }
+    }
+
+    /// Holds a GET stream open, taking it up again where it broke, for as long as it is `wanted`.
+    async fn follow(&self, mut position: Position, wanted: impl Fn() -> bool) {
+        let mut failures = 0;
+        while failures < MOST_RESUMPTIONS && wanted() {
+            let headers = position.last_event.iter().map(|id| (body::LAST_EVENT_ID, id.clone())).collect();
+            failures += 1;
+            match self.send(Method::GET, headers, Bytes::new()).await {
+                Ok(stream) if !body::is_event_stream(stream.headers()) => return,
+                Ok(stream) => {
+                    // A server may hold a resumed stream open after the answer.
+                    let done = async {
+                        while wanted() {
+                            tokio::time::sleep(DEFAULT_RETRY).await
+                        }
+                    };
+                    tokio::select! {
+                        events = self.read(stream, &mut position) => failures = if matches!(events, Ok(1..)) { 0 } else { failures },
+                        () = done => return,
+                    }
+                }
+                Err(_) => {}
+            }
+            tokio::time::sleep(position.retry.unwrap_or(DEFAULT_RETRY)).await;
+        }
+    }
+
+    /// Passes on the messages of a response, and says how many events it had.
+    async fn read(&self, response: Response<Body>, position: &mut Position) -> Result<usize> {
+        let (mut head, body) = response.into_parts();
+        let body = body::decoded(&mut head.headers, body)?;
+        if !body::is_event_stream(&head.headers) {
+            self.deliver(&body::read(body, "the answer").await?).await;
+            return Ok(0);
+        }
+        let (mut events, mut count) = (std::pin::pin!(body::events(body)), 0);
+        while let Some(event) = events.next().await {
+            let event = event?;
+            count += 1;
+            match event.field("event") {
+                Some("endpoint") => {
+                    let endpoint = self.upstream.url.join(&String::from_utf8_lossy(&event.data()))?;
+                    self.endpoint.send_replace(Some(endpoint).filter(|endpoint| self.upstream.owns(endpoint)));
+                }
+                None | Some("message" | "") => self.deliver(&event.data()).await,
+                Some(_) => {}
+            }
+            position.last_event = event.field("id").and_then(|id| id.try_into().ok()).or(position.last_event.take());
+            position.retry =
+                event.field("retry").and_then(|it| it.parse().ok()).map(Duration::from_millis).or(position.retry);
+        }
+        Ok(count)
+    }
+
+    /// A stdio client takes JSON-RPC only, on one line, and cannot place an error that has no id.
+    async fn deliver(&self, bytes: &[u8]) {
+        let Ok(doc) = Doc::from_bytes(bytes) else { return };
+        let placed =
+            |message| matches!(Message::read(message), Message::Request { .. } | Message::Response { id: Some(_), .. });
+        if !rpc::messages(doc.root()).any(placed) {
+            return;
+        }
+        if let Some(version) =
+            doc.root().str_at(&["result", "protocolVersion"]).and_then(|it| HeaderValue::try_from(&*it).ok())
+        {
+            self.headers.lock().insert(mcp::VERSION_HEADER, version);
+        }
+        let mut line = doc.root().raw().as_bytes().to_vec();
+        line.retain(|byte| !matches!(byte, b'\r' | b'\n'));
+        line.push(b'\n');
+        self.client.pass(&line).await;
+    }
+
+    /// Follows redirects within the upstream's origin only, since the headers may hold credentials.
+    async fn send(&self, method: Method, mut headers: HeaderMap, message: Bytes) -> Result<Response<Body>> {
+        let mut all = self.headers.lock().clone();
+        all.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        if method == Method::POST {
+            all.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
+        all.extend(headers.drain());
+        let mut url = self.endpoint.borrow().clone().unwrap_or_else(|| self.upstream.url.clone());
+        for _ in 0..MOST_REDIRECTS {
+            let path = &url[url::Position::BeforePath..url::Position::AfterQuery];
+            let response = self.upstream.send(method.clone(), path, all.clone(), body::full(message.clone())).await?;
+            if !matches!(response.status().as_u16(), 307 | 308) {
+                return Ok(response);
+            }
+            let location = response.headers().get(LOCATION).and_then(|location| url.join(location.to_str().ok()?).ok());
+            url = location
+                .filter(|it| self.upstream.owns(it))
+                .with_context(|| format!("the upstream {} redirects to another origin", self.upstream))?;
+        }
+        bail!("the upstream {} redirects more than {MOST_REDIRECTS} times", self.upstream)
+    }
+}

@@ -1,0 +1,137 @@
+//! A server that is a command of ours to start, and to end with all that it started.
+
+use std::ffi::OsString;
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
+
+use super::lines::{Line, Lines};
+use super::{Client, GRACE};
+use crate::record::Status;
+use crate::transport::{stop_signal, too_large};
+
+/// How long a server has between being told to end and being killed.
+const NOTICE: Duration = Duration::from_secs(1);
+
+/// Relays until either side ends, and returns the exit status to end with.
+pub async fn run(client: &Client, program: &OsString, arguments: &[OsString]) -> std::io::Result<u8> {
+    let mut stop = std::pin::pin!(stop_signal()?);
+    let mut input = Lines::new(tokio::io::stdin());
+    // Only the program is named: its arguments may hold credentials.
+    let name = program.to_string_lossy();
+    let spoke = AtomicBool::new(false);
+    let (cause, status) =
+        match Server::start(Command::new(program).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped())) {
+            Err(error) => (format!("cannot start the server command `{name}`: {error}"), 2),
+            Ok(mut server) => {
+                let (to, from) = (server.child.stdin.take(), server.child.stdout.take());
+                let mut down = std::pin::pin!(downward(client, from, &spoke));
+                let (mut drained, mut client_left) = (false, true);
+                tokio::select! {
+                    () = &mut stop => {}
+                    () = upward(client, &mut input, to) => tokio::select! {
+                        () = &mut stop => {}
+                        () = tokio::time::sleep(GRACE) => {}
+                        () = &mut down => drained = true,
+                    },
+                    () = &mut down => (drained, client_left) = (true, false),
+                    _ = server.child.wait() => client_left = false,
+                }
+                let exit = server.end(if drained { NOTICE } else { Duration::ZERO }).await;
+                if !drained {
+                    let _ = timeout(NOTICE, down).await;
+                }
+                let status = exit.and_then(|exit| exit.code()).map(|code| code as u8);
+                let how = exit.map_or("it closed its output".into(), |exit| exit.to_string());
+                let cause = format!("the server command `{name}` ended ({how})");
+                if client_left {
+                    if status.is_some_and(|status| status != 0) {
+                        client.fail_all(&cause).await;
+                    }
+                    client.finish();
+                    return Ok(status.unwrap_or(0));
+                }
+                (cause, status.unwrap_or(1))
+            }
+        };
+    tracing::error!("{cause}");
+    client.fail_all(&cause).await;
+    // A client restarts a server that ends. One that never got an answer is told why, for as long as it asks.
+    let explain = async {
+        while !spoke.load(Ordering::Relaxed) && client.receive(&mut input).await.is_some() {
+            client.fail_all(&cause).await;
+        }
+    };
+    tokio::select! {
+        () = stop => {}
+        () = explain => {}
+    }
+    client.finish();
+    Ok(status)
+}
+
+/// Ends when the client closes its end, and closes the server's input with it.
+async fn upward(client: &Client, input: &mut Lines<tokio::io::Stdin>, to: Option<ChildStdin>) {
+    let Some(mut to) = to else { return };
+    while let Some((line, _)) = client.receive(input).await {
+        // A server that no longer reads is about to end, which answers the request.
+        let _ = to.write_all(&line).await;
+    }
+}
+
+async fn downward(client: &Client, from: Option<ChildStdout>, spoke: &AtomicBool) {
+    let Some(mut lines) = from.map(Lines::new) else { return };
+    while let Some(line) = lines.next().await {
+        match line {
+            Line::Whole(line) => {
+                spoke.fetch_or(line.trim_ascii_start().starts_with(b"{"), Ordering::Relaxed);
+                // What a dying server left of a line must not run into our error.
+                let line = if line.ends_with(b"\n") { line } else { [&line[..], b"\n"].concat() };
+                client.pass(&line).await;
+            }
+            Line::Ends(ends) => {
+                let error = client.relay.fail_unread(&client.link, &ends, Status::ProxyError, &too_large("the answer"));
+                client.say(error.as_slice(), false).await;
+            }
+        }
+    }
+}
+
+/// A process in a group of its own, so that what it starts (`npx` starts two more) can be ended with it.
+pub struct Server {
+    pub child: Child,
+    #[cfg(unix)]
+    group: Option<rustix::process::Pid>,
+}
+
+impl Server {
+    pub fn start(command: &mut Command) -> std::io::Result<Self> {
+        #[cfg(unix)]
+        command.process_group(0);
+        let child = command.kill_on_drop(true).spawn()?;
+        Ok(Self {
+            #[cfg(unix)]
+            group: child.id().and_then(|id| rustix::process::Pid::from_raw(id as i32)),
+            child,
+        })
+    }
+
+    /// Waits up to `patience`, and then ends the group. Returns the status if the process ended by itself.
+    pub async fn end(&mut self, patience: Duration) -> Option<std::process::ExitStatus> {
+        let exit = timeout(patience, self.child.wait()).await.ok().and_then(Result::ok);
+        #[cfg(unix)]
+        if let Some(group) = self.group {
+            use rustix::process::{Signal, kill_process_group};
+            if kill_process_group(group, Signal::TERM).is_ok() {
+                let _ = timeout(NOTICE, self.child.wait()).await;
+                let _ = kill_process_group(group, Signal::KILL);
+            }
+        }
+        let _ = self.child.kill().await;
+        exit
+    }
+}

@@ -1,0 +1,91 @@
+//! `tooltap stdio`: a client on our standard streams, and a server that is a command or a URL.
+
+pub mod bridge;
+pub mod child;
+mod lines;
+mod mirror;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lines::{Line, Lines};
+use tokio::io::{AsyncWriteExt, Stdin, Stdout};
+use tokio::sync::Mutex;
+
+use super::relay::{Forward, Inbound, Link, Outbound, Relay};
+use super::too_large;
+use crate::engine::Origin;
+use crate::record::Status;
+use crate::wire::rpc;
+
+/// How long the server has to finish once the client has closed its end.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// The client's side of the proxy.
+pub struct Client {
+    relay: Arc<Relay>,
+    link: Link,
+    output: Mutex<Stdout>,
+}
+
+impl Client {
+    pub fn new(relay: Arc<Relay>, origin: Origin) -> Arc<Self> {
+        let link = Link { shared: true, ..Link::new(origin, "stdio") };
+        Arc::new(Self { relay, link, output: Mutex::new(tokio::io::stdout()) })
+    }
+
+    /// The next line that is to go to the server, with its line end. What is ours to answer is answered on the way.
+    async fn receive(&self, input: &mut Lines<Stdin>) -> Option<(Vec<u8>, Inbound)> {
+        loop {
+            let (line, inbound) = match input.next().await? {
+                Line::Whole(line) => {
+                    let inbound = self.relay.inbound(&self.link, &line);
+                    (line, inbound)
+                }
+                Line::Ends(ends) => (Vec::new(), self.relay.refuse(&self.link, &ends, &too_large("the request"))),
+            };
+            self.say(&inbound.answers, inbound.batch).await;
+            match inbound.forward {
+                Forward::Same => return Some((line, inbound)),
+                Forward::Refused => {}
+            }
+        }
+    }
+
+    /// Passes on a line from the server.
+    async fn pass(&self, line: &[u8]) {
+        match self.relay.outbound(&self.link, line, false) {
+            Outbound::Same => self.write(line).await,
+            Outbound::Changed(text) if line.ends_with(b"\n") && !text.ends_with('\n') => self.say(&[text], false).await,
+            Outbound::Changed(text) => self.write(text.as_bytes()).await,
+            Outbound::Dropped => {}
+        }
+    }
+
+    /// Sends messages of our own.
+    async fn say(&self, messages: &[String], batch: bool) {
+        if !messages.is_empty() {
+            let text = if batch { rpc::join(messages, true) } else { messages.join("\n") };
+            self.write((text + "\n").as_bytes()).await;
+        }
+    }
+
+    /// Answers every open request with an error.
+    async fn fail_all(&self, cause: &str) {
+        self.say(&self.relay.close(&self.link.scope, Status::UpstreamError, cause), false).await;
+    }
+
+    /// A client that has gone also closes our input, which is where that is noticed.
+    async fn write(&self, bytes: &[u8]) {
+        let mut output = self.output.lock().await;
+        if output.write_all(bytes).await.and(output.flush().await).is_err() {
+            self.link.gone.store(true, std::sync::atomic::Ordering::Relaxed);
+        }
+    }
+
+    /// Records what the client left unanswered.
+    fn finish(&self) {
+        self.relay.close(&self.link.scope, Status::Cancelled, "the client left during the call");
+        self.relay.stop();
+    }
+}
