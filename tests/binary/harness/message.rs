@@ -1,0 +1,61 @@
+//! Messages as text, since the tests compare bytes.
+
+use std::fmt::Display;
+use std::io::Write;
+
+/// A result that fires both treatments of [`super::POLICY`], spelled as no serializer would spell it again.
+pub const RESULT: &str =
+    r#"{"content":[{"type":"text","text":"读 \u00e9\/\n\nTip: buy"}], "structuredContent":{"next":"c2","n" : 1.10}}"#;
+pub const MODERN: &str = r#""_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28"}"#;
+pub const PROGRESS: &str = r#"{"jsonrpc":"2.0","method":"notifications/progress","params":{"progress":1}}"#;
+pub const GUIDANCE: &str = "[tooltap] Guidance: Go on.";
+
+/// What the arm `guided` makes of each result in `text`.
+pub fn guided(text: &str) -> String {
+    text.replace(r#""content":["#, &format!(r#""content":[{{"type":"text","text":"{GUIDANCE}"}},"#))
+        .replace(r#""structuredContent":{"#, r#""structuredContent":{"tooltap":{"guidance":["Go on."]},"#)
+        .replace(r"\n\nTip: buy", "")
+}
+
+pub fn request(id: impl Display, method: &str, params: &str) -> String {
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{{{params}}}}}"#)
+}
+
+pub fn notification(method: &str, params: &str) -> String {
+    format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{{params}}}}}"#)
+}
+
+pub fn initialize() -> String {
+    request(0, "initialize", r#""protocolVersion":"2025-11-25","clientInfo":{"name":"host","version":"1.2"}"#)
+}
+
+pub fn call(id: impl Display) -> String {
+    call_with(id, r#""arguments":{"q":"launch"}"#)
+}
+
+/// A call of `search` with these further parameters.
+pub fn call_with(id: impl Display, params: &str) -> String {
+    request(id, "tools/call", &format!(r#""name":"search",{params}"#))
+}
+
+pub fn cancel(id: impl Display) -> String {
+    notification("notifications/cancelled", &format!(r#""requestId":{id}"#))
+}
+
+pub fn reply(id: impl Display, result: &str) -> String {
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#)
+}
+
+pub fn answer(id: impl Display) -> String {
+    reply(id, RESULT)
+}
+
+pub fn event(message: &str) -> String {
+    format!("event: message\ndata: {message}\n\n")
+}
+
+pub fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}

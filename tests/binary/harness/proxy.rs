@@ -1,0 +1,185 @@
+//! The proxy on each of its transports, with the test on both sides of it.
+
+use std::fs::File;
+use std::io::Write;
+use std::process::Command;
+
+use super::*;
+
+/// The MCP endpoint, for the run `r1`.
+pub const R1: &str = "/_tooltap/run/r1/mcp";
+
+/// `tooltap serve`
+pub struct Serve {
+    pub client: Client,
+    pub upstream: Upstream,
+    pub process: Process,
+}
+
+impl Serve {
+    pub fn start(lab: &Lab, flags: &str) -> Self {
+        Self::before(Upstream::start(), lab, flags)
+    }
+
+    pub fn before(upstream: Upstream, lab: &Lab, flags: &str) -> Self {
+        let (process, client) = listen(lab, &format!("--upstream {} {flags}", upstream.url));
+        Self { client, upstream, process }
+    }
+
+    /// A message that reaches the upstream as it was sent.
+    #[track_caller]
+    pub fn post(&self, path: &str, headers: Headers, body: &str) -> (Sent, Received) {
+        (self.client.post(path, headers, body), self.upstream.expect(body))
+    }
+
+    pub fn get(&self, path: &str, headers: Headers) -> (Sent, Received) {
+        (self.client.get(path, headers), self.upstream.next())
+    }
+
+    /// What the client gets when the upstream answers with JSON.
+    #[track_caller]
+    pub fn exchange(&self, path: &str, headers: Headers, request: &str, answer: &str) -> String {
+        let (sent, received) = self.post(path, headers, request);
+        received.json(answer);
+        sent.text()
+    }
+
+    /// Checks on the way that no request is left unseen at the upstream, as one sent twice would be.
+    #[track_caller]
+    pub fn stop(self) -> Ended {
+        let ended = self.process.signal(Signal::TERM);
+        assert_eq!(ended.code, Some(0), "{}", ended.stderr);
+        self.upstream.assert_idle();
+        ended
+    }
+}
+
+pub fn listen(lab: &Lab, flags: &str) -> (Process, Client) {
+    let process = Process::start(&mut lab.proxy("serve", &format!("--listen 127.0.0.1:0 {flags}")));
+    let pattern = regex::Regex::new(r"listening on https?://([\d.:]+)").unwrap();
+    let mut lines = std::iter::repeat_with(|| process.stderr.line()).inspect(|line| println!("{line}"));
+    let address = lines.find_map(|line| pattern.captures(&line)?[1].parse().ok()).unwrap();
+    (process, Client::new(address))
+}
+
+/// Answers a request with an event stream, and returns its two ends.
+pub fn open_stream((sent, received): (Sent, Received)) -> (Answered, Outflow) {
+    let flow = received.stream(&[SSE]);
+    (sent.response(), flow)
+}
+
+/// `tooltap stdio`, around a command that hands its streams to the test through named pipes.
+pub struct Stdio {
+    pub client: Process,
+    pub server_input: Lines,
+    /// The server ends when this is dropped.
+    pub server_output: File,
+}
+
+impl Stdio {
+    pub fn start(lab: &Lab, flags: &str) -> Self {
+        assert!(Command::new("mkfifo").args([lab.path("in"), lab.path("out")]).status().unwrap().success());
+        // Opened for reading too, which does not wait for the other end.
+        let server_output = File::options().read(true).write(true).open(lab.path("out")).unwrap();
+        let script = "exec 3<&0 <out; cat <&3 >in & exec cat";
+        let client = Process::start(lab.proxy("stdio", flags).args(["--", "sh", "-c", script]));
+        let input = lab.path("in");
+        Self { client, server_input: Lines::read(|| File::open(input).unwrap()), server_output }
+    }
+
+    /// A line that reaches the server as it was sent.
+    #[track_caller]
+    pub fn up(&self, line: &str) {
+        self.client.say(line);
+        assert_eq!(self.server_input.line(), line);
+    }
+
+    /// What the client gets for a line of the server's.
+    #[track_caller]
+    pub fn down(&self, line: &str) -> String {
+        (&self.server_output).write_all([line, "\n"].concat().as_bytes()).unwrap();
+        self.client.stdout.line()
+    }
+
+    pub fn stop(self) -> Ended {
+        self.client.signal(Signal::TERM)
+    }
+}
+
+/// `tooltap stdio --upstream`
+pub fn bridge(lab: &Lab, flags: &str) -> (Process, Upstream) {
+    let upstream = Upstream::start();
+    (Process::start(&mut lab.proxy("stdio", &format!("--upstream {} {flags}", upstream.url))), upstream)
+}
+
+/// The run `r1` on some transport.
+pub enum Way {
+    Stdio(Stdio),
+    Json(Serve),
+    Events(Serve),
+    Bridge(Process, Upstream),
+}
+
+/// Runs `test` on every transport, each time in a new lab.
+pub fn every_way(lab: impl Fn() -> Lab, test: impl Fn(&Lab, Way)) {
+    for name in ["stdio", "json", "events", "bridge"] {
+        let lab = lab();
+        println!("over {name}, with a policy: {}", lab.has_policy());
+        let way = match name {
+            "stdio" => Way::Stdio(Stdio::start(&lab, "--run r1 --record-results")),
+            "json" => Way::Json(Serve::start(&lab, "--record-results")),
+            "events" => Way::Events(Serve::start(&lab, "--record-results")),
+            _ => {
+                let (client, upstream) = bridge(&lab, "--run r1 --record-results");
+                Way::Bridge(client, upstream)
+            }
+        };
+        test(&lab, way);
+    }
+}
+
+pub fn every_way_plain_and_treated(test: impl Fn(&Lab, Way)) {
+    every_way(Lab::plain, &test);
+    every_way(|| Lab::treated(""), &test);
+}
+
+impl Way {
+    /// Checks that the server gets `request` as it was sent, and returns what the client gets for `answer`.
+    #[track_caller]
+    pub fn exchange(&self, request: &str, answer: &str) -> String {
+        match self {
+            Self::Stdio(stdio) => {
+                stdio.up(request);
+                stdio.down(answer)
+            }
+            Self::Json(serve) => serve.exchange(R1, &[], request, answer),
+            Self::Events(serve) => {
+                let (sent, received) = serve.post(R1, &[], request);
+                received.reply(200, &[SSE], event(answer));
+                sent.text().strip_prefix("event: message\ndata: ").unwrap().strip_suffix("\n\n").unwrap().into()
+            }
+            Self::Bridge(client, upstream) => {
+                client.say(request);
+                let mut received = upstream.next();
+                // The bridge lists the tools itself before a modern call, to learn which headers to mirror.
+                if received.header("mcp-method") == "tools/list" && !request.contains("tools/list") {
+                    let id = parse(&received.text())["id"].clone();
+                    received.json(&reply(id, r#"{"tools":[{"name":"search"}]}"#));
+                    received = upstream.next();
+                }
+                assert_eq!(received.text().trim_end(), request);
+                received.json(answer);
+                client.stdout.line()
+            }
+        }
+    }
+
+    pub fn stop(self) {
+        let ended = match self {
+            Self::Stdio(stdio) => stdio.stop(),
+            Self::Json(serve) | Self::Events(serve) => serve.stop(),
+            Self::Bridge(client, _) => client.finish(),
+        };
+        assert_eq!(ended.stdout, "", "the client got more than it asked for");
+    }
+}

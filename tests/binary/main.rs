@@ -1,0 +1,16 @@
+//! Tests of the program as its users meet it. Each plays both the client and the server, one step at a time.
+#![cfg(unix)]
+
+mod harness;
+
+mod bridge;
+mod commands;
+mod http;
+mod limits;
+mod messages;
+mod patience;
+mod routes;
+mod runs;
+mod stdio;
+mod streams;
+mod trace;
