@@ -55,6 +55,16 @@ fn every_spelling_of_an_event_is_treated_whole_or_byte_by_byte() {
 }
 
 #[test]
+fn an_event_that_loses_a_line_still_ends_when_its_line_ends_are_mixed() {
+    let lab = Lab::with_policy(&POLICY.replace(r"pattern = '\n\nTip: .*'", "path = '$.n'"));
+    let serve = Serve::start(&lab, "");
+    let (sent, received) = serve.post(R1, &[], &call(1));
+    received.reply(200, &[SSE], event(&answer(1).replace(r#""n" :"#, "\rdata: \"n\" :")));
+    let got = sent.text().replace("\r\n", "\n").replace('\r', "\n");
+    assert!(got.ends_with("\"next\":\"c2\"}}}\n\n"), "{got:?}");
+}
+
+#[test]
 fn a_server_request_with_the_calls_id_is_relayed_and_so_is_its_answer() {
     plain_and_treated(|lab| {
         let serve = Serve::start(lab, "");
