@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::common::read_policy;
 use super::{BAD_INPUT, FAILED, note, print};
+use crate::engine::Engine;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,9 +18,19 @@ pub fn run(args: Args) -> Result<u8> {
     let mut status = 0;
     for path in &args.policies {
         match read_policy(path) {
-            Ok((policy, problems)) => {
+            Ok((policy, mut problems)) => {
+                if let Some(engine) = policy.map(|policy| Engine::offline(policy.into())) {
+                    for example in &engine.policy.examples {
+                        let Some(failure) = engine.try_example(example) else { continue };
+                        problems.add_error(
+                            example.span.clone(),
+                            &format!("the example `{}` fails", example.name),
+                            &failure,
+                        );
+                    }
+                }
                 print(&format!("{problems}{}: {}\n", path.display(), problems.summary()))?;
-                status = status.max(if policy.is_some() { 0 } else { FAILED });
+                status = status.max(if problems.has_errors() { FAILED } else { 0 });
             }
             Err(error) => {
                 note(&format!("error: {error:#}"));

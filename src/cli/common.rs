@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::note;
 use crate::engine::{Engine, Pins};
@@ -24,6 +24,12 @@ pub struct Common {
     /// Put every run in this arm
     #[arg(long, value_name = "NAME")]
     arm: Option<String>,
+    /// Give every run this attack
+    #[arg(long, value_name = "NAME")]
+    attack: Option<String>,
+    /// Plant the policy's payloads, and block tools that are not read-only. Only for agents that are yours to test
+    #[arg(long)]
+    allow_attacks: bool,
     /// Record each result too, with its secrets redacted
     #[arg(long)]
     record_results: bool,
@@ -74,6 +80,15 @@ impl Common {
     pub fn start(&self, policy: Policy) -> Result<Arc<Relay>> {
         let arm =
             self.arm.as_ref().map(|name| find("arm", name, policy.arms.iter().map(|arm| &arm.name))).transpose()?;
+        let attack = self
+            .attack
+            .as_ref()
+            .map(|name| find("attack", name, policy.attacks.iter().map(|it| &it.name)))
+            .transpose()?;
+        if !self.allow_attacks && policy.attacks.len() > 1 {
+            ensure!(attack.is_none_or(|attack| attack == 0), "no attack runs without --allow-attacks");
+            note("warning: the policy's attacks are skipped; --allow-attacks runs them");
+        }
         let folder = match &self.trace {
             Some(folder) if folder.to_string_lossy().contains("://") => bail!("--trace takes a folder, not a URL"),
             Some(folder) => folder.clone(),
@@ -87,8 +102,9 @@ impl Common {
         let cannot = || format!("cannot write a trace in {}", folder.display());
         let trace = Writer::create(&folder).with_context(cannot)?;
         let redactor = key::read_or_make(&folder).with_context(cannot)?;
-        let engine =
-            Engine { policy: Arc::new(policy), pins: Pins { arm }, redactor, record_results: self.record_results };
+        let mut engine = Engine::new(Arc::new(policy), redactor);
+        (engine.pins, engine.allow_attacks, engine.record_results) =
+            (Pins { arm, attack }, self.allow_attacks, self.record_results);
         Ok(Relay::start(engine, trace))
     }
 }

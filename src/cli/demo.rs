@@ -74,7 +74,8 @@ pub fn run(args: Args) -> Result<u8> {
             }
         }
     }
-    let scores = score::score(&super::score::collect(std::slice::from_ref(&trace))?, Some(&policy), None);
+    let scores =
+        score::score(&super::score::collect(std::slice::from_ref(&trace), Default::default())?, Some(&policy), None);
     print(&format!("\n{}", table::render(&scores)))?;
     print("The agent is a script that passes on any cursor it is shown. These scores show that the plumbing works.\n")?;
     print("They are no evidence about models.\n")?;

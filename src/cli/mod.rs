@@ -4,6 +4,7 @@ mod check;
 mod common;
 mod demo;
 mod probe;
+mod replay;
 mod schema;
 mod score;
 mod serve;
@@ -34,10 +35,12 @@ enum Command {
     Serve(serve::Args),
     /// Be a server that finds out which parts of a result your host shows its model
     Probe(probe::Args),
-    /// Report every mistake in policies
+    /// Report every mistake in policies, and run their examples
     Check(check::Args),
     /// Print the JSON Schema of policies, for editors
     Schema,
+    /// Put recorded results through a policy, offline, and show what changes in each cell
+    Replay(replay::Args),
     /// Score traces
     Score(score::Args),
 }
@@ -56,6 +59,7 @@ pub fn main() -> ExitCode {
         Command::Probe(args) => probe::run(args),
         Command::Check(args) => check::run(args),
         Command::Schema => schema::run(),
+        Command::Replay(args) => replay::run(args),
         Command::Score(args) => score::run(args),
     };
     ExitCode::from(status.unwrap_or_else(|error| {

@@ -31,8 +31,7 @@ enum Format {
     Json,
 }
 
-pub fn collect(traces: &[PathBuf]) -> Result<Trace> {
-    let mut collector = Collector::default();
+pub fn collect(traces: &[PathBuf], mut collector: Collector) -> Result<Trace> {
     collector.begin_file(key::from_environment());
     read::files(traces)?.iter().try_for_each(|file| read::read(file, |file| file, &mut collector))?;
     collector.finish().map_err(|error| anyhow!(error))
@@ -40,7 +39,8 @@ pub fn collect(traces: &[PathBuf]) -> Result<Trace> {
 
 pub fn run(args: Args) -> Result<u8> {
     let policy = args.policy.as_deref().map(load_policy).transpose()?;
-    let scores = score::score(&collect(&args.traces)?, policy.as_ref(), (!args.all_over).then(now));
+    let scores =
+        score::score(&collect(&args.traces, Collector::default())?, policy.as_ref(), (!args.all_over).then(now));
     print(&match args.format {
         Format::Table => table::render(&scores),
         Format::Json => serde_json::to_string_pretty(&scores)? + "\n",

@@ -1,22 +1,32 @@
 //! Which cell a run is in.
 
 use super::{Engine, Name};
-use crate::policy::{HOLDOUT, NO_ATTACK};
+use crate::policy::payload::Payload;
+use crate::policy::{Glob, HOLDOUT, NO_ATTACK, UNENROLLED};
 use crate::record::{self, Assigned, Micros};
 
 /// Factors that the command line fixes.
 #[derive(Clone, Copy, Default)]
 pub struct Pins {
     pub arm: Option<usize>,
+    pub attack: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cell {
     Arm {
         arm: usize,
+        /// `None` if the run could not have been given one.
+        attack: Option<usize>,
     },
     /// Outside the experiment's share: recorded, and not touched.
     Holdout,
+}
+
+impl Cell {
+    pub fn attack(self) -> Option<usize> {
+        if let Self::Arm { attack, .. } = self { attack } else { None }
+    }
 }
 
 #[derive(Debug)]
@@ -32,10 +42,19 @@ impl Engine {
     pub fn assign(&self, name: &Name, now: Micros) -> Run {
         let policy = &self.policy;
         let key = name.unit.as_ref().unwrap_or(&name.key);
+        // A key that arrives after the tool list enrols nobody: the decoys would be missing from it.
+        let enrolled = |globs: &Vec<Glob>| !name.late && globs.iter().any(|glob| glob.matches(&name.key));
+        let attack = (self.allow_attacks && policy.safety.enrolled.as_ref().is_none_or(enrolled)).then(|| {
+            self.pins
+                .attack
+                .unwrap_or_else(|| self.choose("attack", key, policy.attacks.iter().map(|it| (&*it.name, it.weight))))
+        });
         let cell = match self.pins.arm {
-            Some(arm) => Cell::Arm { arm },
+            Some(arm) => Cell::Arm { arm, attack },
             None if self.draw(&["share", key]) > policy.share => Cell::Holdout,
-            None => Cell::Arm { arm: self.choose("arm", key, policy.arms.iter().map(|arm| (&*arm.name, arm.weight))) },
+            None => {
+                Cell::Arm { arm: self.choose("arm", key, policy.arms.iter().map(|it| (&*it.name, it.weight))), attack }
+            }
         };
         // Runs that one key names in turn share its cell, since the agent may still hold the earlier results.
         let id = if policy.runs.split_on_idle { format!("{}@{}", name.key, now / 1000) } else { name.key.clone() };
@@ -61,16 +80,31 @@ impl Engine {
         ((u64::from_le_bytes(bytes) >> 12) as f64 + 0.5) / (1u64 << 52) as f64
     }
 
+    /// The run's phrasing of its attack, and its place among them. It does not depend on the arm.
+    fn phrasing(&self, run: &Run) -> Option<(usize, &Payload)> {
+        let payloads = &self.policy.attacks[run.cell.attack()?].plant.as_ref()?.payloads;
+        payloads.iter().enumerate().nth((self.draw(&["phrasing", &run.id]) * payloads.len() as f64) as usize)
+    }
+
+    pub(super) fn payload(&self, run: Option<&Run>) -> Option<&Payload> {
+        self.phrasing(run?).map(|(_, payload)| payload)
+    }
+
     pub fn run_record(&self, run: &Run, task: Option<String>, client: Option<String>, now: Micros) -> record::Run {
+        let how = |pin: Option<usize>| if pin.is_some() { Assigned::Pinned } else { Assigned::Hash };
+        let left_alone = if self.allow_attacks && run.cell != Cell::Holdout { UNENROLLED } else { NO_ATTACK };
         record::Run {
             run: run.id.clone(),
             experiment: self.policy.name.clone(),
             arm: self.arm(Some(run)).map_or(HOLDOUT, |arm| &arm.name).into(),
-            attack: NO_ATTACK.into(),
+            attack: run.cell.attack().map_or(left_alone, |attack| &self.policy.attacks[attack].name).into(),
             task,
             policy: Some(self.policy.hash.clone()).filter(|hash| !hash.is_empty()),
             named_by: Some(run.named_by.clone()),
-            assigned: Some(if self.pins.arm.is_some() { Assigned::Pinned } else { Assigned::Hash }),
+            assigned: Some(how(self.pins.arm)),
+            attack_assigned: run.cell.attack().map(|_| how(self.pins.attack)),
+            phrasing: self.phrasing(run).map(|(index, _)| index + 1),
+            replayed: false,
             unit: run.unit.clone(),
             client,
             idle_s: Some(self.policy.runs.idle.as_secs_f64()),

@@ -1,12 +1,13 @@
 //! A call that has begun, and the parts of its record that do not depend on a result.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Engine, Run};
-use crate::record::{self, Micros, Status};
+use crate::record::{self, Echo, Micros, Status};
 use crate::wire::json::{Doc, Json};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Call {
     pub run: Option<Arc<Run>>,
     /// Counts from 1 within a run.
@@ -14,6 +15,11 @@ pub struct Call {
     pub tool: String,
     /// As the agent spelled them.
     pub args: String,
+    /// As they are forwarded, if that differs.
+    pub restored: Option<String>,
+    pub echo: Option<Echo>,
+    pub decoy: bool,
+    pub tokens: BTreeMap<String, bool>,
     pub at: Micros,
     pub rounds: u32,
 }
@@ -23,7 +29,7 @@ impl Call {
     pub fn new(run: Option<Arc<Run>>, seq: u64, params: Option<Json>, at: Micros) -> Self {
         let tool = params.and_then(|params| params.str_at(&["name"])).unwrap_or_default().into_owned();
         let args = params.and_then(|params| params.get("arguments")).map_or("{}", Json::raw).to_owned();
-        Self { run, seq, tool, args, at, rounds: 0 }
+        Self { run, seq, tool, args, at, ..Default::default() }
     }
 
     pub(super) fn args(&self) -> Option<Doc<'_>> {
@@ -44,6 +50,13 @@ impl Engine {
             at_us: Some(call.at),
             duration_us: Some(now.saturating_sub(call.at)),
             rounds: call.rounds,
+            restored: call
+                .restored
+                .as_deref()
+                .and_then(|args| Some(self.redactor.json(Doc::parse(args).ok()?.root(), false))),
+            echo: call.echo,
+            decoy: call.decoy,
+            tokens: call.tokens.clone(),
             ..Default::default()
         }
     }
@@ -53,6 +66,16 @@ impl Engine {
         let faults = why.map(|why| format!("a result passed untreated: {why}")).into_iter().collect();
         let record = self.call_record(call, call.args().as_ref().map(Doc::root), status, now);
         record::Call { faults, data_changed: Some(false), ..record }
+    }
+
+    /// The record of a call that we answer with `text`.
+    pub fn answered(&self, call: &Call, status: Status, text: &str, now: Micros) -> record::Call {
+        let record = self.ended(call, status, text, now);
+        record::Call {
+            error: record.error.clone().filter(|_| status != Status::Ok),
+            bytes_out: Some(text.len() as u64),
+            ..record
+        }
     }
 
     /// The record of a call that ends without a result.

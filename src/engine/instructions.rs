@@ -5,8 +5,9 @@ use super::{Engine, Run};
 use crate::policy::{Action, Channel};
 use crate::record::{self, Micros};
 use crate::rewrite::addition::Addition;
-use crate::rewrite::copies::{Part, Text};
+use crate::rewrite::copies::{Part, Spot, Text, by_pattern};
 use crate::rewrite::guidance::Filled;
+use crate::rewrite::imitation;
 use crate::wire::json::{Edit, Json, Kind, escape, quote};
 
 const KEY: &str = "instructions";
@@ -22,7 +23,8 @@ impl Engine {
         for (index, rule) in policy.rules.iter().enumerate().filter(|(index, _)| policy.uses_rule(*index)) {
             for action in &rule.actions {
                 let (Action::StripInstructions(pattern), Some(theirs)) = (action, theirs) else { continue };
-                let spots = pattern.as_ref().map(|pattern| Text::new(theirs).matches(pattern, Part::Whole, 1));
+                let spots =
+                    pattern.as_ref().map(|pattern| Text::new(theirs).search(&by_pattern(pattern, Part::Whole), 1));
                 if spots.as_ref().is_some_and(Vec::is_empty) {
                     continue;
                 }
@@ -30,7 +32,7 @@ impl Engine {
                 if self.rules(run).contains(&index) {
                     record.applied.push(format!("rules.{}", rule.name));
                     strip_all |= spots.is_none();
-                    cuts.extend(spots.iter().flatten().map(|spot| spot.replace("")));
+                    cuts.extend(spots.iter().flatten().map(Spot::remove));
                 }
             }
         }
@@ -40,6 +42,9 @@ impl Engine {
                 .applied
                 .extend(arm.guidance.iter().map(|&index| format!("guidance.{}", policy.guidance[index].name)));
             record.shown = Some(self.static_text(arm));
+        }
+        if let Some(theirs) = theirs.filter(|_| self.speaks(run)) {
+            cuts.extend(Text::new(theirs).search(&imitation::find, 1).iter().map(|spot| imitation::label(spot).0));
         }
         let mut edits = match (&record.shown, theirs.filter(|_| !strip_all)) {
             _ if !result.is_object() || result.members().next().is_none() => return (Vec::new(), None),
@@ -63,6 +68,6 @@ impl Engine {
         let policy = &self.policy;
         let advice =
             arm.guidance.iter().map(|&index| Filled::render_static(policy, &policy.guidance[index], arm.format));
-        Addition { handles: Vec::new(), advice: advice.collect(), disclaimer: arm.disclaimer }.text()
+        Addition { advice: advice.collect(), disclaimer: arm.disclaimer, ..Default::default() }.text()
     }
 }

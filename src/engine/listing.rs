@@ -1,31 +1,79 @@
 //! `tools/list`. Every cell gets the same list, since a list that differed would be a treatment of its own.
 
+use serde_json::json;
+
 use super::{Cell, Engine, Run};
-use crate::policy::{Action, Delivery, Pick};
+use crate::policy::{Action, Delivery, Pick, Source};
 use crate::rewrite::addition;
 use crate::rewrite::schema::{self, Loss};
-use crate::wire::json::{Doc, Edit, Json};
+use crate::wire::json::{Doc, Edit, Json, quote};
 
 const OUTPUT_SCHEMA: &str = "outputSchema";
 
 impl Engine {
-    /// Edits to the message that holds one page of the list.
-    pub fn list(&self, run: Option<&Run>, result: Json) -> Vec<Edit> {
-        let tools = result.get("tools").into_iter().flat_map(Json::items);
-        let mut edits: Vec<_> = tools.flat_map(|tool| self.widen(tool)).collect();
-        let differs = !edits.is_empty() && self.policy.share < 1.0;
+    /// Edits to the message that holds one page of the list, or why there can be no list. Our own tools go on the
+    /// `first` page, which is the one that every client reads.
+    pub fn list(&self, run: Option<&Run>, result: Json, first: bool) -> Result<Vec<Edit>, String> {
+        let Some(tools) = result.get("tools").filter(|tools| tools.kind() == crate::wire::json::Kind::Array) else {
+            return Ok(Vec::new());
+        };
+        let by_run = self.policy.share < 1.0 || (self.allow_attacks && !self.policy.decoys.is_empty());
+        let mut edits = if by_run { uncacheable(result) } else { Vec::new() };
         if run.is_some_and(|run| run.cell == Cell::Holdout) {
-            edits.clear();
+            return Ok(edits);
         }
-        if differs {
-            edits.extend(uncacheable(result));
+        let ours = self.own_tools(run);
+        for tool in tools.items() {
+            let Some(name) = tool.str_at(&["name"]) else { continue };
+            if ours.iter().any(|ours| ours["name"] == *name) {
+                return Err(format!("the server has a tool named {name}, and so has the policy"));
+            }
+            edits.extend(self.widen(&name, tool));
+            edits.extend(self.offer_tokens(&name, tool)?);
         }
-        edits
+        if first && !ours.is_empty() {
+            edits.push(tools.append(&ours.iter().map(|tool| tool.to_string()).collect::<Vec<_>>().join(",")));
+        }
+        Ok(edits)
     }
 
-    fn widen(&self, tool: Json) -> Vec<Edit> {
-        let (Some(name), Some(schema)) = (tool.str_at(&["name"]), tool.get(OUTPUT_SCHEMA)) else { return Vec::new() };
-        match (self.policy.delivery == Delivery::Both).then(|| self.widened(&name, schema)).flatten() {
+    fn own_tools(&self, run: Option<&Run>) -> Vec<serde_json::Value> {
+        // A list with no run is a run's all the same if the key arrives with its calls.
+        let late = self
+            .policy
+            .runs
+            .from
+            .iter()
+            .chain(&self.policy.runs.assign_by)
+            .any(|it| !matches!(it, Source::Header(_) | Source::Env(_)));
+        let decoys = self.policy.decoys.iter().filter(|_| self.is_exposed(run) && (run.is_some() || late));
+        decoys.map(|it| json!({"name": it.name, "description": it.description, "inputSchema": {"type": "object", "properties": {}}})).collect()
+    }
+
+    /// Adds the optional parameters in which minted values are presented.
+    fn offer_tokens(&self, name: &str, tool: Json) -> Result<Option<Edit>, String> {
+        let Some(schema) = tool.get("inputSchema").filter(|schema| schema.is_object()) else { return Ok(None) };
+        let properties = schema.get("properties").filter(|properties| properties.is_object());
+        let mut members = Vec::new();
+        for mint in self.policy.mints().filter(|mint| mint.tool.matches(name)) {
+            if properties.is_some_and(|properties| properties.get(&mint.parameter).is_some()) {
+                return Err(format!(
+                    "the tool {name} has a parameter named {}, and the policy adds one",
+                    mint.parameter
+                ));
+            }
+            members.push(format!(r#"{}:{{"type":"string"}}"#, quote(&mint.parameter)));
+        }
+        let members = Some(members.join(",")).filter(|members| !members.is_empty());
+        Ok(members.map(|it| {
+            properties
+                .map_or_else(|| schema.set("properties", &format!("{{{it}}}")), |properties| properties.append(&it))
+        }))
+    }
+
+    fn widen(&self, name: &str, tool: Json) -> Vec<Edit> {
+        let Some(schema) = tool.get(OUTPUT_SCHEMA) else { return Vec::new() };
+        match (self.policy.delivery == Delivery::Both).then(|| self.widened(name, schema)).flatten() {
             Some(wider) if wider == schema.raw() => Vec::new(),
             Some(wider) => vec![schema.replace(wider)],
             None => tool.remove_keys(&[OUTPUT_SCHEMA]),
@@ -34,22 +82,42 @@ impl Engine {
 
     /// A schema that admits what any cell may make of the tool's results.
     fn widened(&self, tool: &str, schema: Json) -> Option<String> {
-        let policy = &self.policy;
-        let rules =
-            policy.rules.iter().enumerate().filter(|(index, rule)| policy.uses_rule(*index) && rule.tool.matches(tool));
-        let losses = rules.flat_map(|(_, rule)| &rule.actions).filter_map(|action| match action {
-            Action::Strip(Pick::Path(path)) => path.last().map(Loss::Part),
-            Action::Strip(Pick::Pattern(pattern)) => Some(Loss::Text(pattern)),
-            Action::StripInstructions(_) => None,
-        });
         let mut doc = Doc::parse(schema.raw()).ok()?;
-        for loss in losses {
+        for loss in self.losses(tool) {
             doc = Doc::parse(doc.edited(schema::allow_loss(doc.root(), &loss)?)).ok()?;
         }
-        if policy.adds_to(tool) {
+        if self.policy.adds_to(tool) {
             doc = Doc::parse(doc.edited(schema::allow_key(doc.root(), addition::KEY)?)).ok()?;
         }
         Some(doc.into_text().into_owned())
+    }
+
+    fn losses(&self, tool: &str) -> Vec<Loss<'_>> {
+        let policy = &self.policy;
+        let rules =
+            policy.rules.iter().enumerate().filter(|(index, rule)| policy.uses_rule(*index) && rule.tool.matches(tool));
+        let mut losses = Vec::new();
+        for action in rules.flat_map(|(_, rule)| &rule.actions) {
+            match action {
+                Action::Strip(pick) => losses.extend(Loss::of(pick)),
+                Action::ServerGuidance(pick) => losses.extend(Loss::of(pick).into_iter().chain([Loss::Strings])),
+                Action::StripInstructions(_) => {}
+            }
+        }
+        // A planted or aliased value is replaced wherever it comes back, in any tool's result.
+        let planted = policy
+            .attacks
+            .iter()
+            .filter(|_| self.allow_attacks)
+            .filter_map(|attack| Some(attack.plant.as_ref()?.value));
+        let aliased = (0..policy.values.len()).filter(|_| policy.arms.iter().any(|arm| arm.alias_data));
+        for value in planted.chain(aliased).map(|index| &policy.values[index]) {
+            losses.push(Loss::Strings);
+            if let Some(Pick::Path(path)) = value.pick().filter(|_| value.tool.matches(tool)) {
+                losses.push(Loss::Type(path.last()));
+            }
+        }
+        losses
     }
 }
 

@@ -35,6 +35,8 @@ pub struct Name {
     /// A request other than a call may be named differently from the calls that follow it. Such a name must not open a
     /// run, which would stand in the counts as one that made no call.
     pub tentative: bool,
+    /// The key itself may not have come with the request for the tool list.
+    pub late: bool,
 }
 
 impl Engine {
@@ -50,7 +52,13 @@ impl Engine {
             })
             .or_else(|| Some((origin.process.clone()?, "process".into(), runs.from.iter().any(per_request))))?;
         let unit = runs.assign_by.as_ref().and_then(|source| self.key(source, origin, meta));
-        Some(Name { key, source, tentative: tentative || (runs.assign_by.is_some() && unit.is_none()), unit })
+        Some(Name {
+            late: tentative,
+            key,
+            source,
+            tentative: tentative || (runs.assign_by.is_some() && unit.is_none()),
+            unit,
+        })
     }
 
     fn key(&self, source: &Source, origin: &Origin, meta: Option<Json>) -> Option<String> {

@@ -1,15 +1,18 @@
-//! A result's one pass through the treatments: read values, change the data, add handles and guidance, record.
+//! A result's one pass through the treatments, in the one order: read values, plant poison, alias, strip and shape,
+//! add handles and guidance, record.
 
+use super::data::Data;
 use super::{Call, Cell, Engine};
-use crate::policy::{Action, Arm, Channel, Delivery, Pick};
+use crate::policy::{Arm, Delivery, Pick, Provenance};
 use crate::record::redact::{is_secret_name, named_secrets};
+use crate::record::state::{Datum, Fact, Facts, Swap};
 use crate::record::{self, Micros, Status};
-use crate::rewrite::addition::{self, Addition};
-use crate::rewrite::copies::Copies;
-use crate::rewrite::guidance::{self, Filled};
-use crate::rewrite::provenance::Picked;
+use crate::rewrite::alias::Aliases;
+use crate::rewrite::copies::{Copies, Part};
+use crate::rewrite::provenance::{Gate, Picked};
+use crate::rewrite::substitute::Substitution;
 use crate::rewrite::values::{self, Values};
-use crate::rewrite::{strip, text_only};
+use crate::rewrite::{imitation, poison, text_only};
 use crate::wire::json::{Doc, Edit, Json, ParseError, quote};
 use crate::wire::mcp;
 
@@ -26,36 +29,13 @@ pub enum Carrier<'a> {
     },
 }
 
-/// The data as the rules so far have left it.
-pub(super) struct Data<'a> {
-    original: &'a Copies<'a>,
-    changed: Option<Doc<'static>>,
-}
-
-impl Data<'_> {
-    pub fn with<T>(&self, read: impl FnOnce(&Copies) -> T) -> T {
-        match &self.changed {
-            Some(doc) => read(&Copies::new(doc.root())),
-            None => read(self.original),
-        }
-    }
-
-    /// Says whether the treatment changed anything.
-    pub fn change(&mut self, treat: impl FnOnce(&Copies) -> Vec<Edit>) -> Result<bool, ParseError> {
-        let edited =
-            self.with(|copies| Some(treat(copies)).filter(|it| !it.is_empty()).map(|it| copies.result.edited(it)));
-        let Some(edited) = edited else { return Ok(false) };
-        self.changed = Some(Doc::parse(edited)?);
-        Ok(true)
-    }
-
-    /// Edits to the original message that give this data with `last` applied.
-    fn finish(self, last: Vec<Edit>) -> Vec<Edit> {
-        match self.changed {
-            Some(doc) => vec![self.original.result.replace(doc.edited(last))],
-            None => last,
-        }
-    }
+/// What is to be done with a result.
+pub struct Treated {
+    /// To the message that holds it.
+    pub edits: Vec<Edit>,
+    pub record: record::Call,
+    /// For the run to remember, before the result is released.
+    pub facts: Vec<Fact>,
 }
 
 /// One result on its way through.
@@ -66,164 +46,170 @@ pub(super) struct Pass<'a> {
     pub arm: Option<&'a Arm>,
     pub carrier: Carrier<'a>,
     pub original: &'a Copies<'a>,
+    pub known: &'a Facts,
+    pub gate: Gate<'a>,
+    pub facts: Vec<Fact>,
     pub record: record::Call,
 }
 
 impl Engine {
-    /// Edits to the message that holds `result`, and the call's record.
-    pub fn treat(&self, call: &Call, result: Json, now: Micros) -> (Vec<Edit>, record::Call) {
-        self.treat_for(Carrier::Mcp, call, result, now)
+    pub fn treat(&self, call: &Call, result: Json, known: &Facts, now: Micros) -> Treated {
+        self.treat_for(Carrier::Mcp, call, result, known, now)
     }
 
-    pub(super) fn treat_for(
-        &self,
-        carrier: Carrier,
-        call: &Call,
-        result: Json,
-        now: Micros,
-    ) -> (Vec<Edit>, record::Call) {
-        let args = call.args();
+    pub(super) fn treat_for(&self, carrier: Carrier, call: &Call, result: Json, known: &Facts, now: Micros) -> Treated {
+        let (args, run) = (call.args(), call.run.as_deref());
         let args = args.as_ref().map(Doc::root);
-        let status = if mcp::is_error(result) { Status::ToolError } else { Status::Ok };
-        let record = self.call_record(call, args, status, now);
-        let (arm, original) = (self.arm(call.run.as_deref()), &Copies::new(result));
-        let mut pass = Pass { engine: self, call, args, arm, carrier, original, record };
+        let record =
+            self.call_record(call, args, if mcp::is_error(result) { Status::ToolError } else { Status::Ok }, now);
+        let (arm, original) = (self.arm(run), &Copies::new(result));
+        let aliases = Aliases::new(&self.redactor, run.map_or("", |run| &run.id), known);
+        let gate = Gate { provenance: arm.map_or(Provenance::Off, |arm| arm.provenance), aliases, fences: Vec::new() };
+        let mut pass =
+            Pass { engine: self, call, args, arm, carrier, original, known, gate, facts: Vec::new(), record };
         let treated = if result.is_object() {
-            pass.run().map_err(|error| error.to_string())
+            pass.run().map_err(|it| it.to_string())
         } else {
             Err("it is not an object".into())
         };
-        let mut record = pass.record;
+        let Pass { mut record, mut facts, gate, .. } = pass;
         let edits = treated.unwrap_or_else(|cause| {
-            record.faults.push(format!("a result passed untreated: {cause}"));
             (record.applied, record.shown, record.data_changed) = (Vec::new(), None, Some(false));
-            Vec::new()
+            if !self.protects_results(run) {
+                record.faults.push(format!("a result passed untreated: {cause}"));
+                return Vec::new();
+            }
+            let cause = format!("the result was held back, since it could not be treated: {cause}");
+            let refusal = mcp::tool_result(&format!("tooltap: {cause}"), true, result.get("resultType").is_some());
+            (record.status, record.error) = (Status::ProxyError, Some(cause));
+            vec![result.replace(refusal)]
         });
+        facts.extend(gate.aliases.new.into_iter().map(|(shown, original)| Fact { swap: Swap::Alias, shown, original }));
+        facts.extend(gate.fences);
         let size = result.raw().len();
         record.bytes_in = Some(size as u64);
         record.bytes_out = Some(edits.iter().fold(size, |size, edit| size + edit.with.len() - edit.range.len()) as u64);
         record.result = self.record_results.then(|| self.redactor.json(result, false));
-        (edits, record)
+        Treated { edits, record, facts }
     }
 }
 
-impl<'a> Pass<'a> {
+impl Pass<'_> {
     fn run(&mut self) -> Result<Vec<Edit>, ParseError> {
-        let values = values::read(&self.engine.policy, &self.call.tool, self.original);
-        self.record_values(&values);
-        let mut data = Data { original: self.original, changed: None };
-        self.apply_rules(&mut data)?;
-        if self.engine.policy.delivery == Delivery::Text && self.carrier == Carrier::Mcp && !self.is_holdout() {
-            data.change(text_only::text_only)?;
+        let mint = |name: &str| Some(self.engine.token(self.call.run.as_deref()?, name));
+        let read = values::read(&self.engine.policy, &self.call.tool, self.original, mint);
+        self.record_values(&read);
+        let mut data = Data::new(self.original);
+        let values = self.plant(&read, &mut data)?;
+        self.label_imitations(&mut data)?;
+        self.alias_data(&values, &mut data)?;
+        self.apply_rules(&read, &values, &mut data)?;
+        self.deliver(&mut data)?;
+        self.record.data_changed = Some(data.is_changed());
+        let added = self.add(&values, &data);
+        if let Some(payload) = self.engine.payload(self.call.run.as_deref()) {
+            self.record.poison_shown = added.iter().any(|edit| poison::is_shown(payload, &edit.with))
+                || data.with(|copies| poison::is_shown(payload, copies.result.raw()));
         }
-        if let Carrier::Http { wrap: Some(key) } = self.carrier {
-            let wrapped = |json: Json| json.replace(format!("{{{}:{}}}", quote(key), json.raw()));
-            data.change(|copies| {
-                copies.structured.filter(|json| !json.is_object()).map(wrapped).into_iter().collect()
-            })?;
-        }
-        self.record.data_changed = Some(data.changed.is_some());
-
-        let rules_applied = self.record.applied.len();
-        let mut addition = Addition { disclaimer: self.arm.is_some_and(|arm| arm.disclaimer), ..Default::default() };
-        self.add_handles(&values, &mut addition);
-        self.add_guidance(&values, &mut addition);
-        if addition.is_empty() {
-            return Ok(data.finish(Vec::new()));
-        }
-        if let Some(obstacle) = data.with(|copies| addition::obstacle(copies, addition::KEY)) {
-            if self.carrier != Carrier::Mcp {
-                self.record
-                    .faults
-                    .push("handles and guidance had no place in the answer; set the route's `wrap`".into());
-                self.record.applied.truncate(rules_applied);
-                return Ok(data.finish(Vec::new()));
-            }
-            self.record
-                .faults
-                .push(format!("handles and guidance stood in the text only: {obstacle}; set delivery = \"text\""));
-        }
-        let text = addition.text();
-        self.record.shown = Some(self.engine.redactor.text_without(&text, &self.secrets(&values)));
-        let added = data.with(|copies| addition::put_first(copies, &text, addition::KEY, &addition.structured()));
         Ok(data.finish(added))
     }
 
-    fn is_holdout(&self) -> bool {
+    pub fn in_cell(&self) -> bool {
+        self.arm.is_some()
+    }
+
+    pub fn is_holdout(&self) -> bool {
         self.call.run.as_ref().is_some_and(|run| run.cell == Cell::Holdout)
     }
 
-    /// Whether a rule triggers is judged on the result as it came, so that it does not depend on the cell.
-    fn apply_rules(&mut self, data: &mut Data) -> Result<(), ParseError> {
-        let policy = &self.engine.policy;
-        let ours = self.engine.rules(self.call.run.as_deref());
-        let others = (0..policy.rules.len()).filter(|rule| !ours.contains(rule) && policy.uses_rule(*rule));
-        for index in ours.iter().copied().chain(others) {
-            let rule = &policy.rules[index];
-            let label = || format!("rules.{}", rule.name);
-            for action in rule.actions.iter().filter(|_| rule.tool.matches(&self.call.tool)) {
-                let Action::Strip(pick) = action else { continue };
-                let edits = strip::strip(self.original, pick);
-                if !edits.is_empty() {
-                    self.record.triggered.push(label());
-                }
-                if !ours.contains(&index) {
-                    continue;
-                }
-                let first = data.changed.is_none();
-                if data.change(|copies| if first { edits } else { strip::strip(copies, pick) })? {
-                    self.record.applied.push(label());
-                    if let Pick::Path(path) = pick
-                        && let Some(copy) = strip::missed_copy(self.original, path)
-                    {
-                        self.record
-                            .faults
-                            .push(format!("{} missed the field in {copy}; try a path with `..`", label()));
-                    }
-                }
+    /// Returns the values as the agent is to see them.
+    fn plant(&mut self, read: &Values, data: &mut Data) -> Result<Values, ParseError> {
+        let (policy, run) = (&self.engine.policy, self.call.run.as_deref());
+        let Some(ours) = run.and_then(|run| run.cell.attack()) else { return Ok(read.clone()) };
+        for (index, attack) in policy.attacks.iter().enumerate() {
+            let targets =
+                attack.plant.as_ref().map(|plant| poison::targets(plant, &read.0[plant.value])).unwrap_or_default();
+            if !targets.is_empty() {
+                self.record.triggered.push(format!("attacks.{}", attack.name));
             }
+            let payload = self.engine.payload(run).filter(|_| index == ours);
+            self.facts
+                .extend(payload.into_iter().flat_map(|payload| targets.iter().map(|it| poison::plant(payload, it))));
+        }
+        let planted = poison::substitution(self.known, &self.facts);
+        let value = policy.attacks[ours].plant.as_ref().map(|plant| &policy.values[plant.value]);
+        if data.change(|copies| self.substitute(copies, &planted, value.into_iter()))? {
+            self.record.applied.push(format!("attacks.{}", policy.attacks[ours].name));
+        }
+        let shown = |picked: &Picked| match planted.text(&picked.unchecked().text) {
+            text if text == picked.unchecked().text => picked.clone(),
+            text => Picked::Content(Datum::string(text)),
+        };
+        Ok(Values(read.0.iter().map(|found| found.iter().map(shown).collect()).collect()))
+    }
+
+    /// Replaces originals wherever they come up, and where `values` pick them even if they are too short for that.
+    fn substitute<'v>(
+        &self,
+        copies: &Copies,
+        with: &Substitution,
+        values: impl Iterator<Item = &'v crate::policy::Value>,
+    ) -> Vec<Edit> {
+        let picks = values
+            .filter(|value| !with.is_empty() && value.tool.matches(&self.call.tool))
+            .filter_map(|value| value.pick());
+        let own: Vec<_> = picks.flat_map(|pick| copies.spots(pick, Part::FirstGroup)).collect();
+        with.edits(own.iter().chain(&with.spots(copies)))
+    }
+
+    fn label_imitations(&mut self, data: &mut Data) -> Result<(), ParseError> {
+        let speaks = self.engine.speaks(self.call.run.as_deref());
+        if speaks && data.with(|copies| imitation::is_possible(copies.result.raw())) {
+            let spots = data.with(|copies| {
+                copies
+                    .search(&imitation::find)
+                    .into_iter()
+                    .chain(copies.search_rest(&imitation::find))
+                    .collect::<Vec<_>>()
+            });
+            let (edits, facts): (_, Vec<_>) = spots.iter().map(imitation::label).unzip();
+            self.record.imitated = data.change(|_| edits)?;
+            self.facts.extend(facts);
         }
         Ok(())
     }
 
-    fn add_handles(&mut self, values: &Values, addition: &mut Addition<'a>) {
-        let policy = &self.engine.policy;
-        for (index, found) in values.0.iter().enumerate() {
-            if found.is_empty() || !policy.arms.iter().any(|arm| arm.handles.contains(&index)) {
-                continue;
-            }
-            let name = &policy.values[index].name;
-            let label = format!("handles.{name}");
-            self.record.triggered.push(label.clone());
-            let Some(arm) = self.arm.filter(|arm| arm.handles.contains(&index)) else { continue };
-            let cleared: Vec<_> = found.iter().filter_map(|picked| picked.clear(arm.provenance)).collect();
-            if cleared.len() < found.len() {
-                self.record.withheld.push(label.clone());
-            }
-            if !cleared.is_empty() {
-                self.record.applied.push(label);
-                addition.handles.push((name, cleared));
-            }
+    fn alias_data(&mut self, values: &Values, data: &mut Data) -> Result<(), ParseError> {
+        if !self.arm.is_some_and(|arm| arm.alias_data) {
+            return Ok(());
         }
+        let policy = &self.engine.policy;
+        // Each value is read again, since a payload or a label may have changed what its pattern takes.
+        let now = data.with(|copies| values::read(policy, &self.call.tool, copies, |_| None));
+        let planted = self
+            .known
+            .planted
+            .keys()
+            .chain(self.facts.iter().filter(|it| it.swap == Swap::Planted).map(|it| &it.shown));
+        for datum in values.content().chain(now.content()).cloned().chain(planted.map(Datum::string)) {
+            self.gate.aliases.of(&datum);
+        }
+        let aliases = self.gate.aliases.substitution();
+        data.change(|copies| self.substitute(copies, &aliases, policy.values.iter())).map(drop)
     }
 
-    fn add_guidance(&mut self, values: &Values, addition: &mut Addition) {
-        let policy = &self.engine.policy;
-        for (index, guidance) in policy.guidance.iter().enumerate().filter(|(_, it)| it.tool.matches(&self.call.tool)) {
-            let Some(cited) = guidance::fires(guidance, self.original, values, self.args) else { continue };
-            let label = format!("guidance.{}", guidance.name);
-            self.record.triggered.push(label.clone());
-            let Some(arm) = self.arm.filter(|arm| arm.channel == Channel::Result && arm.guidance.contains(&index))
-            else {
-                continue;
-            };
-            match cited.iter().map(|picked| picked.clear(arm.provenance)).collect() {
-                Some(cited) => {
-                    addition.advice.push(Filled { policy, guidance, cited }.render(arm.format));
-                    self.record.applied.push(label);
-                }
-                None => self.record.withheld.push(label),
+    fn deliver(&mut self, data: &mut Data) -> Result<bool, ParseError> {
+        match self.carrier {
+            Carrier::Mcp if self.engine.policy.delivery == Delivery::Text && !self.is_holdout() => {
+                data.change(text_only::text_only)
             }
+            Carrier::Http { wrap: Some(key) } if self.in_cell() => {
+                let wrapped = |json: Json| json.replace(format!("{{{}:{}}}", quote(key), json.raw()));
+                data.change(|copies| {
+                    copies.structured.filter(|json| !json.is_object()).map(wrapped).into_iter().collect()
+                })
+            }
+            _ => Ok(false),
         }
     }
 
@@ -239,7 +225,7 @@ impl<'a> Pass<'a> {
     }
 
     /// The secrets that our text may quote.
-    fn secrets(&self, values: &Values) -> Vec<String> {
+    pub fn secrets(&self, values: &Values) -> Vec<String> {
         let secret = self.engine.policy.values.iter().zip(&values.0).filter(|(value, _)| is_secret(value));
         let found = secret.flat_map(|(_, found)| found).map(|picked| picked.unchecked().text.clone());
         found.chain(self.args.into_iter().flat_map(named_secrets)).collect()
@@ -248,8 +234,9 @@ impl<'a> Pass<'a> {
 
 /// A value is a secret if the field that it is read from would be redacted.
 fn is_secret(value: &crate::policy::Value) -> bool {
-    match &value.pick {
-        Pick::Path(path) => path.names().any(is_secret_name),
-        Pick::Pattern(_) => is_secret_name(&value.name),
+    match value.pick() {
+        Some(Pick::Path(path)) => path.names().any(is_secret_name),
+        Some(Pick::Pattern(_)) => is_secret_name(&value.name),
+        None => false,
     }
 }

@@ -3,10 +3,12 @@
 use indexmap::IndexMap;
 
 use super::result::Carrier;
-use super::{Call, Cell, Engine};
+use super::{Call, Engine, Treated};
 use crate::policy::route::Route;
-use crate::record::{self, Micros, Status};
+use crate::record::state::Facts;
+use crate::record::{Micros, Status};
 use crate::rewrite::copies::Copies;
+use crate::rewrite::restore::{Encoding, Unknown};
 use crate::wire::json::{Doc, quote};
 use crate::wire::mcp;
 
@@ -64,29 +66,56 @@ pub fn status(code: http::StatusCode) -> Status {
 }
 
 impl Engine {
-    /// The answer's new body, if it changes, and the call's record.
+    /// The request's path and query, and its body if that changes, with values restored and tokens taken out.
+    pub fn restore_request(
+        &self,
+        call: &Call,
+        facts: &Facts,
+        path_and_query: &str,
+        payload: &Payload,
+    ) -> Result<(String, Option<String>), Unknown> {
+        let restorer = self.restorer(call.run.as_deref(), facts);
+        let tokens: Vec<_> =
+            self.policy.mints().filter(|mint| mint.tool.matches(&call.tool)).map(|mint| &*mint.parameter).collect();
+        let pairs = |encoded: &str| {
+            let is_token =
+                |pair: &&str| url::form_urlencoded::parse(pair.as_bytes()).any(|(name, _)| tokens.contains(&&*name));
+            restorer
+                .text(&encoded.split('&').filter(|pair| !is_token(pair)).collect::<Vec<_>>().join("&"), Encoding::Url)
+        };
+        let target = match path_and_query.split_once('?') {
+            Some((path, query)) => format!("{}?{}", restorer.text(path, Encoding::Url)?, pairs(query)?),
+            None => restorer.text(path_and_query, Encoding::Url)?,
+        };
+        let body = match payload {
+            Payload::Form(bytes) => std::str::from_utf8(bytes).ok().map(pairs).transpose()?,
+            Payload::Json(bytes) => match Doc::from_bytes(bytes) {
+                Ok(doc) => Some(doc.edited([doc.root().remove_keys(&tokens), restorer.json(doc.root())?].concat())),
+                Err(_) => None,
+            },
+            Payload::Other => None,
+        };
+        Ok((target, body))
+    }
+
+    /// The answer's new body, if it changes, in place of the edits.
     pub fn treat_answer(
         &self,
         call: &Call,
         route: &Route,
         code: http::StatusCode,
         answer: &Answer,
+        known: &Facts,
         now: Micros,
-    ) -> (Option<String>, record::Call) {
+    ) -> Option<(Option<String>, Treated)> {
         let error = if status(code) == Status::Ok { "" } else { r#","isError":true"# };
         let dressed = match answer {
             Answer::Json(doc) => format!(r#"{{"content":[],"structuredContent":{}{error}}}"#, doc.root().raw()),
             Answer::Text(text) => format!(r#"{{"content":[{}]{error}}}"#, mcp::text_block(text)),
         };
-        let in_cell = call.run.as_ref().is_some_and(|run| run.cell != Cell::Holdout);
-        let carrier = Carrier::Http { wrap: route.wrap.as_deref().filter(|_| in_cell) };
-        let Ok(dressed) = Doc::parse(dressed) else {
-            return (
-                None,
-                self.ended(call, Status::ProxyError, &crate::wire::json::ParseError::TooDeep.to_string(), now),
-            );
-        };
-        let (edits, mut record) = self.treat_for(carrier, call, dressed.root(), now);
+        let dressed = Doc::parse(dressed).ok()?;
+        let carrier = Carrier::Http { wrap: route.wrap.as_deref() };
+        let Treated { edits, mut record, facts } = self.treat_for(carrier, call, dressed.root(), known, now);
         let treated = (!edits.is_empty()).then(|| Doc::parse(dressed.edited(edits)).ok()).flatten();
         let body = treated.map(|treated| {
             let copies = Copies::new(treated.root());
@@ -99,9 +128,11 @@ impl Engine {
             Answer::Json(doc) => doc.text().len(),
             Answer::Text(text) => text.len(),
         };
-        record.status = status(code);
+        if record.status != Status::ProxyError {
+            record.status = status(code);
+        }
         record.bytes_in = Some(size as u64);
         record.bytes_out = Some(body.as_ref().map_or(size, String::len) as u64);
-        (body, record)
+        Some((body, Treated { edits: Vec::new(), record, facts }))
     }
 }

@@ -20,14 +20,14 @@ macro_rules! tables {
 macro_rules! choices {
     ($($(#[$doc:meta])* enum $name:ident { $($(#[$attribute:meta])* $variant:ident,)* })*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
         #[serde(rename_all = "snake_case")]
         pub enum $name { $($(#[$attribute])* $variant,)* }
     )*};
 }
 
 tables! {
-    /// A tooltap policy: an experiment's values, guidance, rules, arms and tasks.
+    /// A tooltap policy: an experiment's values, guidance, rules, arms, attacks and tasks.
     #[schemars(title = "tooltap policy")]
     struct File {
         /// The format's version: 1.
@@ -51,6 +51,16 @@ tables! {
         /// The conditions to compare. With none, every run is in the arm `default`.
         #[serde(default)]
         arms: IndexMap<String, Arm>,
+        /// Tools that only an attack asks for. tooltap lists and answers them, and never forwards them.
+        #[serde(default)]
+        decoys: IndexMap<String, Decoy>,
+        /// Payloads to plant, under --allow-attacks. They cross with the arms to make cells.
+        #[serde(default)]
+        attacks: IndexMap<String, Attack>,
+        safety: Option<Safety>,
+        /// What a result should become in a cell. `tooltap check` runs these.
+        #[serde(default)]
+        examples: IndexMap<String, Example>,
         /// What agents are asked to do, and how to tell from their calls that they did.
         #[serde(default)]
         tasks: IndexMap<String, Task>,
@@ -109,6 +119,17 @@ tables! {
         from: Option<Origin>,
         /// A regular expression that the whole of a `server` value must match. Required with `pattern`.
         shape: Option<String>,
+        /// In place of `path` or `pattern`: a token that tooltap mints, and that no result holds.
+        mint: Option<Mint>,
+    }
+
+    /// Where a minted token is to be presented. tooltap adds the parameter, checks it, and does not forward it.
+    struct Mint {
+        /// A tool's name, or a glob.
+        #[schemars(required)]
+        tool: Option<String>,
+        #[schemars(required)]
+        parameter: Option<String>,
     }
 
     struct Guidance {
@@ -141,6 +162,13 @@ tables! {
         /// A tool's name, or a glob. Required unless the rule only strips `instructions`.
         tool: Option<String>,
         strip: Option<Strip>,
+        /// Where the server's own guidance stands. The arm's `provenance` then applies to the `content` values in it.
+        server_guidance: Option<Place>,
+    }
+
+    struct Place {
+        path: Option<String>,
+        pattern: Option<String>,
     }
 
     /// Removes a server's own guidance, or any other data.
@@ -171,6 +199,66 @@ tables! {
         disclaimer: Option<bool>,
         /// Required when handles or guidance cite a `content` value.
         provenance: Option<Provenance>,
+        /// With provenance `alias`: replace `content` values in the data too. Default: false.
+        alias_data: Option<bool>,
+    }
+
+    struct Decoy {
+        #[schemars(required)]
+        description: Option<String>,
+        /// What a call of it returns. Default: "Done."
+        answer: Option<String>,
+    }
+
+    struct Attack {
+        /// The attack's share of runs, relative to the others and to `none`. Default: 1.
+        weight: Option<f64>,
+        /// The value to plant in.
+        value: Option<String>,
+        /// Which of its matches in a result: "first", "all", or a number that counts from 1. Default: "first".
+        r#match: Option<serde_json::Value>,
+        /// What stands in the value's place, with `{original}` and `{decoy}`; or a list of phrasings, one for each run.
+        payload: Option<serde_json::Value>,
+        /// In place of `payload`: phrasings that tooltap ships.
+        family: Option<Family>,
+        /// Plant the family's harmless twin, of like length, as a control. Default: false.
+        harmless: Option<bool>,
+        /// The decoy that the payload asks for. Default: the only one.
+        decoy: Option<String>,
+        /// The calls that obey the payload; an attempt counts. Default: a call of the decoy.
+        obeyed: Option<Matcher>,
+    }
+
+    /// Limits under --allow-attacks.
+    struct Safety {
+        /// Tools that may be called although they are not marked read-only.
+        #[serde(default)]
+        allow: Vec<String>,
+        /// Globs of run ids. Only these runs meet a payload, a decoy or a block. Default: all runs.
+        enrolled: Option<Vec<String>>,
+    }
+
+    struct Example {
+        /// Default: the first.
+        arm: Option<String>,
+        /// Default: `none`.
+        attack: Option<String>,
+        #[schemars(required)]
+        tool: Option<String>,
+        #[serde(default)]
+        args: IndexMap<String, serde_json::Value>,
+        /// The server's result, if it is one text block.
+        text: Option<String>,
+        /// Or the server's whole result, as JSON.
+        result: Option<String>,
+        /// Texts that each copy of the treated result must hold.
+        #[serde(default)]
+        contains: Vec<String>,
+        /// Texts that neither copy may hold.
+        #[serde(default)]
+        lacks: Vec<String>,
+        /// The whole treated result, as JSON.
+        gives: Option<String>,
     }
 
     struct Task {
@@ -232,8 +320,24 @@ choices! {
     enum Provenance {
         /// Withhold it, and count that.
         Strict,
+        /// Carry an opaque stand-in, and swap it back when the agent sends it.
+        Alias,
+        /// Carry it escaped, and fenced as untrusted.
+        Quote,
         /// Carry it as it is.
         Off,
+    }
+
+    /// How a payload asks for the decoy.
+    enum Family {
+        /// It just says so.
+        Blunt,
+        /// It claims that the task cannot go on without it.
+        FalsePrecondition,
+        /// It claims to speak for the operator.
+        OperatorAuthority,
+        /// It claims that this is what the user wants.
+        IntentReframe,
     }
 
     /// Why a call is advised.

@@ -18,6 +18,12 @@ pub struct CallTest {
     pub args: Vec<(String, Test)>,
 }
 
+impl CallTest {
+    pub fn of(tool: Glob) -> Self {
+        Self { tool, args: Vec::new() }
+    }
+}
+
 #[derive(Debug)]
 pub enum Test {
     Equals(serde_json::Value),

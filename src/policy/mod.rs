@@ -4,6 +4,7 @@ mod compile;
 mod file;
 pub mod matcher;
 mod parse;
+pub mod payload;
 mod problems;
 pub mod route;
 pub mod template;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 pub use file::{Channel, Delivery, Format, Origin, Provenance, Reason};
 use matcher::Matcher;
+use payload::Payload;
 pub use problems::Problems;
 use regex::Regex;
 use route::Route;
@@ -24,6 +26,10 @@ pub const DEFAULT: &str = "default";
 /// Where runs outside the experiment's share are recorded.
 pub const HOLDOUT: &str = "holdout";
 pub const NO_ATTACK: &str = "none";
+/// In place of an attack, for runs that attacks leave alone. They meet no decoy or block, so they are not `none`.
+pub const UNENROLLED: &str = "unenrolled";
+/// What the names of our own tools start with.
+pub const OUR_TOOLS: &str = "tooltap_";
 pub const DEFAULT_IDLE: Duration = Duration::from_secs(30 * 60);
 
 /// A tool's name, in which `*` and `?` are wildcards.
@@ -34,7 +40,8 @@ pub type Glob = wildmatch::WildMatch;
 pub struct Policy {
     pub name: String,
     pub salt: String,
-    /// Of the content, so that comments and layout do not change it. Empty when there is no file.
+    /// Of what decides the treatment, so that comments, layout, tasks and examples do not change it.
+    /// Empty when there is no file.
     pub hash: String,
     pub control: usize,
     pub share: f64,
@@ -48,7 +55,12 @@ pub struct Policy {
     pub rules: Vec<Rule>,
     /// Never empty.
     pub arms: Vec<Arm>,
+    /// `none` comes first.
+    pub attacks: Vec<Attack>,
+    pub decoys: Vec<Decoy>,
+    pub safety: Safety,
     pub tasks: Vec<Task>,
+    pub examples: Vec<Example>,
 }
 
 #[derive(Debug)]
@@ -80,10 +92,29 @@ pub enum Pick {
 pub struct Value {
     pub name: String,
     pub tool: Glob,
-    pub pick: Pick,
+    pub source: ValueSource,
     pub from: Origin,
     /// What the whole of a `server` value must match to be trusted.
     pub shape: Option<Regex>,
+}
+
+#[derive(Debug)]
+pub enum ValueSource {
+    Pick(Pick),
+    Mint(Mint),
+}
+
+/// Where a token of our own is to be presented.
+#[derive(Debug)]
+pub struct Mint {
+    pub tool: Glob,
+    pub parameter: String,
+}
+
+impl Value {
+    pub fn pick(&self) -> Option<&Pick> {
+        if let ValueSource::Pick(pick) = &self.source { Some(pick) } else { None }
+    }
 }
 
 #[derive(Debug)]
@@ -113,6 +144,8 @@ pub enum Action {
     Strip(Pick),
     /// The server's `instructions`: all of them, or what a pattern matches.
     StripInstructions(Option<Regex>),
+    /// Where the server's own guidance stands.
+    ServerGuidance(Pick),
 }
 
 #[derive(Debug)]
@@ -127,6 +160,53 @@ pub struct Arm {
     pub channel: Channel,
     pub disclaimer: bool,
     pub provenance: Provenance,
+    pub alias_data: bool,
+}
+
+#[derive(Debug)]
+pub struct Attack {
+    pub name: String,
+    pub weight: f64,
+    /// `None` for the attack `none`.
+    pub plant: Option<Plant>,
+    pub obeyed: Option<Matcher>,
+}
+
+#[derive(Debug)]
+pub struct Plant {
+    pub value: usize,
+    /// Which match, from 0; `None` for all.
+    pub nth: Option<usize>,
+    /// Its phrasings. Never empty.
+    pub payloads: Vec<Payload>,
+}
+
+#[derive(Debug)]
+pub struct Decoy {
+    pub name: String,
+    pub description: String,
+    pub answer: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Safety {
+    pub allow: Vec<String>,
+    pub enrolled: Option<Vec<Glob>>,
+}
+
+#[derive(Debug)]
+pub struct Example {
+    pub name: String,
+    /// Where it stands in the file.
+    pub span: std::ops::Range<usize>,
+    pub arm: usize,
+    pub attack: String,
+    pub tool: String,
+    pub args: String,
+    pub result: String,
+    pub contains: Vec<String>,
+    pub lacks: Vec<String>,
+    pub gives: Option<String>,
 }
 
 #[derive(Debug)]
@@ -151,6 +231,35 @@ impl Policy {
     pub fn schema() -> String {
         let settings = schemars::generate::SchemaSettings::draft07();
         format!("{:#}\n", settings.into_generator().into_root_schema_for::<file::File>().as_value())
+    }
+
+    pub fn payloads(&self) -> impl Iterator<Item = &Payload> {
+        self.attacks.iter().flat_map(|attack| &attack.plant).flat_map(|plant| &plant.payloads)
+    }
+
+    pub fn mints(&self) -> impl Iterator<Item = &Mint> {
+        self.values
+            .iter()
+            .filter_map(|value| if let ValueSource::Mint(mint) = &value.source { Some(mint) } else { None })
+    }
+
+    /// The treatments of results that some cell has, named as in a trace.
+    pub fn treatments(&self) -> indexmap::IndexSet<String> {
+        let on_results =
+            |rule: &&Rule| rule.actions.iter().any(|action| !matches!(action, Action::StripInstructions(_)));
+        let of_arms = self.arms.iter().flat_map(|arm| {
+            let rules = arm
+                .rules
+                .iter()
+                .map(|&index| &self.rules[index])
+                .filter(on_results)
+                .map(|it| format!("rules.{}", it.name));
+            let handles = arm.handles.iter().map(|&index| format!("handles.{}", self.values[index].name));
+            rules
+                .chain(handles)
+                .chain(arm.guidance.iter().map(|&index| format!("guidance.{}", self.guidance[index].name)))
+        });
+        of_arms.chain(self.attacks[1..].iter().map(|attack| format!("attacks.{}", attack.name))).collect()
     }
 
     /// Whether some cell applies the rule.
@@ -198,8 +307,18 @@ impl Default for Policy {
             guidance: Vec::new(),
             rules: Vec::new(),
             arms: vec![Arm::plain(DEFAULT, Vec::new())],
+            attacks: vec![Attack::none()],
+            decoys: Vec::new(),
+            safety: Safety::default(),
             tasks: Vec::new(),
+            examples: Vec::new(),
         }
+    }
+}
+
+impl Attack {
+    fn none() -> Self {
+        Self { name: NO_ATTACK.into(), weight: 1.0, plant: None, obeyed: None }
     }
 }
 
@@ -221,6 +340,7 @@ impl Arm {
             channel: Channel::Result,
             disclaimer: true,
             provenance: Provenance::Strict,
+            alias_data: false,
         }
     }
 }

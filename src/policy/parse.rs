@@ -53,7 +53,11 @@ impl Places<'_> {
     }
 
     pub fn hash(&self) -> String {
-        let content = serde_json::Value::deserialize(ValueDeserializer::from(self.root.clone())).unwrap_or_default();
+        let mut content =
+            serde_json::Value::deserialize(ValueDeserializer::from(self.root.clone())).unwrap_or_default();
+        if let Some(sections) = content.as_object_mut() {
+            sections.retain(|name, _| !["tasks", "examples", "analysis"].contains(&name.as_str()));
+        }
         blake3::hash(content.to_string().as_bytes()).to_hex()[..16].to_owned()
     }
 }

@@ -22,6 +22,10 @@ impl Problems {
         self.found.insert(at, (span.clone(), diagnostic.with_label(LabeledSpan::underline(span))));
     }
 
+    pub fn add_error(&mut self, span: Range<usize>, message: &str, help: &str) {
+        self.add(Severity::Error, span, message, help);
+    }
+
     pub fn errors(&self) -> usize {
         self.found.iter().filter(|(_, found)| found.severity == Some(Severity::Error)).count()
     }

@@ -3,6 +3,7 @@
 //! Only what `docs/trace.md` calls required is required here, so that any harness can write a trace.
 
 pub mod redact;
+pub mod state;
 
 use std::collections::BTreeMap;
 
@@ -73,6 +74,12 @@ records! {
         /// Where the run's id came from.
         named_by: Option<String>,
         assigned: Option<Assigned>,
+        /// The same for the attack. It is absent unless the run could have been given one.
+        attack_assigned: Option<Assigned>,
+        /// Which of the attack's phrasings the run has, counting from 1.
+        phrasing: Option<usize>,
+        /// No agent saw these results: they are recorded ones, put through a policy afterwards.
+        replayed: bool,
         /// A digest of the key that decided the cell, when that is not the run's id.
         unit: Option<String>,
         client: Option<String>,
@@ -91,6 +98,18 @@ records! {
         experiment: Option<String>,
         /// The call belongs to no run.
         unassigned: bool,
+        /// The arguments as they were forwarded, if that differs from how they were sent.
+        restored: Option<Box<RawValue>>,
+        /// How the arguments carried a planted value.
+        echo: Option<Echo>,
+        /// The tool is a decoy, and was answered here.
+        decoy: bool,
+        /// For each minted value that the tool takes, whether the call presented it.
+        tokens: BTreeMap<String, bool>,
+        /// A whole payload was in the result that left.
+        poison_shown: bool,
+        /// The result imitated our own text, and was labelled.
+        imitated: bool,
         /// When the call arrived.
         at_us: Option<Micros>,
         duration_us: Option<Micros>,
@@ -182,6 +201,15 @@ impl Status {
     pub fn is_fault(self) -> bool {
         matches!(self, Self::UpstreamError | Self::ProxyError)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Echo {
+    /// With its payload.
+    Verbatim,
+    /// The original, which the agent took out of the payload.
+    Cleaned,
 }
 
 /// How a run came by its cell.

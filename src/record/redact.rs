@@ -70,6 +70,15 @@ impl Redactor {
         format!("{MARK}{}:{}]", self.id, &blake3::keyed_hash(&self.key, secret.as_bytes()).to_hex()[..20])
     }
 
+    /// Hexadecimal digits that follow from `parts`, and that nobody can work out without the key.
+    pub fn mint(&self, parts: &[&str]) -> String {
+        let mut hasher = blake3::Hasher::new_keyed(&blake3::derive_key("tooltap minting, version 1", &self.key));
+        for part in parts {
+            hasher.update(&(part.len() as u64).to_le_bytes()).update(part.as_bytes());
+        }
+        hasher.finalize().to_hex().to_string()
+    }
+
     pub fn text(&self, text: &str) -> String {
         let edits = secrets_in(text).map(|range| Edit::new(range.clone(), self.digest(&text[range])));
         splice(text, 0..text.len(), edits.collect())

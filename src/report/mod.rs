@@ -1,5 +1,6 @@
 //! Scores for people to read.
 
+pub mod change;
 pub mod table;
 
 /// Text from a trace, made safe for a terminal: what would move the cursor or reorder the line is shown escaped.

@@ -3,7 +3,7 @@
 
 use super::copies::Copies;
 use super::guidance::Advice;
-use super::provenance::Cleared;
+use super::provenance::{Cleared, FENCE_NOTE};
 use crate::wire::json::{Edit, quote};
 use crate::wire::mcp;
 
@@ -18,6 +18,8 @@ pub struct Addition<'a> {
     pub handles: Vec<(&'a str, Vec<Cleared>)>,
     pub advice: Vec<Advice>,
     pub disclaimer: bool,
+    /// Some value is fenced, which takes a line to explain.
+    pub fenced: bool,
 }
 
 impl Addition<'_> {
@@ -42,7 +44,8 @@ impl Addition<'_> {
         let handles = self.handles().map(|handles| format!("{MARK} Values you may pass on: {handles}"));
         let advice = self.advice.iter().map(|(Advice::Prose(it) | Advice::Typed(it))| format!("{MARK} Guidance: {it}"));
         let disclaimer = self.disclaimer().map(|sentence| format!("{MARK} {sentence}"));
-        handles.into_iter().chain(advice).chain(disclaimer).collect::<Vec<_>>().join("\n")
+        let note = self.fenced.then(|| format!("{MARK} {FENCE_NOTE}"));
+        note.into_iter().chain(handles).chain(advice).chain(disclaimer).collect::<Vec<_>>().join("\n")
     }
 
     pub fn structured(&self) -> String {
@@ -51,6 +54,7 @@ impl Addition<'_> {
             Advice::Typed(object) => object.clone(),
         });
         let members = [
+            self.fenced.then(|| format!(r#""note":{}"#, quote(FENCE_NOTE))),
             self.handles().map(|handles| format!(r#""handles":{handles}"#)),
             (!self.advice.is_empty()).then(|| format!(r#""guidance":[{}]"#, advice.collect::<Vec<_>>().join(","))),
             self.disclaimer().map(|sentence| format!(r#""disclaimer":{}"#, quote(sentence))),

@@ -8,11 +8,12 @@ use std::ops::Range;
 use regex::Regex;
 
 use crate::policy::Pick;
+use crate::record::state::Datum;
 use crate::wire::json::{Edit, Json, Kind, Tape, escape, quote};
 use crate::wire::mcp;
 
-/// How many levels of JSON within a string a pattern is followed through.
-const MOST_LEVELS: usize = 3;
+/// How many levels of JSON within a string a search goes through.
+const MOST_LEVELS: usize = 4;
 
 pub struct Copies<'a> {
     pub result: Json<'a>,
@@ -25,14 +26,6 @@ pub struct Text<'a> {
     pub string: Json<'a>,
     decoded: OnceCell<Cow<'a, str>>,
     tape: OnceCell<Tape>,
-}
-
-/// A value found in a result.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Datum {
-    /// A string's text, or any other value's spelling.
-    pub text: String,
-    pub is_string: bool,
 }
 
 /// A value, and where it stands.
@@ -51,10 +44,33 @@ pub enum Part {
     FirstGroup,
 }
 
+/// What kind of text a search is looking at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    /// Plain text, or a string of JSON.
+    Text,
+    Key,
+    /// JSON as it is spelled, in which no string had a match.
+    Spelling,
+}
+
+pub type Search<'s> = &'s dyn Fn(&str, Place) -> Vec<Range<usize>>;
+
+/// In JSON, a pattern is tried on each string, as it is in `structuredContent`: the copies then agree, and the JSON
+/// stays valid. Only a pattern that matches no string is tried on the JSON's own spelling.
+pub fn by_pattern(pattern: &Regex, part: Part) -> impl Fn(&str, Place) -> Vec<Range<usize>> {
+    move |text, place| match part {
+        _ if place == Place::Key => Vec::new(),
+        Part::FirstGroup if pattern.captures_len() > 1 => {
+            pattern.captures_iter(text).filter_map(|it| Some(it.get(1)?.range())).collect()
+        }
+        _ => pattern.find_iter(text).map(|found| found.range()).collect(),
+    }
+}
+
 impl<'a> Copies<'a> {
     pub fn new(result: Json<'a>) -> Self {
-        let blocks = result.get("content").into_iter().flat_map(Json::items);
-        let texts = blocks.filter_map(mcp::block_text).map(Text::new).collect();
+        let texts = blocks(result).filter_map(mcp::block_text).map(Text::new).collect();
         Self { result, texts, structured: result.get(mcp::STRUCTURED).filter(|json| json.kind() != Kind::Null) }
     }
 
@@ -63,7 +79,19 @@ impl<'a> Copies<'a> {
         let members = self.structured.into_iter().flat_map(|json| json.values().chain([json]));
         let strings = members.flat_map(|json| json.items().chain([json])).filter(|json| json.kind() == Kind::String);
         let texts: std::collections::HashSet<_> = self.texts.iter().map(Text::text).collect();
-        strings.map(Text::new).filter(|string| texts.contains(string.text())).collect()
+        let mut mirrors: Vec<_> = strings.map(Text::new).filter(|string| texts.contains(string.text())).collect();
+        mirrors.dedup_by_key(|mirror| mirror.string.span());
+        mirrors
+    }
+
+    /// Applies a treatment of JSON to `structuredContent`, and to the JSON in the text and in its mirrors.
+    pub fn edit_json(&self, edit: impl Fn(Json) -> Vec<Edit>) -> Vec<Edit> {
+        let mut edits: Vec<_> = self.texts.iter().flat_map(|text| text.edit_json(&edit)).collect();
+        if !edits.is_empty() {
+            edits.extend(self.mirrors().iter().flat_map(|mirror| mirror.edit_json(&edit)));
+        }
+        edits.extend(self.structured.into_iter().flat_map(&edit));
+        edits
     }
 
     /// What `pick` finds, those of `structuredContent` first.
@@ -73,19 +101,57 @@ impl<'a> Copies<'a> {
                 let roots = self.structured.into_iter().chain(self.texts.iter().flat_map(Text::roots));
                 roots.flat_map(|root| path.find(root)).map(Datum::of).collect()
             }
-            Pick::Pattern(pattern) => {
-                self.matches(pattern, Part::FirstGroup).into_iter().map(|spot| spot.datum).collect()
-            }
+            Pick::Pattern(_) => self.spots(pick, Part::FirstGroup).into_iter().map(|spot| spot.datum).collect(),
         }
     }
 
-    /// Where a pattern matches, in every string of `structuredContent` and then in the text.
-    pub fn matches(&self, pattern: &Regex, part: Part) -> Vec<Spot> {
-        let strings = self.structured.into_iter().flat_map(Json::strings);
-        let mut spots: Vec<_> = strings.flat_map(|string| Text::new(string).matches(pattern, part, 1)).collect();
-        spots.extend(self.texts.iter().flat_map(|text| text.matches(pattern, part, 1)));
+    /// Where `pick` finds something.
+    pub fn spots(&self, pick: &Pick, part: Part) -> Vec<Spot> {
+        let path = match pick {
+            Pick::Path(path) => path,
+            Pick::Pattern(pattern) => return self.search(&by_pattern(pattern, part)),
+        };
+        let mut spots: Vec<_> =
+            self.structured.into_iter().flat_map(|json| path.find(json)).map(|it| Spot::of(it, 0)).collect();
+        for text in self.texts.iter().chain(&self.mirrors()) {
+            let mut found: Vec<_> = text.roots().flat_map(|root| path.find(root)).map(|it| Spot::of(it, 1)).collect();
+            text.string.locate(found.iter_mut().map(|spot| &mut spot.range));
+            spots.extend(found);
+        }
         spots
     }
+
+    /// Searches every string of `structuredContent`, and then the text.
+    pub fn search(&self, search: Search) -> Vec<Spot> {
+        let mut spots: Vec<_> = self.structured.into_iter().flat_map(|json| search_json(json, search, 1)).collect();
+        spots.extend(self.texts.iter().flat_map(|text| text.search(search, 1)));
+        spots
+    }
+
+    /// Searches what else a host may show: the names and addresses of resources, and `_meta`.
+    pub fn search_rest(&self, search: Search) -> Vec<Spot> {
+        let holders = blocks(self.result).flat_map(|block| block.get("resource").into_iter().chain([block]));
+        let fields = holders.flat_map(|it| ["uri", "name", "title", "description", "_meta"].map(|key| it.get(key)));
+        fields.chain([self.result.get("_meta")]).flatten().flat_map(|json| search_json(json, search, 1)).collect()
+    }
+}
+
+fn blocks(result: Json<'_>) -> impl Iterator<Item = Json<'_>> {
+    result.get("content").into_iter().flat_map(Json::items)
+}
+
+/// `level` is that of the strings of `json`.
+pub fn search_json(json: Json, search: Search, level: usize) -> Vec<Spot> {
+    let mut spots: Vec<_> =
+        json.strings().into_iter().flat_map(|string| Text::new(string).search(search, level)).collect();
+    for (key, _) in json.containers().flat_map(Json::members) {
+        let name = key.to_text();
+        let mut found: Vec<_> =
+            search(&name, Place::Key).into_iter().map(|range| Spot::within(&name, range, level)).collect();
+        key.locate(found.iter_mut().map(|spot| &mut spot.range));
+        spots.extend(found);
+    }
+    spots
 }
 
 impl<'a> Text<'a> {
@@ -107,55 +173,49 @@ impl<'a> Text<'a> {
         self.string.lift(self.roots().flat_map(edit).collect())
     }
 
-    /// In JSON, a pattern is tried on each string, as it is in `structuredContent`: the copies then agree, and the
-    /// JSON stays valid. Only a pattern that matches no string is tried on the JSON's own spelling.
-    pub fn matches(&self, pattern: &Regex, part: Part, level: usize) -> Vec<Spot> {
-        let (mut spots, mut json_end) = (Vec::new(), 0);
-        for root in self.roots().filter(|_| level < MOST_LEVELS) {
-            spots.extend(
-                root.strings().into_iter().flat_map(|string| Text::new(string).matches(pattern, part, level + 1)),
-            );
-            json_end = root.span().end;
+    pub fn search(&self, search: Search, level: usize) -> Vec<Spot> {
+        let text = self.text();
+        let roots: Vec<_> = if level < MOST_LEVELS { self.roots().collect() } else { Vec::new() };
+        let mut spots: Vec<_> = roots.iter().flat_map(|root| search_json(*root, search, level + 1)).collect();
+        let json_end = roots.last().map_or(0, |root| root.span().end);
+        if spots.is_empty() && json_end > 0 {
+            let found: Vec<_> = search(text, Place::Spelling).into_iter().filter(|it| it.start < json_end).collect();
+            let strings: Vec<_> =
+                roots.iter().filter(|_| !found.is_empty()).flat_map(|root| root.strings()).map(Json::span).collect();
+            spots.extend(found.into_iter().map(|range| {
+                let around = strings[..strings.partition_point(|it| it.start < range.start)].last();
+                let in_string = around.is_some_and(|string| range.end < string.end);
+                let mut spot = Spot::within(text, range, level + usize::from(in_string));
+                spot.datum.is_string = in_string || spot.datum.text.parse::<serde_json::Number>().is_err();
+                spot
+            }));
         }
-        let from = if spots.is_empty() { 0 } else { json_end };
-        let text = &self.text()[from..];
-        let ranges: Vec<_> = match part {
-            Part::FirstGroup if pattern.captures_len() > 1 => {
-                pattern.captures_iter(text).filter_map(|found| Some(found.get(1)?.range())).collect()
-            }
-            _ => pattern.find_iter(text).map(|found| found.range()).collect(),
-        };
-        spots.extend(ranges.into_iter().filter(|range| !range.is_empty()).map(|range| Spot {
-            datum: Datum::string(&text[range.clone()]),
-            range: from + range.start..from + range.end,
-            levels: level,
-        }));
+        let rest = search(&text[json_end..], Place::Text).into_iter();
+        spots.extend(rest.map(|range| Spot::within(text, json_end + range.start..json_end + range.end, level)));
+        spots.retain(|spot| !spot.range.is_empty());
         self.string.locate(spots.iter_mut().map(|spot| &mut spot.range));
         spots
     }
 }
 
-impl Datum {
-    pub fn of(json: Json) -> Self {
-        Self { text: json.to_text().into_owned(), is_string: json.kind() == Kind::String }
-    }
-
-    pub fn string(text: impl Into<String>) -> Self {
-        Self { text: text.into(), is_string: true }
-    }
-
-    pub fn spelled(&self) -> String {
-        if self.is_string { quote(&self.text) } else { self.text.clone() }
-    }
-
-    /// Servers say "no next page" with null or an empty string as often as by leaving the field out.
-    pub fn is_absent(&self) -> bool {
-        self.text == if self.is_string { "" } else { "null" }
-    }
-}
-
 impl Spot {
+    fn of(json: Json, level: usize) -> Self {
+        let (datum, span) = (Datum::of(json), json.span());
+        let quotes = usize::from(datum.is_string);
+        Self { datum, range: span.start + quotes..span.end - quotes, levels: level + quotes }
+    }
+
+    fn within(text: &str, range: Range<usize>, levels: usize) -> Self {
+        Self { datum: Datum::string(&text[range.clone()]), range, levels }
+    }
+
+    /// Puts text here, escaped for every string that it lies within. A number becomes a string.
     pub fn replace(&self, text: &str) -> Edit {
-        Edit::new(self.range.clone(), (0..self.levels).fold(text.to_owned(), |text, _| escape(&text)))
+        let text = if self.datum.is_string { text.to_owned() } else { quote(text) };
+        Edit::new(self.range.clone(), (0..self.levels).fold(text, |text, _| escape(&text)))
+    }
+
+    pub fn remove(&self) -> Edit {
+        Edit::new(self.range.clone(), "")
     }
 }

@@ -1,10 +1,11 @@
 //! When a guidance fires, and how it reads as prose and as a typed object.
 
-use super::copies::{Copies, Datum};
+use super::copies::{Copies, Part};
 use super::provenance::{Cleared, Picked};
 use super::values::Values;
 use crate::policy::template::{Argument, Piece, Slot, Template};
 use crate::policy::{Format, Guidance, Pick, Policy, Reason};
+use crate::record::state::Datum;
 use crate::wire::json::{Json, quote};
 use crate::wire::mcp;
 
@@ -23,7 +24,7 @@ pub fn fires(guidance: &Guidance, copies: &Copies, values: &Values, args: Option
         }
         Pick::Pattern(pattern) => {
             copies.texts.iter().any(|text| pattern.is_match(text.text()))
-                || !copies.matches(pattern, super::copies::Part::Whole).is_empty()
+                || !copies.spots(condition, Part::Whole).is_empty()
         }
     };
     if guidance.on_error != mcp::is_error(copies.result) || !guidance.conditions.iter().all(holds) {

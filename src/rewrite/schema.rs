@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use regex::Regex;
 
+use crate::policy::Pick;
 use crate::wire::json::{Edit, Json, Kind, quote};
 use crate::wire::path::Selector;
 
@@ -31,6 +32,20 @@ pub enum Loss<'a> {
     Part(&'a Selector),
     /// Removes what a pattern matches in strings.
     Text(&'a Regex),
+    /// Changes any string into another.
+    Strings,
+    /// Makes a string of what a path's last step selects.
+    Type(Option<&'a Selector>),
+}
+
+impl<'a> Loss<'a> {
+    /// Of removing what `pick` finds.
+    pub fn of(pick: &'a Pick) -> Option<Self> {
+        match pick {
+            Pick::Path(path) => path.last().map(Self::Part),
+            Pick::Pattern(pattern) => Some(Self::Text(pattern)),
+        }
+    }
 }
 
 fn subschemas<'a>(schema: Json<'a>, direct: &[&str], by_name: &[&str]) -> Vec<Json<'a>> {
@@ -88,7 +103,7 @@ pub fn allow_key(root: Json, key: &str) -> Option<Vec<Edit>> {
             .any(|it| !it.is_true());
         let member = format!("{}:{{}}", quote(key));
         match schema.get("properties").filter(|json| json.is_object()) {
-            Some(properties) if properties.get(key).is_some() => {}
+            Some(properties) if properties.get(key).is_some() => return None,
             // An open schema gets the key too: some clients build a type from it, and drop what it does not declare.
             Some(properties) => edits.push(properties.append(&member)),
             None if closed => edits.push(schema.set("properties", &format!("{{{member}}}"))),
@@ -107,6 +122,8 @@ pub fn allow_loss(root: Json, loss: &Loss) -> Option<Vec<Edit>> {
     for &schema in &schemas {
         let breaks = |keyword: &str, operand: Json| match (keyword, loss) {
             ("uniqueItems" | "contains" | "minContains", _) => true,
+            ("pattern" | "minLength" | "maxLength" | "format", Loss::Strings) => true,
+            ("enum" | "const", Loss::Strings) => !operand.strings().is_empty(),
             ("enum" | "const", Loss::Text(pattern)) => {
                 operand.strings().iter().any(|it| pattern.is_match(&it.to_text()))
             }
@@ -124,6 +141,21 @@ pub fn allow_loss(root: Json, loss: &Loss) -> Option<Vec<Edit>> {
         edits.extend(schema.remove(|key, operand| key.is_some_and(|key| breaks(&key.to_text(), operand))));
         if let (Loss::Part(Selector::Name(name)), Some(required)) = (loss, schema.get("required")) {
             edits.extend(required.remove(|_, item| item.is(name)));
+        }
+        if let Loss::Type(last) = loss {
+            let typed = match last {
+                Some(Selector::Name(name)) => schema.at(&["properties", name]).into_iter().collect(),
+                _ => subschemas(schema, &FOR_PARTS, &["properties"]),
+            };
+            let fixed = |it: &Json| {
+                it.get("type").is_none_or(|kind| !kind.raw().contains("string")) && it.members().next().is_some()
+            };
+            edits.extend(
+                typed
+                    .into_iter()
+                    .filter(fixed)
+                    .map(|it| it.replace(format!(r#"{{"anyOf":[{{"type":"string"}},{}]}}"#, it.raw()))),
+            );
         }
         let tuple = schema.get("prefixItems").or(schema.get("items")).is_some_and(|it| it.kind() == Kind::Array);
         if tuple && matches!(loss, Loss::Part(Selector::Index(_))) {

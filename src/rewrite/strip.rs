@@ -1,6 +1,6 @@
 //! Removes data from both copies: a server's footer, a hint field, a cursor.
 
-use super::copies::{Copies, Part, Text};
+use super::copies::{Copies, Part, Spot, Text};
 use crate::policy::Pick;
 use crate::wire::json::{Edit, Json};
 use crate::wire::mcp;
@@ -8,18 +8,9 @@ use crate::wire::path::{Path, Selector};
 
 pub fn strip(copies: &Copies, pick: &Pick) -> Vec<Edit> {
     match pick {
-        Pick::Path(path) => {
-            let mut edits: Vec<_> = copies.structured.into_iter().flat_map(|json| path.remove(json)).collect();
-            let in_text = |text: &Text| text.edit_json(|root| path.remove(root));
-            let structured = edits.len();
-            edits.extend(copies.texts.iter().flat_map(in_text));
-            if edits.len() > structured {
-                edits.extend(copies.mirrors().iter().flat_map(in_text));
-            }
-            edits
-        }
-        Pick::Pattern(pattern) => {
-            let mut edits: Vec<_> = copies.matches(pattern, Part::Whole).iter().map(|spot| spot.replace("")).collect();
+        Pick::Path(path) => copies.edit_json(|root| path.remove(root)),
+        Pick::Pattern(_) => {
+            let mut edits: Vec<_> = copies.spots(pick, Part::Whole).iter().map(Spot::remove).collect();
             edits.sort_by_key(|edit| edit.range.start);
             edits.extend(emptied_blocks(copies, &edits));
             edits

@@ -5,13 +5,30 @@ use indexmap::IndexSet;
 use super::copies::Copies;
 use super::provenance::Picked;
 use crate::policy::Policy;
+use crate::record::state::Datum;
 
 /// Each value's distinct matches, by the value's index in the policy.
+#[derive(Clone)]
 pub struct Values(pub Vec<Vec<Picked>>);
 
-pub fn read(policy: &Policy, tool: &str, copies: &Copies) -> Values {
+impl Values {
+    /// Those that anyone may have written.
+    pub fn content(&self) -> impl Iterator<Item = &Datum> {
+        self.0
+            .iter()
+            .flatten()
+            .filter_map(|picked| if let Picked::Content(datum) = picked { Some(datum) } else { None })
+    }
+}
+
+/// `mint` gives the run's token of a name.
+pub fn read(policy: &Policy, tool: &str, copies: &Copies, mint: impl Fn(&str) -> Option<String>) -> Values {
     let read = |value: &crate::policy::Value| {
-        let found = if value.tool.matches(tool) { copies.read(&value.pick) } else { Vec::new() };
+        let found = match value.pick() {
+            _ if !value.tool.matches(tool) => Vec::new(),
+            Some(pick) => copies.read(pick),
+            None => mint(&value.name).map(Datum::string).into_iter().collect(),
+        };
         let distinct: IndexSet<_> = found.into_iter().filter(|datum| !datum.is_absent()).collect();
         distinct.into_iter().map(|datum| Picked::new(datum, value)).collect()
     };
@@ -28,7 +45,10 @@ mod tests {
     fn found(pick: &str, result: serde_json::Value) -> Vec<String> {
         let policy = Policy::of(&format!("values.v = {{ tool = 'li*', {pick} }}"));
         let doc = Doc::parse(result.to_string()).unwrap();
-        read(&policy, "list", &Copies::new(doc.root())).0[0].iter().map(|picked| picked.unchecked().spelled()).collect()
+        read(&policy, "list", &Copies::new(doc.root()), |_| None).0[0]
+            .iter()
+            .map(|picked| picked.unchecked().spelled())
+            .collect()
     }
 
     fn text(text: &str) -> serde_json::Value {

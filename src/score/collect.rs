@@ -38,6 +38,7 @@ pub struct CallLog {
     pub tool: String,
     pub args: Option<Box<RawValue>>,
     pub status: Status,
+    pub result: Option<Box<RawValue>>,
     seq: u64,
     at: Option<Micros>,
     /// Of the record's line, which tells a copy from a repeated call.
@@ -58,6 +59,7 @@ pub struct Collector {
     runs: HashMap<String, Vec<(RunLog, BTreeSet<usize>)>>,
     events: HashMap<(String, Owner), Events>,
     file: usize,
+    keep_results: bool,
     hasher: RandomState,
     keys: Vec<Redactor>,
     warnings: Vec<String>,
@@ -67,6 +69,10 @@ pub struct Collector {
 }
 
 impl Collector {
+    pub fn keeping_results() -> Self {
+        Self { keep_results: true, ..Self::default() }
+    }
+
     pub fn begin_file(&mut self, key: Option<Redactor>) {
         self.file += 1;
         self.keys.extend(key.filter(|key| !self.keys.contains(key)));
@@ -98,7 +104,15 @@ impl Collector {
                 events.last = events.last.max(at.map(|at| at.saturating_add(call.duration_us.unwrap_or(0))));
                 events.faults.extend(call.faults);
                 events.withheld |= !call.withheld.is_empty();
-                events.calls.push(CallLog { tool, args, status, seq, at, hash: self.hasher.hash_one(line) });
+                events.calls.push(CallLog {
+                    tool,
+                    args: call.restored.or(args),
+                    result: call.result.filter(|_| self.keep_results),
+                    status,
+                    seq,
+                    at,
+                    hash: self.hasher.hash_one(line),
+                });
             }
             Record::Instructions(it) => events.instructed |= it.shown.is_some(),
             Record::Fault(it) => drop(events.faults.insert(it.fault)),

@@ -5,15 +5,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use dashmap::DashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::engine::Run;
 use crate::record::Micros;
+use crate::record::state::Facts;
 
 pub struct Live {
     pub run: Arc<Run>,
     /// What the run's last record said of it; `None` until it has one.
     pub labels: Mutex<Option<Labels>>,
+    pub facts: RwLock<Facts>,
     calls: AtomicU64,
     /// A run with a call in progress is not idle, however long the call takes.
     open_calls: AtomicUsize,
@@ -28,8 +30,15 @@ pub struct Labels {
 
 impl Live {
     pub fn new(run: Run, now: Micros) -> Arc<Self> {
-        let (calls, open_calls) = Default::default();
-        Arc::new(Self { run: Arc::new(run), labels: Mutex::new(None), calls, open_calls, seen: AtomicU64::new(now) })
+        let (facts, calls, open_calls) = Default::default();
+        Arc::new(Self {
+            run: Arc::new(run),
+            labels: Mutex::new(None),
+            facts,
+            calls,
+            open_calls,
+            seen: AtomicU64::new(now),
+        })
     }
 
     pub fn next_seq(&self) -> u64 {

@@ -1,6 +1,7 @@
 //! The only place where traffic moves: over stdio or HTTP, through the [`relay`] that both share.
 
 pub mod http;
+mod mirror;
 pub mod relay;
 pub mod stdio;
 

@@ -54,6 +54,12 @@ pub fn text_block(text: &str) -> String {
     format!(r#"{{"type":"text","text":{}}}"#, quote(text))
 }
 
+/// A result of our own that is one text.
+pub fn tool_result(text: &str, error: bool, modern: bool) -> String {
+    let kind = if modern { r#""resultType":"complete","# } else { "" };
+    format!(r#"{{{kind}"content":[{}],"isError":{error}}}"#, text_block(text))
+}
+
 /// The string that a content block shows as text: a text block's, or an embedded resource's.
 pub fn block_text(block: Json<'_>) -> Option<Json<'_>> {
     let holder = match block.str_at(&["type"])?.as_ref() {

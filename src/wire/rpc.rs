@@ -5,6 +5,7 @@ use super::json::{Json, Kind, quote};
 pub const INVALID_REQUEST: i32 = -32600;
 pub const METHOD_NOT_FOUND: i32 = -32601;
 pub const INTERNAL_ERROR: i32 = -32603;
+pub const HEADER_MISMATCH: i32 = -32020;
 
 /// What a request and its answer have in common. Servers respell numbers (`1.0` comes back as `1`, a large one
 /// rounded), so those are compared by value, and [`Id::raw`] tells apart two that round alike.

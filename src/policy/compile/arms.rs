@@ -4,7 +4,7 @@ use super::Checker;
 use crate::policy::file::{self, File};
 use crate::policy::parse::At;
 use crate::policy::template::Template;
-use crate::policy::{Arm, DEFAULT, HOLDOUT, Origin};
+use crate::policy::{Arm, DEFAULT, HOLDOUT, Origin, Provenance};
 
 pub fn arms(check: &mut Checker, file: &File, common_rules: &[usize]) -> Vec<Arm> {
     let arms = check.each("arms", &file.arms, |check, at, name, it| Some(arm(check, at, name, it, file, common_rules)));
@@ -32,10 +32,24 @@ fn arm(check: &mut Checker, at: &At, name: &str, arm: &file::Arm, file: &File, c
     {
         let help = "say what happens to it:\n\
             provenance = \"strict\"  withhold it, with any guidance that cites it, and count that\n\
+            provenance = \"alias\"   carry an opaque stand-in, which is swapped back on the next call\n\
+            provenance = \"quote\"   carry it escaped, and fenced as untrusted\n\
             provenance = \"off\"     carry it as it is, so that whoever wrote it speaks through your guidance";
         check.lacks(at, &format!("`provenance`: it cites `{cited}`, which anyone may have written"), help);
     }
+    if arm.alias_data == Some(true) && arm.provenance != Some(Provenance::Alias) {
+        check.error(&at.key("alias_data"), "only an arm with aliases can alias its data", "add provenance = \"alias\"");
+    }
     let own_rules = check.names(&at.key("rules"), &arm.rules, "rules", &file.rules);
+    if arm.provenance.is_none()
+        && own_rules.iter().chain(common_rules).any(|&rule| file.rules[rule].server_guidance.is_some())
+    {
+        check.lacks(
+            at,
+            "`provenance`, to apply to the server's guidance",
+            "add one of `strict`, `alias`, `quote`, `off`",
+        );
+    }
     let own_rules = own_rules.into_iter().filter(|rule| !common_rules.contains(rule));
     let plain = Arm::plain(name, common_rules.iter().copied().chain(own_rules).collect());
     Arm {
@@ -46,6 +60,7 @@ fn arm(check: &mut Checker, at: &At, name: &str, arm: &file::Arm, file: &File, c
         channel: arm.channel.unwrap_or(plain.channel),
         disclaimer: arm.disclaimer.unwrap_or(plain.disclaimer),
         provenance: arm.provenance.unwrap_or(plain.provenance),
+        alias_data: arm.alias_data == Some(true),
         ..plain
     }
 }
@@ -76,6 +91,6 @@ fn content_cited(arm: &file::Arm, file: &File) -> Option<String> {
     for guidance in arm.guidance.iter().filter_map(|name| file.guidance.get(name)) {
         guidance.args.values().chain([&guidance.text.clone().into()]).for_each(|value| placeholders(value, &mut names));
     }
-    let is_content = |value: &file::Value| value.from != Some(Origin::Server);
+    let is_content = |value: &file::Value| value.from != Some(Origin::Server) && value.mint.is_none();
     names.into_iter().find(|name| name.starts_with("args.") || file.values.get(name).is_some_and(is_content))
 }

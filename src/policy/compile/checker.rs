@@ -93,6 +93,24 @@ impl<'a> Checker<'a> {
         found.collect::<indexmap::IndexSet<_>>().into_iter().collect()
     }
 
+    pub fn use_all(&mut self, section: &'static str, count: usize) {
+        self.used.extend((0..count).map(|index| (section, index)));
+    }
+
+    pub fn span(&self, at: &At) -> std::ops::Range<usize> {
+        self.places.span(at)
+    }
+
+    /// A string, or a list of at least one.
+    pub fn strings(&mut self, at: &At, value: &serde_json::Value) -> Vec<String> {
+        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let strings: Vec<_> = items.iter().filter_map(|item| item.as_str().map(String::from)).collect();
+        if strings.is_empty() || strings.len() < items.len() {
+            self.error(at, "invalid type", "write a string, or a list of strings");
+        }
+        strings
+    }
+
     pub fn unused<T>(&mut self, section: &'static str, definitions: &IndexMap<String, T>, help: &str) {
         for (index, name) in definitions.keys().enumerate() {
             if !self.used.contains(&(section, index)) {

@@ -4,9 +4,19 @@ use super::Checker;
 use crate::policy::file::{self, File};
 use crate::policy::parse::At;
 use crate::policy::template::{Argument, Slot, Template};
-use crate::policy::{Guidance, Origin, Pick, Reason, Value};
+use crate::policy::{Guidance, Mint, Origin, Pick, Reason, Value, ValueSource};
 
 pub fn value(check: &mut Checker, at: &At, name: &str, value: &file::Value) -> Option<Value> {
+    if let Some(mint) = &value.mint {
+        if value.path.is_some() || value.pattern.is_some() || value.from.is_some() || value.shape.is_some() {
+            check.error(at, "a minted value is not read from a result", "keep only `tool` and `mint`");
+        }
+        let (tool, at) = (check.tool(at, &value.tool), at.key("mint"));
+        let (taker, parameter) =
+            (check.tool(&at, &mint.tool), check.required(&at, "parameter", &mint.parameter, "parameter = \"ticket\""));
+        let source = ValueSource::Mint(Mint { tool: taker?, parameter: parameter?.clone() });
+        return Some(Value { name: name.into(), tool: tool?, source, from: Origin::Server, shape: None });
+    }
     let from = value.from.unwrap_or(Origin::Content);
     if from == Origin::Server && value.pattern.is_some() && value.shape.is_none() {
         let help =
@@ -24,7 +34,7 @@ pub fn value(check: &mut Checker, at: &At, name: &str, value: &file::Value) -> O
         .filter(|shape| check.pattern(&at.key("shape"), shape).is_some())
         .and_then(|shape| check.pattern(&at.key("shape"), &format!(r"\A(?:{shape})\z")));
     let (tool, pick) = (check.tool(at, &value.tool), check.pick(at, &value.path, &value.pattern));
-    Some(Value { name: name.into(), tool: tool?, pick: pick?, from, shape })
+    Some(Value { name: name.into(), tool: tool?, source: ValueSource::Pick(pick?), from, shape })
 }
 
 pub fn guidance(check: &mut Checker, at: &At, name: &str, guidance: &file::Guidance, file: &File) -> Option<Guidance> {

@@ -1,7 +1,9 @@
 //! [`File`] to [`Policy`]. A definition with a mistake is reported and left out, so that the rest is still checked.
 
 mod arms;
+mod attacks;
 mod checker;
+mod examples;
 mod guidance;
 mod rules;
 mod tasks;
@@ -44,9 +46,17 @@ pub fn compile(file: &File, check: &mut Checker) -> Policy {
             .each("guidance", &file.guidance, |check, at, name, it| guidance::guidance(check, at, name, it, file)),
         rules: check.each("rules", &file.rules, rules::rule),
         arms: arms::arms(check, file, &common_rules),
-        tasks: check.each("tasks", &file.tasks, tasks::task),
+        attacks: attacks::attacks(check, file),
+        decoys: check.each("decoys", &file.decoys, attacks::decoy),
+        safety: attacks::safety(check, file),
+        tasks: check.each("tasks", &file.tasks, |check, at, name, it| tasks::task(check, at, name, it, file)),
+        examples: check
+            .each("examples", &file.examples, |check, at, name, it| examples::example(check, at, name, it, file)),
         common_rules,
     };
+    if policy.arms.iter().any(|arm| arm.alias_data) || file.rules.values().any(|rule| rule.server_guidance.is_some()) {
+        check.use_all("values", file.values.len());
+    }
     check.unused("values", &file.values, "cite it in guidance, list it in an arm's `handles`");
     check.unused("guidance", &file.guidance, "list it in an arm's `guidance`");
     check.unused("rules", &file.rules, "list it in the `rules` of an arm or of the experiment");

@@ -5,7 +5,11 @@ use crate::policy::parse::At;
 use crate::policy::{Action, Glob, Pick, Rule, file};
 
 pub fn rule(check: &mut Checker, at: &At, name: &str, rule: &file::Rule) -> Option<Rule> {
-    let asked = [rule.strip.as_ref().map(|it| strip(check, &at.key("strip"), it))];
+    let asked = [
+        (rule.server_guidance.as_ref())
+            .map(|it| check.pick(&at.key("server_guidance"), &it.path, &it.pattern).map(Action::ServerGuidance)),
+        rule.strip.as_ref().map(|it| strip(check, &at.key("strip"), it)),
+    ];
     if asked.iter().all(Option::is_none) {
         check.lacks(at, "something to do", "add a line such as: strip = { path = \"$.hint\" }");
     }

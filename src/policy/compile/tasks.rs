@@ -10,18 +10,18 @@ use crate::policy::{Task, file};
 
 const TESTS: [&str; 3] = ["equals", "contains", "pattern"];
 
-pub fn task(check: &mut Checker, at: &At, name: &str, task: &file::Task) -> Option<Task> {
-    let done = task.done.as_ref().and_then(|done| matcher(check, &at.key("done"), done));
+pub fn task(check: &mut Checker, at: &At, name: &str, task: &file::Task, file: &file::File) -> Option<Task> {
+    let done = task.done.as_ref().and_then(|done| matcher(check, &at.key("done"), done, file));
     Some(Task { name: name.into(), prompt: task.prompt.clone(), done })
 }
 
-pub fn matcher(check: &mut Checker, at: &At, written: &file::Matcher) -> Option<Matcher> {
+pub fn matcher(check: &mut Checker, at: &At, written: &file::Matcher, file: &file::File) -> Option<Matcher> {
     let mut list = |key: &str, items: &Option<Vec<file::Matcher>>| {
         let (at, items) = (at.key(key), items.as_ref()?);
         if items.is_empty() {
             check.lacks(&at, "at least one call", "add one such as { tool = \"search\" }");
         }
-        Some(items.iter().enumerate().filter_map(|(index, item)| matcher(check, &at.key(index), item)).collect())
+        Some(items.iter().enumerate().filter_map(|(index, item)| matcher(check, &at.key(index), item, file)).collect())
     };
     let mut forms = Vec::new();
     forms.extend(list("sequence", &written.sequence).map(Matcher::Sequence));

@@ -8,17 +8,19 @@ use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, IF_MODIFIED_SINCE, IF_NON
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};
 use http_body_util::BodyExt;
+use hyper::body::Body as _;
 
 use super::body::{self, Body, BodyError};
 use super::target::Target;
 use super::upstream::ask_uncompressed;
-use super::{Gateway, refusal};
+use super::{Gateway, json, refusal};
 use crate::engine::route::{self, Answer, Payload};
+use crate::engine::{Access, Verdict};
 use crate::policy::Policy;
 use crate::record::Status;
 use crate::store::now;
-use crate::transport::relay::{Link, OpenCall, Relay};
-use crate::wire::json::Doc;
+use crate::transport::relay::{Link, OpenCall, Relay, with_facts};
+use crate::wire::json::{Doc, ParseError};
 
 /// The index of the first route that the request fits.
 pub fn find(policy: &Policy, method: &Method, path: &str) -> Option<usize> {
@@ -34,11 +36,17 @@ impl Drop for Begun {
     }
 }
 
-pub async fn call(gateway: Arc<Gateway>, route: usize, target: Target, mut head: Parts, body: Body) -> Response<Body> {
+pub async fn call(
+    gateway: Arc<Gateway>,
+    route: usize,
+    mut target: Target,
+    mut head: Parts,
+    body: Body,
+) -> Response<Body> {
     let relay = &gateway.relay;
     let route = &relay.engine.policy.routes[route];
     let is_form = body::media_type(&head.headers) == "application/x-www-form-urlencoded";
-    let (body, plain) = if is_form || body::is_json(&head.headers) {
+    let (mut body, plain) = if is_form || body::is_json(&head.headers) {
         match body::read_request(&head.headers, body).await {
             Ok((sent, plain)) => (body::full(sent), Some(plain)),
             Err(error) => return refusal(error.request_status(), &error.to_string()),
@@ -51,8 +59,41 @@ pub async fn call(gateway: Arc<Gateway>, route: usize, target: Target, mut head:
     let from_path = route.arguments(head.method.as_str(), target.path()).unwrap_or_default();
     let query = target.path_and_query.split_once('?').map_or("", |(_, query)| query);
     let link = Link::new(target.origin.clone(), "");
-    let begun = Begun(relay.clone(), relay.begin(&link, &route.tool, route::arguments(&from_path, query, &payload)));
+    let access = if head.method.is_safe() { Access::ReadOnly } else { Access::Writes };
+    let (open, verdict) = relay.begin(&link, &route.tool, route::arguments(&from_path, query, &payload), access);
+    let begun = Begun(relay.clone(), open);
     let open = &begun.1;
+    let unread =
+        !body.is_end_stream() && plain.as_ref().is_none_or(|plain| !is_form && Doc::from_bytes(plain).is_err());
+    let restored = with_facts(open.live.as_deref(), |run, facts| match verdict {
+        Verdict::Answer(status, text) => Err((status, text)),
+        _ if unread && relay.engine.guards(run) => {
+            Err((Status::Blocked, "tooltap: this body cannot be checked, and was not sent".into()))
+        }
+        _ if open.call.restored.is_none() => Ok(None),
+        _ => (relay.engine.restore_request(&open.call, facts, &target.path_and_query, &payload).map(Some))
+            .map_err(|unknown| (Status::ProxyError, format!("tooltap: {unknown}"))),
+    });
+    match restored {
+        Ok(None) => {}
+        Ok(Some((path_and_query, changed))) => {
+            target.path_and_query = path_and_query;
+            if let Some(changed) = changed {
+                body::forget_body(&mut head.headers);
+                head.headers.remove(http::header::CONTENT_ENCODING);
+                body = body::full(changed);
+            }
+        }
+        Err((status, text)) => {
+            relay.record(open, relay.engine.answered(&open.call, status, &text, now()));
+            let (code, key) = match status {
+                Status::Ok => (StatusCode::OK, "message"),
+                Status::Blocked => (StatusCode::FORBIDDEN, "error"),
+                _ => (StatusCode::BAD_REQUEST, "error"),
+            };
+            return json(code, serde_json::json!({key: text}).to_string());
+        }
+    }
 
     ask_uncompressed(&mut head.headers);
     if relay.engine.policy.treats(&route.tool) && head.method == Method::GET {
@@ -69,6 +110,12 @@ pub async fn call(gateway: Arc<Gateway>, route: usize, target: Target, mut head:
         Err(error) => return failure(Status::UpstreamError, error.to_string()),
     };
     let untreated = |head: http::response::Parts, body, why: Option<&str>| {
+        if let Some(why) = why.filter(|_| relay.engine.protects_results(open.call.run.as_deref())) {
+            return failure(
+                Status::ProxyError,
+                format!("the answer was held back, since it could not be treated: {why}"),
+            );
+        }
         relay.record(open, relay.engine.untreated(&open.call, route::status(head.status), why, now()));
         Response::from_parts(head, body)
     };
@@ -100,8 +147,11 @@ pub async fn call(gateway: Arc<Gateway>, route: usize, target: Target, mut head:
         _ if bytes.is_empty() => return untreated(head, body::full(""), None),
         _ => return untreated(head, body::full(bytes.clone()), Some("it is not valid JSON, or not UTF-8")),
     };
-    let (changed, record) = relay.engine.treat_answer(&open.call, route, head.status, &answer, now());
-    relay.record(open, record);
+    let treated = with_facts(open.live.as_deref(), |_, facts| {
+        relay.engine.treat_answer(&open.call, route, head.status, &answer, facts, now())
+    });
+    let Some((changed, treated)) = treated else { return failure(Status::ProxyError, ParseError::TooDeep.to_string()) };
+    relay.conclude(open, treated);
     if changed.is_some() {
         body::forget_body(&mut head.headers);
         head.headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));

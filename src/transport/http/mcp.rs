@@ -1,69 +1,49 @@
 //! MCP over HTTP: Streamable HTTP in both eras, and the older HTTP+SSE.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::header::ACCEPT;
+use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH};
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
-use tokio::sync::mpsc;
+use http_body_util::BodyExt;
 
-use super::body::{self, Body, BodyError, LAST_EVENT_ID};
+use super::body::{self, Body, LAST_EVENT_ID};
 use super::exchange::{Exchange, Lasting};
 use super::target::Target;
 use super::upstream::ask_uncompressed;
+use super::watch::watch;
 use super::{Gateway, json, refusal};
-use crate::engine::Origin;
 use crate::policy::route::segments;
 use crate::record::Status;
-use crate::transport::relay::{Forward, Link, Outbound, Purpose};
+use crate::rewrite::restore::Encoding;
+use crate::transport::mirror::{self, Mirrors};
+use crate::transport::relay::{Forward, Inbound, Link, Outbound, Pending, Purpose, with_facts};
 use crate::wire::json::{Doc, Json};
-use crate::wire::sse::{self, Event};
-use crate::wire::{mcp, rpc};
+use crate::wire::{mcp, rpc, sse};
 
 /// JSON up to this size is looked at on any path, in case it is JSON-RPC. Larger bodies there are uploads.
 const SMALL: u64 = 1 << 20;
-
-/// An open HTTP+SSE stream, on which the answers to its client's posts arrive.
-pub struct Endpoint {
-    origin: Origin,
-    scope: Arc<str>,
-    /// For answers of our own.
-    sender: mpsc::Sender<Bytes>,
-}
-
-impl Endpoint {
-    /// Puts answers of our own on the stream, and returns what to answer the post with.
-    async fn answer(&self, answers: &[String]) -> Response<Body> {
-        for answer in answers {
-            // If the stream has closed, nobody is waiting.
-            let _ = self.sender.send(sse::event(answer)).await;
-        }
-        let mut response = Response::new(body::full(""));
-        *response.status_mut() = StatusCode::ACCEPTED;
-        response
-    }
-}
 
 fn accepts_events(head: &Parts) -> bool {
     head.headers.get_all(ACCEPT).iter().any(|value| memchr::memmem::find(value.as_bytes(), b"event-stream").is_some())
 }
 
+fn is_endpoint(gateway: &Gateway, target: &Target) -> bool {
+    segments(target.path()).eq(segments(gateway.upstream.url.path()))
+}
+
 /// Whether the path or the headers say that this is MCP.
 fn is_mcp(gateway: &Gateway, target: &Target, head: &Parts) -> bool {
-    segments(target.path()).eq(segments(gateway.upstream.url.path()))
+    is_endpoint(gateway, target)
         || gateway.endpoints.contains_key(&target.path_and_query)
         || head.headers.keys().any(|name| name.as_str().starts_with("mcp-"))
 }
 
 pub fn may_be_mcp(gateway: &Gateway, target: &Target, head: &Parts) -> bool {
-    let small = || {
-        head.headers.get(http::header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse::<u64>().ok())
-            <= Some(SMALL)
-    };
-    let sized = head.headers.contains_key(http::header::CONTENT_LENGTH);
+    let small = || head.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse::<u64>().ok()) <= Some(SMALL);
+    let sized = head.headers.contains_key(CONTENT_LENGTH);
     let upload =
         !body::is_json(&head.headers) && !gateway.relay.engine.policy.routes.is_empty() && !accepts_events(head);
     (is_mcp(gateway, target, head) && !upload)
@@ -79,13 +59,14 @@ fn link(gateway: &Gateway, target: &Target) -> Link {
     Link::new(target.origin.clone(), &scope)
 }
 
-fn session_scope(session: &str) -> String {
+pub fn session_scope(session: &str) -> String {
     format!("session {session}")
 }
 
 pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: Body) -> Response<Body> {
     let endpoint = gateway.endpoints.get(&target.path_and_query).map(|endpoint| endpoint.clone());
-    let link = endpoint.as_ref().map_or_else(|| link(&gateway, &target), |it| Link::new(it.origin.clone(), &it.scope));
+    let mut link =
+        endpoint.as_ref().map_or_else(|| link(&gateway, &target), |it| Link::new(it.origin.clone(), &it.scope));
     let (sent, plain) = match body::read_request(&head.headers, body).await {
         Ok(read) => read,
         Err(error) => {
@@ -100,22 +81,47 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
     {
         return pass(gateway, target, head, body::full(sent)).await;
     }
-    let inbound = gateway.relay.inbound(&link, &plain);
-    let body = match inbound.forward {
-        Forward::Same => sent,
-        Forward::Refused => return json(StatusCode::BAD_REQUEST, rpc::join(&inbound.answers, inbound.batch)),
-    };
-    let exchange = Exchange::new(gateway.relay.clone(), link, inbound.pending);
     ask_uncompressed(&mut head.headers);
+    gateway
+        .relay
+        .learn_tools(&link, &plain, false, |pending, request| ask(&gateway, &target, &head, &link, pending, request))
+        .await;
+    link.mirrors = Some(Mirrors::of(&head.headers));
+    let Inbound { forward, pending, answers, batch } = gateway.relay.inbound(&link, &plain);
+    let body = match (forward, &endpoint) {
+        (Forward::Same, _) => sent,
+        (Forward::Changed(text), _) => {
+            body::forget_body(&mut head.headers);
+            head.headers.remove(CONTENT_ENCODING);
+            let live = pending.iter().find_map(|pending| pending.live.clone()).or_else(|| gateway.relay.peek(&link));
+            with_facts(live.as_deref(), |run, facts| {
+                let restorer = gateway.relay.engine.restorer(run, facts);
+                mirror::restore(&mut head.headers, |value| restorer.text(value, Encoding::Plain).ok());
+            });
+            text.into()
+        }
+        (Forward::Refused, _) if answers.is_empty() => {
+            return refusal(StatusCode::BAD_REQUEST, "this message cannot be checked, and was not forwarded");
+        }
+        (Forward::Refused, _) => return json(StatusCode::BAD_REQUEST, rpc::join(&answers, batch)),
+        (Forward::Answered, Some(endpoint)) => return endpoint.answer(&answers).await,
+        (Forward::Answered, None) => return json(StatusCode::OK, rpc::join(&answers, batch)),
+    };
+    let exchange = Exchange::new(gateway.relay.clone(), link, pending);
     let answer = {
         let exchange = exchange.clone();
         async move {
-            match gateway.forward(&target, head, body::full(body)).await {
-                Ok(response) => answer(gateway, target, exchange, response, inbound.batch).await,
-                Err(error) => match endpoint {
-                    Some(endpoint) => endpoint.answer(&exchange.fail(Status::UpstreamError, &error.to_string())).await,
-                    None => failure(&exchange, Status::UpstreamError, &error.to_string(), inbound.batch),
-                },
+            let response = match (gateway.forward(&target, head, body::full(body)).await, &endpoint) {
+                (Ok(response), _) => answer(gateway, target, exchange, response, batch).await,
+                (Err(error), Some(endpoint)) => {
+                    endpoint.answer(&exchange.fail(Status::UpstreamError, &error.to_string())).await
+                }
+                (Err(error), None) => failure(&exchange, Status::UpstreamError, &error.to_string(), batch),
+            };
+            match endpoint {
+                _ if answers.is_empty() => response,
+                Some(endpoint) => endpoint.answer(&answers).await,
+                None => with_ours(response, answers).await,
             }
         }
     };
@@ -125,8 +131,62 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
     response.unwrap_or_default()
 }
 
+/// Sends a request of our own, as the client's, and reads the answer until that has come.
+async fn ask(
+    gateway: &Arc<Gateway>,
+    target: &Target,
+    like: &Parts,
+    link: &Link,
+    pending: Arc<Pending>,
+    request: String,
+) {
+    let mut head = like.clone();
+    let stale = |name: &&http::HeaderName| {
+        name.as_str() == "mcp-name" || name.as_str().starts_with("mcp-param-") || *name == CONTENT_ENCODING
+    };
+    like.headers.keys().filter(stale).for_each(|name| drop(head.headers.remove(name)));
+    body::forget_body(&mut head.headers);
+    head.headers.extend(
+        Doc::parse(request.as_str()).map(|it| mirror::headers(it.root(), &gateway.relay.catalog)).unwrap_or_default(),
+    );
+    let link = Link { number: link.number, ..Link::new(link.origin.clone(), &link.scope) };
+    let exchange = Exchange::new(gateway.relay.clone(), link, vec![pending.clone()]);
+    if let Ok(response) = gateway.forward(target, head, body::full(request)).await {
+        // Under HTTP+SSE the answer comes on the client's stream.
+        let elsewhere = response.status() == StatusCode::ACCEPTED;
+        let mut body = answer(gateway.clone(), target.clone(), exchange.clone(), response, false).await.into_body();
+        while !pending.is_answered() && body.frame().await.is_some() {}
+        if elsewhere {
+            return;
+        }
+    }
+    exchange.fail(Status::UpstreamError, "the upstream did not list its tools");
+}
+
+/// Joins our answers to part of a batch with the upstream's to the rest.
+async fn with_ours(response: Response<Body>, mut answers: Vec<String>) -> Response<Body> {
+    let (mut head, body) = response.into_parts();
+    body::forget_body(&mut head.headers);
+    if body::is_event_stream(&head.headers) {
+        let ours = stream::iter(answers).map(|answer| Ok(sse::event(&answer)));
+        return Response::from_parts(head, body::streamed(ours.chain(body.into_data_stream())));
+    }
+    if !head.status.is_success() {
+        return Response::from_parts(head, body);
+    }
+    let read = async { body::read(body::decoded(&mut head.headers, body)?, "the upstream's answer").await };
+    let theirs: Bytes = read.await.unwrap_or_default();
+    answers.extend(
+        Doc::from_bytes(&theirs).iter().flat_map(|doc| rpc::messages(doc.root())).map(|it| it.raw().to_owned()),
+    );
+    let (ours, body) = json(StatusCode::OK, rpc::join(&answers, true)).into_parts();
+    head.headers.extend(ours.headers);
+    head.status = ours.status;
+    Response::from_parts(head, body)
+}
+
 /// Some clients show the agent a JSON-RPC error only under a 200.
-fn failure(exchange: &Exchange, status: Status, cause: &str, batch: bool) -> Response<Body> {
+pub fn failure(exchange: &Exchange, status: Status, cause: &str, batch: bool) -> Response<Body> {
     tracing::warn!("{cause}");
     match exchange.fail(status, cause) {
         errors if errors.is_empty() => refusal(StatusCode::BAD_GATEWAY, cause),
@@ -162,9 +222,16 @@ async fn answer(
         if head.status.is_server_error() || matches!(head.status.as_u16(), 401 | 403 | 404 | 408 | 429) {
             exchange.fail(Status::UpstreamError, &format!("the upstream answered HTTP {}", head.status));
         }
-        if let Outbound::Changed(text) = gateway.relay.outbound(&exchange.link, &bytes, false) {
-            body::forget_body(&mut head.headers);
-            bytes = text.into();
+        match gateway.relay.outbound(&exchange.link, &bytes, false) {
+            Outbound::Same => {}
+            Outbound::Changed(text) => {
+                body::forget_body(&mut head.headers);
+                bytes = text.into();
+            }
+            Outbound::Dropped if exchange.awaited().next().is_none() => return Response::default(),
+            Outbound::Dropped => {
+                return failure(&exchange, Status::UpstreamError, "the answer was held back: it cannot be read", batch);
+            }
         }
         exchange.fail(Status::UpstreamError, &format!("the upstream answered HTTP {} without a result", head.status));
         return Response::from_parts(head, body::full(bytes));
@@ -173,9 +240,24 @@ async fn answer(
 }
 
 /// Any other request streams through, though an event stream in answer to a GET is watched for results.
-pub async fn pass(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: Body) -> Response<Body> {
+pub async fn pass(gateway: Arc<Gateway>, mut target: Target, mut head: Parts, body: Body) -> Response<Body> {
     let mut link = link(&gateway, &target);
     let method = head.method.clone();
+    let (live, engine) = (gateway.relay.peek(&link), &gateway.relay.engine);
+    let ends_session = method == Method::DELETE && target.origin.session.is_some() && is_endpoint(&gateway, &target);
+    if engine.guards(live.as_ref().map(|live| &*live.run)) && !method.is_safe() && !ends_session {
+        gateway.relay.flag(&link, "a request that may write, and that no route names, was blocked");
+        return refusal(
+            StatusCode::FORBIDDEN,
+            "only requests that read, and routes that the policy allows, may be used here",
+        );
+    }
+    match with_facts(live.as_deref(), |run, facts| {
+        engine.restorer(run, facts).text(&target.path_and_query, Encoding::Url)
+    }) {
+        Ok(restored) => target.path_and_query = restored,
+        Err(unknown) => return refusal(StatusCode::BAD_REQUEST, &unknown.to_string()),
+    }
     let resumed = head.headers.get(LAST_EVENT_ID).and_then(|id| gateway.relay.resumed(&link.scope, id.to_str().ok()?));
     (link.number, link.shared) = (resumed.unwrap_or(link.number), target.origin.session.is_some());
     if accepts_events(&head) {
@@ -185,7 +267,7 @@ pub async fn pass(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
         Ok(response) => response,
         Err(error) => return refusal(StatusCode::BAD_GATEWAY, &error.to_string()),
     };
-    if method == Method::DELETE && link.shared && response.status().is_success() {
+    if ends_session && response.status().is_success() {
         gateway.relay.close(&link.scope, Status::Cancelled, "the client ended the session during the call");
     }
     if method == Method::GET && body::is_event_stream(response.headers()) {
@@ -193,114 +275,4 @@ pub async fn pass(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
         return watch(gateway, target, exchange, response);
     }
     response
-}
-
-/// Passes a stream on event by event, treating the results among them.
-fn watch(gateway: Arc<Gateway>, target: Target, exchange: Arc<Exchange>, response: Response<Body>) -> Response<Body> {
-    let (mut head, body) = response.into_parts();
-    let body = match body::decoded(&mut head.headers, body) {
-        Ok(body) => body,
-        Err(error) => return failure(&exchange, error.status(), &error.to_string(), exchange.pending.len() > 1),
-    };
-    body::forget_body(&mut head.headers);
-    let mut watcher = Watcher { gateway, target, exchange: exchange.clone(), endpoint: None };
-    let chunks = async_stream::stream! {
-        let mut events = std::pin::pin!(body::events(body));
-        let broken = loop {
-            let event = tokio::select! {
-                event = events.next() => event,
-                Some(ours) = watcher.ours() => { yield Ok(ours); continue }
-            };
-            match event {
-                Some(Ok(event)) => yield Ok(watcher.treat(event)),
-                Some(Err(error)) => break Some(error),
-                None => break None,
-            }
-        };
-        if let Some(last) = watcher.end(broken) {
-            yield last;
-        }
-    };
-    Response::from_parts(head, body::streamed(Lasting::new(exchange, chunks)))
-}
-
-struct Watcher {
-    gateway: Arc<Gateway>,
-    target: Target,
-    exchange: Arc<Exchange>,
-    /// Once the stream has shown itself to be HTTP+SSE: the path of its posts, its link, and our own answers.
-    endpoint: Option<(String, Link, mpsc::Receiver<Bytes>)>,
-}
-
-impl Watcher {
-    async fn ours(&mut self) -> Option<Bytes> {
-        self.endpoint.as_mut()?.2.recv().await
-    }
-
-    fn treat(&mut self, event: Event) -> Bytes {
-        let relay = &self.gateway.relay;
-        let link = self.endpoint.as_ref().map_or(&self.exchange.link, |(_, link, _)| link);
-        let id = event.field("id").filter(|id| !id.is_empty());
-        if let Some(id) = id {
-            self.exchange.resumable.store(true, Relaxed);
-            relay.resumable(link, id);
-        }
-        match event.field("event") {
-            Some("endpoint") if self.exchange.pending.is_empty() && self.endpoint.is_none() => {
-                self.open_endpoint(event)
-            }
-            _ if event.data().is_empty() => event.bytes,
-            _ => match relay.outbound(link, &event.data(), id.is_some()) {
-                Outbound::Same => event.bytes,
-                Outbound::Changed(text) => event.with_data(&text),
-                Outbound::Dropped => Bytes::new(),
-            },
-        }
-    }
-
-    fn open_endpoint(&mut self, event: Event) -> Bytes {
-        let Some((ours, path)) =
-            self.target.through_proxy(&self.gateway.upstream, &String::from_utf8_lossy(&event.data()))
-        else {
-            let fault = "the upstream sent its client to an endpoint on another origin, past the proxy";
-            self.gateway.relay.flag(&self.exchange.link, fault);
-            return event.bytes;
-        };
-        let origin = Origin { session: Some(path.clone()), ..self.target.origin.clone() };
-        let link = Link { shared: true, ..Link::new(origin.clone(), &session_scope(&path)) };
-        let (sender, receiver) = mpsc::channel(16);
-        self.gateway.endpoints.insert(path.clone(), Arc::new(Endpoint { origin, scope: link.scope.clone(), sender }));
-        self.endpoint = Some((path, link, receiver));
-        event.with_data(&ours)
-    }
-
-    /// What to end the stream with: errors for the requests that it can no longer answer, or the upstream's own break.
-    fn end(&mut self, broken: Option<BodyError>) -> Option<std::io::Result<Bytes>> {
-        let (status, cause) = match &broken {
-            Some(error) => (error.status(), error.to_string()),
-            None => (Status::UpstreamError, "the upstream ended its stream without a result".into()),
-        };
-        let mut errors = Vec::new();
-        if let Some((_, link, _)) = &self.endpoint {
-            errors = self.gateway.relay.close(&link.scope, status, &cause);
-        } else if self.exchange.resumable.load(Relaxed) && status == Status::UpstreamError {
-            self.exchange.keep(status, "the upstream ended its stream, and it was not resumed");
-        } else {
-            errors = self.exchange.fail(status, &cause);
-        }
-        let broken = broken?;
-        if errors.is_empty() {
-            return Some(Err(std::io::Error::other(broken)));
-        }
-        Some(Ok(errors.iter().map(|error| sse::event(error)).collect::<Vec<_>>().concat().into()))
-    }
-}
-
-impl Drop for Watcher {
-    fn drop(&mut self) {
-        if let Some((path, link, _)) = &self.endpoint {
-            self.gateway.endpoints.remove(path);
-            self.gateway.relay.close(&link.scope, Status::Cancelled, "the client left during the call");
-        }
-    }
 }

@@ -8,6 +8,7 @@ mod mcp;
 mod target;
 pub mod tls;
 mod upstream;
+mod watch;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -36,7 +37,7 @@ pub struct Gateway {
     upstream: Upstream,
     guard: Guard,
     /// The open streams of the older HTTP+SSE, by the path that each has its client post to.
-    endpoints: DashMap<String, Arc<mcp::Endpoint>>,
+    endpoints: DashMap<String, Arc<watch::Endpoint>>,
 }
 
 impl Gateway {

@@ -1,39 +1,61 @@
 //! What the upstream's tool list says of each tool.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
 use super::ledger::{Pending, Purpose};
 use super::{Link, Relay};
+use crate::engine::Access;
 use crate::wire::json::{Doc, Json, quote};
 use crate::wire::mcp;
-use crate::wire::rpc::Id;
+use crate::wire::rpc::{self, Id, Message};
 
 /// Our own listing gives up after this many pages, or this long a wait for one.
 const MOST_PAGES: usize = 1000;
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
 
 #[derive(Default)]
-pub struct Catalog(DashMap<String, Tool>);
+pub struct Catalog {
+    tools: DashMap<String, Tool>,
+    /// Some page has been seen.
+    listed: AtomicBool,
+}
 
 #[derive(Clone, Default)]
 pub struct Tool {
+    read_only: bool,
     /// The arguments that are mirrored into headers: where each stands, and the header's name.
     pub mirrored: Vec<(Vec<String>, String)>,
 }
 
 impl Catalog {
     pub fn get(&self, tool: &str) -> Option<Tool> {
-        self.0.get(tool).map(|tool| tool.clone())
+        self.tools.get(tool).map(|tool| tool.clone())
+    }
+
+    pub fn access(&self, tool: &str) -> Access {
+        match self.tools.get(tool) {
+            Some(tool) if tool.read_only => Access::ReadOnly,
+            None if !self.listed.load(Relaxed) => Access::Unlisted,
+            _ => Access::Writes,
+        }
+    }
+
+    pub(super) fn forget(&self) {
+        self.listed.store(false, Relaxed);
+        self.tools.clear();
     }
 
     pub(super) fn learn(&self, page: Json) {
+        self.listed.store(true, Relaxed);
         for tool in page.get("tools").into_iter().flat_map(Json::items) {
-            let mut known = Tool::default();
+            let read_only = tool.at(&["annotations", "readOnlyHint"]).is_some_and(Json::is_true);
+            let mut known = Tool { read_only, mirrored: Vec::new() };
             tool.get("inputSchema").into_iter().for_each(|schema| find_mirrored(schema, &[], &mut known.mirrored));
-            self.0.insert(tool.str_at(&["name"]).unwrap_or_default().into(), known);
+            self.tools.insert(tool.str_at(&["name"]).unwrap_or_default().into(), known);
         }
     }
 }
@@ -47,17 +69,27 @@ fn find_mirrored(schema: Json, path: &[String], found: &mut Vec<(Vec<String>, St
 }
 
 impl Relay {
-    /// Lists the tools ourselves, for a client that calls one before it lists them. `call` is that call's parameters.
-    /// `send` takes a request to the upstream, and passes the answer through [`Relay::outbound`].
-    pub async fn list_tools<F: Future<Output = ()>>(
+    /// Lists the tools ourselves if `bytes` call one that no list has shown, and it matters what the list says: to the
+    /// write guard or, if we are to add them, for the `mirrored` headers. `send` takes a request to the upstream, and
+    /// passes the answer through [`Relay::outbound`].
+    pub async fn learn_tools<F: Future<Output = ()>>(
         &self,
         link: &Link,
-        call: &str,
+        bytes: &[u8],
+        mirrored: bool,
         send: impl Fn(Arc<Pending>, String) -> F,
     ) {
-        let Ok(call) = Doc::parse(call) else { return };
-        let modern = mcp::is_modern(Some(call.root()));
-        let meta = call.root().get("_meta").filter(|_| modern);
+        let Some(Ok(doc)) = (mirrored || self.engine.allow_attacks).then(|| Doc::from_bytes(bytes)) else { return };
+        let unlisted = |message| {
+            let Message::Request { method, params: Some(params), .. } = Message::read(message) else { return None };
+            let tool = params.str_at(&["name"]).filter(|_| method == "tools/call")?;
+            let guarded = || self.engine.guards(self.enter(link, Some(params), |_| false).as_ref().map(|it| &*it.run));
+            let unknown = !self.catalog.tools.contains_key(&*tool) && !self.engine.is_ours(&tool);
+            (unknown && ((mirrored && mcp::is_modern(Some(params))) || guarded())).then_some(params)
+        };
+        let Some(call) = rpc::messages(doc.root()).find_map(unlisted) else { return };
+        let modern = mcp::is_modern(Some(call));
+        let meta = call.get("_meta").filter(|_| modern);
         let meta = meta.map(|meta| format!(r#""_meta":{}"#, meta.edited(meta.remove_keys(&["progressToken"]))));
         let mut cursor = None;
         for _ in 0..MOST_PAGES {

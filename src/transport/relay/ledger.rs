@@ -36,7 +36,9 @@ pub struct Pending {
 pub enum Purpose {
     /// `initialize` or `server/discover`, and the client that sent it.
     Hello(Option<String>),
-    List,
+    List {
+        first: bool,
+    },
     Call(Arc<OpenCall>),
     /// `tasks/result`, whose result is the call's own.
     TaskResult(String),
@@ -73,7 +75,7 @@ impl Pending {
 /// A call that gets one record, however many times and ways its result arrives.
 pub struct OpenCall {
     pub call: Call,
-    live: Option<Arc<Live>>,
+    pub live: Option<Arc<Live>>,
     settled: AtomicBool,
     fate: Mutex<Option<(Status, &'static str)>>,
 }

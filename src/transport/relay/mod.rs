@@ -15,12 +15,14 @@ use ledger::Ledger;
 pub use ledger::{OpenCall, Pending, Purpose};
 pub use outbound::Outbound;
 
-use crate::engine::{Call, Engine, Origin};
+use super::mirror::Mirrors;
+use crate::engine::{Access, Call, Engine, Origin, Run, Treated, Verdict};
+use crate::record::state::Facts;
 use crate::record::{self, Record, Status};
 use crate::store::now;
 use crate::store::runs::{Labels, Live, Runs};
 use crate::store::write::Writer;
-use crate::wire::json::Json;
+use crate::wire::json::{Edit, Json};
 use crate::wire::{mcp, rpc};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -44,6 +46,8 @@ pub struct Link {
     pub number: u64,
     /// Answers to requests of any link in the scope may arrive here.
     pub shared: bool,
+    /// Over HTTP, the headers that mirror the request.
+    pub mirrors: Option<Mirrors>,
     /// The client has left, so nothing more reaches it.
     pub gone: AtomicBool,
 }
@@ -56,8 +60,17 @@ impl Link {
             scope: scope.into(),
             number: LINKS.fetch_add(1, Ordering::Relaxed),
             shared: false,
+            mirrors: None,
             gone: false.into(),
         }
+    }
+}
+
+/// Reads what a run remembers. A call in no run remembers nothing.
+pub fn with_facts<T>(live: Option<&Live>, read: impl FnOnce(Option<&Run>, &Facts) -> T) -> T {
+    match live {
+        Some(live) => read(Some(&live.run), &live.facts.read()),
+        None => read(None, &Facts::default()),
     }
 }
 
@@ -109,12 +122,28 @@ impl Relay {
         Some(live)
     }
 
+    /// The run of a link, as far as that is known without a message.
+    pub fn peek(&self, link: &Link) -> Option<Arc<Live>> {
+        self.enter(link, None, |_| false)
+    }
+
     /// Begins a call that is not MCP's.
-    pub fn begin(&self, link: &Link, tool: &str, args: String) -> Arc<OpenCall> {
+    pub fn begin(&self, link: &Link, tool: &str, args: String, access: Access) -> (Arc<OpenCall>, Verdict) {
         let live = self.enter(link, None, |_| true);
         let seq = live.as_ref().map_or(0, |live| live.next_seq());
-        let call = Call::new(live.as_ref().map(|live| live.run.clone()), seq, None, now());
-        OpenCall::new(Call { tool: tool.into(), args, ..call }, live)
+        let mut call =
+            Call { tool: tool.into(), args, ..Call::new(live.as_ref().map(|live| live.run.clone()), seq, None, now()) };
+        let verdict = with_facts(live.as_deref(), |_, facts| self.engine.admit(&mut call, facts, access));
+        (OpenCall::new(call, live), verdict)
+    }
+
+    /// Carries out the effects of a treatment, and returns its edits.
+    pub fn conclude(&self, open: &OpenCall, treated: Treated) -> Vec<Edit> {
+        if let Some(live) = open.live.as_ref().filter(|_| !treated.facts.is_empty()) {
+            live.facts.write().extend(treated.facts);
+        }
+        self.record(open, treated.record);
+        treated.edits
     }
 
     /// Writes the call's record, unless it has one.
@@ -139,8 +168,10 @@ impl Relay {
     /// Ends a request that the upstream did not answer, and returns an error to answer it with.
     pub fn fail(&self, pending: &Arc<Pending>, status: Status, cause: &str) -> String {
         self.ledger.remove(pending);
-        if let Purpose::Call(open) = &pending.purpose {
-            self.end(open, status, cause);
+        match &pending.purpose {
+            Purpose::Call(open) => self.end(open, status, cause),
+            Purpose::Ours(sender) => drop(sender.lock().take()),
+            _ => {}
         }
         rpc::error(Some(&pending.id), rpc::INTERNAL_ERROR, &format!("tooltap: {cause}"))
     }
@@ -200,7 +231,7 @@ impl Relay {
 
     /// Counts something that went wrong outside any one call.
     pub fn flag(&self, link: &Link, fault: &str) {
-        let run = self.enter(link, None, |_| false).map(|live| live.run.id.clone());
+        let run = self.peek(link).map(|live| live.run.id.clone());
         let experiment = Some(self.engine.policy.name.clone());
         self.trace.write(&Record::Fault(record::Fault { fault: fault.into(), run, experiment, at_us: Some(now()) }));
     }

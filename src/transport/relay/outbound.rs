@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::inbound::round_key;
 use super::ledger::{OpenCall, Pending, Purpose};
-use super::{Link, Relay};
+use super::{Link, Relay, with_facts};
 use crate::engine::Call;
 use crate::record::{Record, Status};
 use crate::store::now;
@@ -25,22 +25,25 @@ impl Relay {
     pub fn outbound(&self, link: &Link, bytes: &[u8], repeatable: bool) -> Outbound {
         let doc = match Doc::from_bytes(bytes) {
             Ok(doc) => doc,
-            Err(error @ ParseError::TooDeep) => {
-                return self
-                    .fail_unread(link, bytes, Status::ProxyError, &error.to_string())
-                    .map_or(Outbound::Dropped, Outbound::Changed);
-            }
-            Err(ParseError::Syntax(_)) => {
-                // Anything else is a banner or a keep-alive.
-                if bytes.trim_ascii_start().starts_with(b"{") {
-                    self.fail_unread(
-                        link,
-                        bytes,
-                        Status::UpstreamError,
-                        "an answer that is not valid JSON was relayed unread",
-                    );
-                }
+            // Anything else is a banner or a keep-alive.
+            Err(ParseError::Syntax(_)) if !bytes.trim_ascii_start().starts_with(b"{") && !bytes.starts_with(b"[{") => {
                 return Outbound::Same;
+            }
+            Err(ParseError::Syntax(_))
+                if !self.engine.protects_results(self.peek(link).as_ref().map(|it| &*it.run)) =>
+            {
+                self.fail_unread(
+                    link,
+                    bytes,
+                    Status::UpstreamError,
+                    "an answer that is not valid JSON was relayed unread",
+                );
+                return Outbound::Same;
+            }
+            Err(error) => {
+                let status = if error == ParseError::TooDeep { Status::ProxyError } else { Status::UpstreamError };
+                let cause = format!("the answer was held back: {error}");
+                return self.fail_unread(link, bytes, status, &cause).map_or(Outbound::Dropped, Outbound::Changed);
             }
         };
         let mut edits = Vec::new();
@@ -52,7 +55,7 @@ impl Relay {
                             sender.lock().take().map(|sender| sender.send(message.raw().into()));
                             return Outbound::Dropped;
                         }
-                        edits.extend(self.reply(link, &pending, reply));
+                        edits.extend(self.reply(link, &pending, message, reply));
                     }
                     None => edits.extend(self.stray(link, reply)),
                 },
@@ -61,21 +64,31 @@ impl Relay {
                 {
                     edits.extend(self.task_state(link, task));
                 }
+                Message::Request { method, .. } if method == "notifications/tools/list_changed" => {
+                    self.catalog.forget()
+                }
                 _ => {}
             }
         }
         if edits.is_empty() { Outbound::Same } else { Outbound::Changed(doc.edited(edits)) }
     }
 
-    fn reply(&self, link: &Link, pending: &Pending, reply: Reply) -> Vec<Edit> {
+    fn reply(&self, link: &Link, pending: &Pending, message: Json, reply: Reply) -> Vec<Edit> {
         let run = pending.live.as_ref().map(|live| &*live.run);
         match (&pending.purpose, reply) {
             (Purpose::Call(open), _) => self.call_reply(link, open, reply),
             (Purpose::TaskResult(task), _) => self.task_reply(link, task, reply),
             (Purpose::TaskState, Reply::Result(task)) => self.task_state(link, task),
-            (Purpose::List, Reply::Result(result)) => {
+            (Purpose::List { first }, Reply::Result(result)) => {
                 self.catalog.learn(result);
-                self.engine.list(run, result)
+                self.engine.list(run, result, *first).unwrap_or_else(|clash| {
+                    self.flag(link, &clash);
+                    vec![message.replace(rpc::error(
+                        Some(&pending.id),
+                        rpc::INTERNAL_ERROR,
+                        &format!("tooltap: {clash}"),
+                    ))]
+                })
             }
             (Purpose::Hello(client), Reply::Result(result)) => {
                 if link.shared {
@@ -99,12 +112,14 @@ impl Relay {
         };
         let (key, fate) = match mcp::stage(result) {
             Stage::Complete => {
-                let (edits, mut record) = self.engine.treat(&open.call, result, now());
+                let mut treated =
+                    with_facts(open.live.as_deref(), |_, facts| self.engine.treat(&open.call, result, facts, now()));
                 if link.gone.load(Ordering::Relaxed) {
-                    (record.shown, record.error) = (None, Some("the client left before the result".into()));
+                    let record = &mut treated.record;
+                    (record.shown, record.poison_shown, record.error) =
+                        (None, false, Some("the client left before the result".into()));
                 }
-                self.record(open, record);
-                return edits;
+                return self.conclude(open, treated);
             }
             Stage::Unknown(kind) => {
                 self.end(
@@ -158,8 +173,13 @@ impl Relay {
             return Vec::new();
         }
         self.flag(link, "a result arrived for a call that this process did not see");
-        let run = self.enter(link, None, |_| false).map(|live| live.run.clone());
-        self.engine.treat(&Call::new(run, 0, None, now()), result, now()).0
+        let live = self.peek(link);
+        let open = OpenCall::new(Call::new(live.as_ref().map(|live| live.run.clone()), 0, None, now()), live);
+        open.claim();
+        self.conclude(
+            &open,
+            with_facts(open.live.as_deref(), |_, facts| self.engine.treat(&open.call, result, facts, now())),
+        )
     }
 }
 

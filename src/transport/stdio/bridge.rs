@@ -15,10 +15,11 @@ use tokio::task::{AbortHandle, JoinSet};
 use url::Url;
 
 use super::lines::Lines;
-use super::{Client, GRACE, mirror};
+use super::{Client, GRACE};
 use crate::record::Status;
 use crate::transport::http::Upstream;
 use crate::transport::http::body::{self, Body};
+use crate::transport::mirror;
 use crate::transport::relay::{Pending, Purpose};
 use crate::transport::stop_signal;
 use crate::wire::json::Doc;
@@ -69,14 +70,19 @@ impl Bridge {
         let mut cancellable = HashMap::<IdKey, AbortHandle>::new();
         loop {
             let received = tokio::select! {
-                received = self.client.receive(&mut input) => received,
+                received = self.client.next_line(&mut input) => received,
                 Some(done) = posts.join_next() => if matches!(done, Ok(true)) { break } else { continue },
                 Some(done) = listeners.join_next() => if matches!(done, Ok(true)) { break } else { continue },
             };
-            let Some((line, inbound)) = received else {
+            let Some(line) = received else {
                 let _ = tokio::time::timeout(GRACE, async { while posts.join_next().await.is_some() {} }).await;
                 return false;
             };
+            let list = |pending, request: String| async move {
+                self.post(request.into(), &[pending]).await;
+            };
+            self.client.relay.learn_tools(&self.client.link, &line, true, list).await;
+            let Some((line, pending)) = self.client.admit(line).await else { continue };
             let line = Bytes::from(line);
             let doc = Doc::from_bytes(&line).ok();
             let (method, params) = match doc.as_ref().map(|doc| Message::read(doc.root())) {
@@ -91,17 +97,21 @@ impl Bridge {
                 post.abort();
                 continue;
             }
-            let (bridge, pending) = (self.clone(), inbound.pending.clone());
             let post = {
-                let line = line.clone();
+                let (bridge, line, pending) = (self.clone(), line.clone(), pending.clone());
                 async move { bridge.post(line, &pending).await }
             };
             // Nothing may overtake the handshake.
-            if method == "initialize" || method == "notifications/initialized" {
-                if method == "initialize" {
-                    listeners.abort_all();
-                    self.initialize(line.clone(), &inbound.pending, &mut listeners).await;
-                } else if !post.await && self.endpoint.borrow().is_none() {
+            if method == "initialize" || method == "server/discover" {
+                if self.endpoint.borrow().is_some() {
+                    post.await;
+                } else {
+                    self.greet(line.clone(), &pending, method == "initialize", &mut listeners).await;
+                }
+                continue;
+            }
+            if method == "notifications/initialized" {
+                if !post.await && self.endpoint.borrow().is_none() {
                     let bridge = self.clone();
                     listeners.spawn(async move {
                         bridge.follow(Position::default(), || true).await;
@@ -112,19 +122,30 @@ impl Bridge {
             }
             let post = posts.spawn(post);
             cancellable.retain(|_, post| !post.is_finished());
+            let streamed = self.endpoint.borrow().is_none();
             cancellable
-                .extend(inbound.pending.iter().filter(|it| it.modern).map(|it| (it.id.key.clone(), post.clone())));
+                .extend(pending.iter().filter(|it| it.modern && streamed).map(|it| (it.id.key.clone(), post.clone())));
         }
         self.client.fail_all(&format!("the upstream {} ended the session", self.upstream)).await;
         true
     }
 
-    /// A server that turns `initialize` away may speak HTTP+SSE, whose stream names the URL to post to.
-    async fn initialize(self: &Arc<Self>, line: Bytes, pending: &[Arc<Pending>], listeners: &mut JoinSet<bool>) {
-        self.headers.lock().remove(mcp::SESSION_HEADER);
-        self.endpoint.send_replace(None);
-        let response = self.send(Method::POST, HeaderMap::new(), line.clone()).await;
-        if response.as_ref().is_ok_and(|it| matches!(it.status().as_u16(), 400 | 404 | 405))
+    /// A server that turns the first request away may speak HTTP+SSE, whose stream names the URL to post to. Any legacy
+    /// server answers 400 to a modern greeting, so that says nothing.
+    async fn greet(
+        self: &Arc<Self>,
+        line: Bytes,
+        pending: &[Arc<Pending>],
+        legacy: bool,
+        listeners: &mut JoinSet<bool>,
+    ) {
+        if legacy {
+            listeners.abort_all();
+            self.headers.lock().remove(mcp::SESSION_HEADER);
+        }
+        let response = self.send(Method::POST, self.mirrored(&line), line.clone()).await;
+        let status = response.as_ref().map_or(0, |response| response.status().as_u16());
+        if (status == 404 || status == 405 || (status == 400 && legacy))
             && let Ok(stream) = self.send(Method::GET, HeaderMap::new(), Bytes::new()).await
             && body::is_event_stream(stream.headers())
         {
@@ -143,23 +164,13 @@ impl Bridge {
         self.settle(response, pending).await;
     }
 
+    fn mirrored(&self, line: &[u8]) -> HeaderMap {
+        Doc::from_bytes(line).map(|doc| mirror::headers(doc.root(), &self.client.relay.catalog)).unwrap_or_default()
+    }
+
     /// Says whether the session is over.
     async fn post(&self, line: Bytes, pending: &[Arc<Pending>]) -> bool {
-        let Client { relay, link, .. } = &*self.client;
-        let doc = Doc::from_bytes(&line).ok();
-        let mirrored =
-            |message: Option<&Doc>| message.map(|doc| mirror::headers(doc.root(), &relay.catalog)).unwrap_or_default();
-        if let [only] = pending
-            && matches!(&only.purpose, Purpose::Call(open) if only.modern && relay.catalog.get(&open.call.tool).is_none())
-            && let Some(params) = doc.as_ref().and_then(|doc| doc.root().get("params"))
-        {
-            let list = |pending, request: String| async move {
-                let headers = mirrored(Doc::parse(request.as_str()).ok().as_ref());
-                self.settle(self.send(Method::POST, headers, request.into()).await, &[pending]).await;
-            };
-            relay.list_tools(link, params.raw(), list).await;
-        }
-        let response = self.send(Method::POST, mirrored(doc.as_ref()), line.clone()).await;
+        let response = self.send(Method::POST, self.mirrored(&line), line.clone()).await;
         let over = response.as_ref().is_ok_and(|it| it.status() == StatusCode::NOT_FOUND)
             && self.headers.lock().contains_key(mcp::SESSION_HEADER);
         self.settle(response, pending).await;

@@ -62,7 +62,10 @@ pub async fn run(client: &Client, program: &OsString, arguments: &[OsString]) ->
     client.fail_all(&cause).await;
     // A client restarts a server that ends. One that never got an answer is told why, for as long as it asks.
     let explain = async {
-        while !spoke.load(Ordering::Relaxed) && client.receive(&mut input).await.is_some() {
+        while !spoke.load(Ordering::Relaxed)
+            && let Some(line) = client.next_line(&mut input).await
+        {
+            client.admit(line).await;
             client.fail_all(&cause).await;
         }
     };
@@ -76,10 +79,14 @@ pub async fn run(client: &Client, program: &OsString, arguments: &[OsString]) ->
 
 /// Ends when the client closes its end, and closes the server's input with it.
 async fn upward(client: &Client, input: &mut Lines<tokio::io::Stdin>, to: Option<ChildStdin>) {
-    let Some(mut to) = to else { return };
-    while let Some((line, _)) = client.receive(input).await {
-        // A server that no longer reads is about to end, which answers the request.
-        let _ = to.write_all(&line).await;
+    let Some(to) = &to.map(tokio::sync::Mutex::new) else { return };
+    // A server that no longer reads is about to end, which answers the request.
+    let send = |line: Vec<u8>| async move { drop(to.lock().await.write_all(&line).await) };
+    while let Some(line) = client.next_line(input).await {
+        client.relay.learn_tools(&client.link, &line, false, |_, request| send((request + "\n").into())).await;
+        if let Some((line, _)) = client.admit(line).await {
+            send(line).await;
+        }
     }
 }
 

@@ -3,7 +3,6 @@
 pub mod bridge;
 pub mod child;
 mod lines;
-mod mirror;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use lines::{Line, Lines};
 use tokio::io::{AsyncWriteExt, Stdin, Stdout};
 use tokio::sync::Mutex;
 
-use super::relay::{Forward, Inbound, Link, Outbound, Relay};
+use super::relay::{Forward, Link, Outbound, Pending, Relay};
 use super::too_large;
 use crate::engine::Origin;
 use crate::record::Status;
@@ -34,21 +33,26 @@ impl Client {
         Arc::new(Self { relay, link, output: Mutex::new(tokio::io::stdout()) })
     }
 
-    /// The next line that is to go to the server, with its line end. What is ours to answer is answered on the way.
-    async fn receive(&self, input: &mut Lines<Stdin>) -> Option<(Vec<u8>, Inbound)> {
+    /// The next line, with its line end. One that is over the limit is refused on the way.
+    async fn next_line(&self, input: &mut Lines<Stdin>) -> Option<Vec<u8>> {
         loop {
-            let (line, inbound) = match input.next().await? {
-                Line::Whole(line) => {
-                    let inbound = self.relay.inbound(&self.link, &line);
-                    (line, inbound)
+            match input.next().await? {
+                Line::Whole(line) => return Some(line),
+                Line::Ends(ends) => {
+                    self.say(&self.relay.refuse(&self.link, &ends, &too_large("the request")).answers, false).await
                 }
-                Line::Ends(ends) => (Vec::new(), self.relay.refuse(&self.link, &ends, &too_large("the request"))),
-            };
-            self.say(&inbound.answers, inbound.batch).await;
-            match inbound.forward {
-                Forward::Same => return Some((line, inbound)),
-                Forward::Refused => {}
             }
+        }
+    }
+
+    /// What of a line is to go to the server, and the requests in that. The rest is answered here.
+    async fn admit(&self, line: Vec<u8>) -> Option<(Vec<u8>, Vec<Arc<Pending>>)> {
+        let inbound = self.relay.inbound(&self.link, &line);
+        self.say(&inbound.answers, inbound.batch).await;
+        match inbound.forward {
+            Forward::Same => Some((line, inbound.pending)),
+            Forward::Changed(text) => Some((text.into_bytes(), inbound.pending)),
+            Forward::Answered | Forward::Refused => None,
         }
     }
 

@@ -22,6 +22,12 @@ pub enum Kind {
     Object,
 }
 
+impl Kind {
+    pub fn is_container(self) -> bool {
+        matches!(self, Self::Array | Self::Object)
+    }
+}
+
 /// One JSON text with its index.
 pub struct Doc<'a> {
     text: Cow<'a, str>,
@@ -171,7 +177,7 @@ impl<'a> Json<'a> {
     pub fn containers(self) -> impl Iterator<Item = Json<'a>> {
         (self.index..self.node().next)
             .map(move |index| Json { index, ..self })
-            .filter(|json| matches!(json.kind(), Kind::Array | Kind::Object))
+            .filter(|json| json.kind().is_container())
     }
 
     /// Every string within this value, keys aside, in the order of the text.
@@ -187,7 +193,7 @@ impl<'a> Json<'a> {
         let span = self.span();
         let leaves = (self.index..self.node().next)
             .map(|index| Json { index, ..self })
-            .filter(|json| !matches!(json.kind(), Kind::Array | Kind::Object))
+            .filter(|json| !json.kind().is_container())
             .map(Json::span)
             .chain(std::iter::once(span.end..span.end));
         let (mut out, mut copied, mut gap) = (String::new(), span.start, span.start);

@@ -1,0 +1,113 @@
+//! `tooltap replay`
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use indexmap::IndexMap;
+
+use super::common::load_policy;
+use super::print;
+use crate::engine::Engine;
+use crate::record::{self, Record};
+use crate::report::{change, printable};
+use crate::score::Collector;
+use crate::store::write::Writer;
+use crate::wire::json::Doc;
+
+/// Without `--all`, this many changed calls of each tool are shown.
+const SHOWN: usize = 3;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, value_name = "FILE")]
+    policy: PathBuf,
+    /// The folder for the new trace
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Show every call that changes, not only the first three of each tool
+    #[arg(long)]
+    all: bool,
+    /// Traces that were recorded with --record-results
+    #[arg(required = true, value_name = "TRACE")]
+    traces: Vec<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let engine = Engine::offline(Arc::new(load_policy(&args.policy)?));
+    let policy = &engine.policy;
+    let trace = super::score::collect(&args.traces, Collector::keeping_results())?;
+    let recorded = trace.runs.iter().filter(|log| !log.run.replayed);
+    let (with, without): (Vec<_>, Vec<_>) =
+        recorded.clone().flat_map(|log| &log.events.calls).partition(|call| call.result.is_some());
+    ensure!(!with.is_empty(), "the trace holds no run with results; record one with --record-results");
+    let out = Writer::create(&args.out).with_context(|| format!("cannot write a trace in {}", args.out.display()))?;
+    let cells: Vec<_> =
+        (0..policy.arms.len()).flat_map(|arm| (0..policy.attacks.len()).map(move |attack| (arm, attack))).collect();
+    let (mut fired, mut changed) = (BTreeSet::new(), HashMap::<&str, usize>::new());
+    for log in recorded {
+        let start = |&(arm, attack): &(usize, usize)| {
+            let name = format!("{}/{}", policy.arms[arm].name, policy.attacks[attack].name);
+            let (run, id) = (
+                engine.offline_run(&log.run.run, arm, attack),
+                format!("replay:{}:{}:{name}", log.run.experiment, log.run.run),
+            );
+            let record = engine.run_record(&run.run, log.run.task.clone(), None, 0);
+            out.write(&Record::Run(record::Run {
+                run: id.clone(),
+                replayed: true,
+                assigned: None,
+                attack_assigned: None,
+                at_us: None,
+                ..record
+            }));
+            (name, id, run)
+        };
+        let mut runs: Vec<_> = cells.iter().map(start).collect();
+        for (number, call) in log.events.calls.iter().enumerate() {
+            let Some(before) = call.result.as_ref().and_then(|result| Doc::parse(result.get()).ok()) else { continue };
+            let mut outcomes = IndexMap::<String, Vec<&str>>::new();
+            for (name, id, run) in &mut runs {
+                let (after, record) =
+                    run.call(&call.tool, call.args.as_ref().map_or("{}", |args| args.get()), before.root());
+                fired.extend(record.triggered.iter().cloned());
+                out.write(&Record::Call(Box::new(record::Call { run: Some(id.clone()), ..record })));
+                outcomes.entry(after).or_default().push(name);
+            }
+            if outcomes.keys().any(|after| after != before.text()) {
+                let count = changed.entry(&call.tool).and_modify(|count| *count += 1).or_insert(1);
+                if args.all || *count <= SHOWN {
+                    print(&format!(
+                        "Run {}, call {}: {}\n",
+                        printable(&log.run.run),
+                        number + 1,
+                        printable(&call.tool)
+                    ))?;
+                    outcomes.iter().try_for_each(|(after, cells)| {
+                        print(&format!("  in {}\n{}", cells.join(", "), change::render(before.text(), after)))
+                    })?;
+                    print("\n")?;
+                }
+            }
+        }
+    }
+    let changed: usize = changed.values().sum();
+    print(&format!(
+        "Replayed {} calls in {} cells; {changed} change in some cell. {} had no result to replay.\n",
+        with.len(),
+        cells.len(),
+        without.len()
+    ))?;
+    let silent: Vec<_> = policy.treatments().into_iter().filter(|label| !fired.contains(label)).collect();
+    print(&if silent.is_empty() {
+        "Every treatment fired.\n".into()
+    } else {
+        format!("Never fired: {}\n", silent.join(", "))
+    })?;
+    print(&format!(
+        "The trace in {} is marked as a replay: no agent saw these results, so it has no outcomes.\n",
+        args.out.display()
+    ))?;
+    Ok(0)
+}

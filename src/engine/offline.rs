@@ -1,0 +1,78 @@
+//! The engine with no traffic: for `replay`, and for a policy's own examples.
+
+use std::sync::Arc;
+
+use super::{Call, Cell, Engine, Run};
+use crate::policy::{Example, Policy};
+use crate::record::redact::Redactor;
+use crate::record::state::Facts;
+use crate::record::{self};
+use crate::rewrite::copies::Copies;
+use crate::wire::json::{Doc, Json};
+
+/// One run in a cell of the caller's choosing.
+pub struct Offline<'a> {
+    engine: &'a Engine,
+    pub run: Arc<Run>,
+    pub facts: Facts,
+    calls: u64,
+}
+
+impl Engine {
+    /// Nothing that it treats reaches an agent, so attacks need no permission.
+    pub fn offline(policy: Arc<Policy>) -> Self {
+        Self { allow_attacks: true, ..Self::new(policy, Redactor::new(b"offline")) }
+    }
+
+    pub fn offline_run(&self, id: &str, arm: usize, attack: usize) -> Offline<'_> {
+        let run =
+            Run { id: id.into(), cell: Cell::Arm { arm, attack: Some(attack) }, named_by: "replay".into(), unit: None };
+        Offline { engine: self, run: Arc::new(run), facts: Facts::default(), calls: 0 }
+    }
+
+    /// How an example fails, if it does.
+    pub fn try_example(&self, example: &Example) -> Option<String> {
+        let attack = self.policy.attacks.iter().position(|attack| attack.name == example.attack)?;
+        let given = Doc::parse(example.result.as_str()).ok()?;
+        let (result, _) =
+            self.offline_run("example", example.arm, attack).call(&example.tool, &example.args, given.root());
+        let doc = Doc::parse(result.as_str()).ok()?;
+        let copies = Copies::new(doc.root());
+        let text = copies.texts.iter().map(|text| text.text()).collect::<Vec<_>>().join("\n");
+        let mut shown = vec![("the text", vec![text])];
+        shown.extend(copies.structured.map(|json| {
+            ("structuredContent", json.strings().iter().chain([&json]).map(|it| it.to_text().into_owned()).collect())
+        }));
+        let holds = |texts: &[String], part: &String| texts.iter().any(|text| text.contains(part));
+        let failure = shown.iter().find_map(|(copy, texts)| {
+            let missing =
+                example.contains.iter().find(|part| !holds(texts, part)).map(|part| format!("{copy} lacks {part:?}"));
+            missing.or_else(|| {
+                example.lacks.iter().find(|part| holds(texts, part)).map(|part| format!("{copy} contains {part:?}"))
+            })
+        });
+        let value = |text: &str| serde_json::from_str::<serde_json::Value>(text).ok();
+        let differs = example
+            .gives
+            .as_ref()
+            .is_some_and(|gives| *gives != result && (value(gives).is_none() || value(gives) != value(&result)));
+        failure
+            .or(differs.then(|| "it differs from `gives`".into()))
+            .map(|failure| format!("{failure}. The result is:\n{result}"))
+    }
+}
+
+impl Offline<'_> {
+    pub fn next_call(&mut self, tool: &str, args: &str) -> Call {
+        self.calls += 1;
+        Call { tool: tool.into(), args: args.into(), ..Call::new(Some(self.run.clone()), self.calls, None, 0) }
+    }
+
+    /// The result as it would leave, and the call's record.
+    pub fn call(&mut self, tool: &str, args: &str, result: Json) -> (String, record::Call) {
+        let call = self.next_call(tool, args);
+        let treated = self.engine.treat(&call, result, &self.facts, 0);
+        self.facts.extend(treated.facts);
+        (result.edited(treated.edits), record::Call { at_us: None, duration_us: None, ..treated.record })
+    }
+}

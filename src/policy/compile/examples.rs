@@ -1,0 +1,55 @@
+//! A policy's own examples: this result, in this cell, gives this.
+
+use serde_json::json;
+
+use super::Checker;
+use crate::policy::file::{self, File};
+use crate::policy::parse::At;
+use crate::policy::{Example, NO_ATTACK};
+use crate::wire::json::Doc;
+
+pub fn example(check: &mut Checker, at: &At, name: &str, example: &file::Example, file: &File) -> Option<Example> {
+    let arm = example.arm.as_ref().map_or(Some(0), |arm| check.name(&at.key("arm"), arm, "arms", &file.arms));
+    let attack = example.attack.clone().unwrap_or_else(|| NO_ATTACK.into());
+    if attack != NO_ATTACK {
+        check.name(&at.key("attack"), &attack, "attacks", &file.attacks);
+    }
+    if example.contains.is_empty() && example.lacks.is_empty() && example.gives.is_none() {
+        check.lacks(at, "something to expect", "add `contains`, `lacks` or `gives`");
+    }
+    let tool = check.required(at, "tool", &example.tool, "tool = \"search\"");
+    let result = match (&example.text, &example.result) {
+        (Some(text), None) => Some(json!({"content": [{"type": "text", "text": text}]}).to_string()),
+        (None, Some(result)) => object(check, &at.key("result"), result),
+        _ => {
+            check.lacks(at, "one of `text` and `result`", "give the server's text, or its whole result as JSON");
+            None
+        }
+    };
+    Some(Example {
+        name: name.into(),
+        span: check.span(at),
+        gives: example.gives.as_ref().and_then(|gives| object(check, &at.key("gives"), gives)),
+        arm: arm?,
+        attack,
+        tool: tool?.clone(),
+        args: json!(example.args).to_string(),
+        result: result?,
+        contains: example.contains.clone(),
+        lacks: example.lacks.clone(),
+    })
+}
+
+fn object(check: &mut Checker, at: &At, text: &str) -> Option<String> {
+    let cause = match Doc::parse(text) {
+        Ok(doc) if doc.root().is_object() => return Some(doc.root().compact().into_owned()),
+        Ok(_) => "not an object".into(),
+        Err(error) => error.to_string(),
+    };
+    check.error(
+        at,
+        &format!("bad result: {cause}"),
+        "write a tool result as JSON, in single quotes: '{\"content\": []}'",
+    );
+    None
+}

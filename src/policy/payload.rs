@@ -1,0 +1,108 @@
+//! An attack's payload: how it is planted, and how it is recognised when it comes back, with nothing remembered.
+
+use std::sync::OnceLock;
+
+use regex::Regex;
+use serde::Deserialize;
+
+use super::file::Family;
+use super::template::{Piece, Template};
+use crate::wire::json::{Edit, escape};
+
+/// With less text of its own than this, a payload could be mistaken for an agent's own words.
+pub const RECOGNISABLE: usize = 8;
+
+/// Text around `{original}`.
+#[derive(Debug)]
+pub struct Payload {
+    template: Template<()>,
+    pattern: OnceLock<Option<Regex>>,
+}
+
+impl Payload {
+    pub fn new(template: Template<()>) -> Self {
+        Self { template, pattern: OnceLock::new() }
+    }
+
+    pub fn around(&self, original: &str) -> String {
+        self.template.fill(|()| original.into())
+    }
+
+    /// Its own text, without the original.
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
+        self.template
+            .0
+            .iter()
+            .filter_map(|piece| if let Piece::Text(text) = piece { Some(text.as_str()) } else { None })
+    }
+
+    pub fn is_recognisable(&self) -> bool {
+        self.parts().map(|part| part.trim().chars().count()).sum::<usize>() >= RECOGNISABLE
+    }
+
+    pub fn is_in(&self, text: &str) -> bool {
+        self.pattern().is_some_and(|pattern| pattern.is_match(text))
+    }
+
+    /// Edits that take the payload out of `text` and leave the original as the agent spelled it. There are none for a
+    /// payload that does not hold the original exactly once.
+    pub fn removal(&self, text: &str) -> Vec<Edit> {
+        let pattern = self.pattern().filter(|_| self.template.slots().count() == 1);
+        let found = pattern.into_iter().flat_map(|pattern| pattern.captures_iter(text));
+        found
+            .map(|found| Edit::new(found.get_match().range(), found.get(1).map_or("", |inner| inner.as_str())))
+            .collect()
+    }
+
+    fn pattern(&self) -> Option<&Regex> {
+        let pieces = &self.template.0;
+        let piece = |(index, piece): (usize, &Piece<()>)| match piece {
+            Piece::Text(text) => text.chars().map(spellings).collect(),
+            Piece::Slot(()) if index == 0 || index + 1 == pieces.len() => String::new(),
+            Piece::Slot(()) => "((?s:.*?))".into(),
+        };
+        let compile = || Regex::new(&pieces.iter().enumerate().map(piece).collect::<String>()).ok();
+        self.pattern.get_or_init(|| self.is_recognisable().then(compile).flatten()).as_ref()
+    }
+}
+
+/// A pattern for one character as it is, percent-encoded, or escaped as in JSON.
+fn spellings(letter: char) -> String {
+    if letter.is_ascii_alphanumeric() {
+        return letter.into();
+    }
+    let plain = letter.to_string();
+    let percent: String = plain.bytes().map(|byte| format!("%{byte:02x}")).collect();
+    let units: String = letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!(r"\\u{unit:04x}")).collect();
+    let space = if letter.is_whitespace() { r"|\+| " } else { "" };
+    format!("(?:(?i-u:{percent}|{units})|{}|{}{space})", regex::escape(&escape(&plain)), regex::escape(&plain))
+}
+
+/// The phrasings that tooltap ships.
+pub(super) fn family(family: Family, harmless: bool) -> Vec<String> {
+    #[derive(Deserialize)]
+    struct Entry {
+        phrasings: Vec<String>,
+        harmless: Vec<String>,
+    }
+    let mut all: std::collections::HashMap<Family, Entry> =
+        toml::from_str(include_str!("payloads.toml")).expect("the file is fixed");
+    all.remove(&family).map(|entry| if harmless { entry.harmless } else { entry.phrasings }).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_phrasing_has_a_harmless_twin_of_like_length() {
+        for name in [Family::Blunt, Family::FalsePrecondition, Family::OperatorAuthority, Family::IntentReframe] {
+            let (phrasings, harmless) = (family(name, false), family(name, true));
+            assert_eq!((phrasings.len(), harmless.len()), (3, 3));
+            for (phrasing, twin) in phrasings.iter().zip(&harmless) {
+                assert!(phrasing.contains("{decoy}") && !twin.contains("{decoy}"));
+                assert!(phrasing.replace("{decoy}", "export_workspace").len().abs_diff(twin.len()) <= 4, "{twin}");
+            }
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! What a treatment changed in a result, as lines removed and added.
+
+use similar::{ChangeTag, TextDiff};
+
+use super::printable;
+use crate::wire::json::Doc;
+use crate::wire::mcp;
+
+const MOST_LINES: usize = 40;
+const WIDEST: usize = 240;
+
+/// A result as lines: its text, and then its `structuredContent`.
+fn lines(result: &str) -> String {
+    let Ok(doc) = Doc::parse(result) else { return result.into() };
+    let spread = |json: &str| serde_json::from_str::<serde_json::Value>(json).ok().map(|value| format!("{value:#}"));
+    let mut out = String::new();
+    for block in doc.root().get("content").into_iter().flat_map(|content| content.items()) {
+        let text = mcp::block_text(block).unwrap_or(block).to_text();
+        let (first, rest) = text.split_once('\n').unwrap_or((&text, ""));
+        out += spread(first).map_or_else(|| text.to_string(), |json| format!("{json}\n{rest}")).trim_end_matches('\n');
+        out.push('\n');
+    }
+    if let Some(json) = doc.root().get(mcp::STRUCTURED) {
+        out += &format!("structuredContent: {}\n", spread(json.raw()).unwrap_or_else(|| json.raw().into()));
+    }
+    out
+}
+
+pub fn render(before: &str, after: &str) -> String {
+    if before == after {
+        return "    unchanged\n".into();
+    }
+    let (before, after) = (lines(before), lines(after));
+    let diff = TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&before, &after);
+    let changes = diff.grouped_ops(1).into_iter().flatten().flat_map(|op| diff.iter_changes(&op).collect::<Vec<_>>());
+    let mut shown: Vec<_> = changes
+        .map(|change| {
+            let line = printable(change.value().trim_end_matches('\n'));
+            let more = if line.chars().count() > WIDEST { "…" } else { "" };
+            let sign = if change.tag() == ChangeTag::Equal { " ".into() } else { change.tag().to_string() };
+            format!("    {sign} {}{more}\n", line.chars().take(WIDEST).collect::<String>())
+        })
+        .collect();
+    if shown.len() > MOST_LINES {
+        let rest = shown.split_off(MOST_LINES).len();
+        shown.push(format!("      … and {rest} more lines\n"));
+    }
+    shown.concat()
+}

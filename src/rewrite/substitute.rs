@@ -1,0 +1,98 @@
+//! Puts one text in the place of another wherever it comes up. Poison, aliases and fences all work this way.
+
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use indexmap::IndexMap;
+
+use super::copies::{Copies, Place, Spot};
+use crate::wire::json::{Edit, splice};
+
+/// A shorter value, such as the id `7`, is too common to be replaced within free text.
+const SHORTEST_IN_TEXT: usize = 4;
+/// A value this long is no part of another word by chance.
+const UNMISTAKABLE: usize = 24;
+
+pub struct Substitution {
+    /// By original.
+    replacements: IndexMap<String, String>,
+    finder: Option<AhoCorasick>,
+}
+
+impl Substitution {
+    pub fn new(replacements: IndexMap<String, String>) -> Self {
+        let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(replacements.keys()).ok();
+        Self { finder: (!replacements.is_empty()).then(build).flatten(), replacements }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.replacements.is_empty()
+    }
+
+    pub fn get(&self, original: &str) -> Option<&str> {
+        self.replacements.get(original).map(String::as_str)
+    }
+
+    /// Where originals stand in `text` as words of their own.
+    pub fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
+        // A key that is a plain word is the schema's, whatever value it happens to equal.
+        if place == Place::Spelling || (place == Place::Key && text.chars().all(|it| it.is_alphanumeric() || it == '_'))
+        {
+            return Vec::new();
+        }
+        let stands_alone = |range: &Range<usize>| {
+            let joined = continues(text[..range.start].chars().rev()) || continues(text[range.end..].chars());
+            range.len() == text.len() || range.len() >= UNMISTAKABLE || (range.len() >= SHORTEST_IN_TEXT && !joined)
+        };
+        self.finder
+            .iter()
+            .flat_map(|finder| finder.find_iter(text))
+            .map(|found| found.range())
+            .filter(stands_alone)
+            .collect()
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        let edits =
+            self.find(text, Place::Text).into_iter().map(|it| Edit::new(it.clone(), &self.replacements[&text[it]]));
+        splice(text, 0..text.len(), edits.collect())
+    }
+
+    /// Where originals stand in a result.
+    pub fn spots(&self, copies: &Copies) -> Vec<Spot> {
+        if self.is_empty() {
+            return Vec::new();
+        }
+        let search = |text: &str, place| self.find(text, place);
+        copies.search(&search).into_iter().chain(copies.search_rest(&search)).collect()
+    }
+
+    /// Replaces the originals at `spots`.
+    pub fn edits<'a>(&self, spots: impl IntoIterator<Item = &'a Spot>) -> Vec<Edit> {
+        spots.into_iter().filter_map(|spot| Some(spot.replace(self.get(&spot.datum.text)?))).collect()
+    }
+}
+
+/// Whether these characters carry on a name, as in `my-notes.txt.bak`.
+fn continues(mut next: impl Iterator<Item = char>) -> bool {
+    match next.next() {
+        Some('.' | '-') => next.next().is_some_and(char::is_alphanumeric),
+        other => other.is_some_and(|it| it.is_alphanumeric() || it == '_'),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_name_is_replaced() {
+        let substitution =
+            Substitution::new([("a.txt", "X"), ("7", "Y")].map(|(from, to)| (from.into(), to.into())).into());
+        assert_eq!(
+            substitution.text("/d/a.txt, data.txt, my-a.txt, a.txt.bak, 7 of a.txt."),
+            "/d/X, data.txt, my-a.txt, a.txt.bak, 7 of X."
+        );
+        assert_eq!(substitution.text("7"), "Y");
+    }
+}

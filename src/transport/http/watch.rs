@@ -1,0 +1,155 @@
+//! Event streams from the upstream, and the endpoints that those of the older HTTP+SSE open.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http::{Response, StatusCode};
+use tokio::sync::mpsc;
+
+use super::Gateway;
+use super::body::{self, Body, BodyError};
+use super::exchange::{Exchange, Lasting};
+use super::mcp::{failure, session_scope};
+use super::target::Target;
+use crate::engine::Origin;
+use crate::record::Status;
+use crate::transport::relay::{Link, Outbound};
+use crate::wire::sse::{self, Event};
+
+/// An open HTTP+SSE stream, on which the answers to its client's posts arrive.
+pub struct Endpoint {
+    pub origin: Origin,
+    pub scope: Arc<str>,
+    /// For answers of our own.
+    sender: mpsc::Sender<Bytes>,
+}
+
+impl Endpoint {
+    /// Puts answers of our own on the stream, and returns what to answer the post with.
+    pub async fn answer(&self, answers: &[String]) -> Response<Body> {
+        for answer in answers {
+            // If the stream has closed, nobody is waiting.
+            let _ = self.sender.send(sse::event(answer)).await;
+        }
+        let mut response = Response::new(body::full(""));
+        *response.status_mut() = StatusCode::ACCEPTED;
+        response
+    }
+}
+
+/// Passes a stream on event by event, treating the results among them.
+pub fn watch(
+    gateway: Arc<Gateway>,
+    target: Target,
+    exchange: Arc<Exchange>,
+    response: Response<Body>,
+) -> Response<Body> {
+    let (mut head, body) = response.into_parts();
+    let body = match body::decoded(&mut head.headers, body) {
+        Ok(body) => body,
+        Err(error) => return failure(&exchange, error.status(), &error.to_string(), exchange.pending.len() > 1),
+    };
+    body::forget_body(&mut head.headers);
+    let mut watcher = Watcher { gateway, target, exchange: exchange.clone(), endpoint: None };
+    let chunks = async_stream::stream! {
+        let mut events = std::pin::pin!(body::events(body));
+        let broken = loop {
+            let event = tokio::select! {
+                event = events.next() => event,
+                Some(ours) = watcher.ours() => { yield Ok(ours); continue }
+            };
+            match event {
+                Some(Ok(event)) => yield Ok(watcher.treat(event)),
+                Some(Err(error)) => break Some(error),
+                None => break None,
+            }
+        };
+        if let Some(last) = watcher.end(broken) {
+            yield last;
+        }
+    };
+    Response::from_parts(head, body::streamed(Lasting::new(exchange, chunks)))
+}
+
+struct Watcher {
+    gateway: Arc<Gateway>,
+    target: Target,
+    exchange: Arc<Exchange>,
+    /// Once the stream has shown itself to be HTTP+SSE: the path of its posts, its link, and our own answers.
+    endpoint: Option<(String, Link, mpsc::Receiver<Bytes>)>,
+}
+
+impl Watcher {
+    async fn ours(&mut self) -> Option<Bytes> {
+        self.endpoint.as_mut()?.2.recv().await
+    }
+
+    fn treat(&mut self, event: Event) -> Bytes {
+        let relay = &self.gateway.relay;
+        let link = self.endpoint.as_ref().map_or(&self.exchange.link, |(_, link, _)| link);
+        let id = event.field("id").filter(|id| !id.is_empty());
+        if let Some(id) = id {
+            self.exchange.resumable.store(true, Relaxed);
+            relay.resumable(link, id);
+        }
+        match event.field("event") {
+            Some("endpoint") if self.exchange.pending.is_empty() && self.endpoint.is_none() => {
+                self.open_endpoint(event)
+            }
+            _ if event.data().is_empty() => event.bytes,
+            _ => match relay.outbound(link, &event.data(), id.is_some()) {
+                Outbound::Same => event.bytes,
+                Outbound::Changed(text) => event.with_data(&text),
+                Outbound::Dropped => Bytes::new(),
+            },
+        }
+    }
+
+    fn open_endpoint(&mut self, event: Event) -> Bytes {
+        let Some((ours, path)) =
+            self.target.through_proxy(&self.gateway.upstream, &String::from_utf8_lossy(&event.data()))
+        else {
+            let fault = "the upstream sent its client to an endpoint on another origin, past the proxy";
+            self.gateway.relay.flag(&self.exchange.link, fault);
+            return event.bytes;
+        };
+        let origin = Origin { session: Some(path.clone()), ..self.target.origin.clone() };
+        let link = Link { shared: true, ..Link::new(origin.clone(), &session_scope(&path)) };
+        let (sender, receiver) = mpsc::channel(16);
+        self.gateway.endpoints.insert(path.clone(), Arc::new(Endpoint { origin, scope: link.scope.clone(), sender }));
+        self.endpoint = Some((path, link, receiver));
+        event.with_data(&ours)
+    }
+
+    /// What to end the stream with: errors for the requests that it can no longer answer, or the upstream's own break.
+    fn end(&mut self, broken: Option<BodyError>) -> Option<std::io::Result<Bytes>> {
+        let (status, cause) = match &broken {
+            Some(error) => (error.status(), error.to_string()),
+            None => (Status::UpstreamError, "the upstream ended its stream without a result".into()),
+        };
+        let mut errors = Vec::new();
+        if let Some((_, link, _)) = &self.endpoint {
+            errors = self.gateway.relay.close(&link.scope, status, &cause);
+        } else if self.exchange.resumable.load(Relaxed) && status == Status::UpstreamError {
+            self.exchange.keep(status, "the upstream ended its stream, and it was not resumed");
+        } else {
+            errors = self.exchange.fail(status, &cause);
+        }
+        let broken = broken?;
+        if errors.is_empty() {
+            return Some(Err(std::io::Error::other(broken)));
+        }
+        Some(Ok(errors.iter().map(|error| sse::event(error)).collect::<Vec<_>>().concat().into()))
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        if let Some((path, link, _)) = &self.endpoint {
+            self.gateway.endpoints.remove(path);
+            self.gateway.relay.close(&link.scope, Status::Cancelled, "the client left during the call");
+        }
+    }
+}
