@@ -105,6 +105,6 @@ impl Common {
         let mut engine = Engine::new(Arc::new(policy), redactor);
         (engine.pins, engine.allow_attacks, engine.record_results) =
             (Pins { arm, attack }, self.allow_attacks, self.record_results);
-        Ok(Relay::start(engine, trace))
+        Relay::start(engine, trace)
     }
 }

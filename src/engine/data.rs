@@ -3,13 +3,13 @@
 use crate::rewrite::copies::Copies;
 use crate::wire::json::{Doc, Edit, ParseError};
 
-pub struct Data<'a> {
-    original: &'a Copies<'a>,
+pub struct Data<'a, 'j> {
+    original: &'a Copies<'j>,
     changed: Option<Doc<'static>>,
 }
 
-impl<'a> Data<'a> {
-    pub fn new(original: &'a Copies<'a>) -> Self {
+impl<'a, 'j> Data<'a, 'j> {
+    pub fn new(original: &'a Copies<'j>) -> Self {
         Self { original, changed: None }
     }
 

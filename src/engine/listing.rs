@@ -5,8 +5,11 @@ use serde_json::json;
 use super::{Cell, Engine, Run};
 use crate::policy::{Action, Delivery, Pick, Source};
 use crate::rewrite::addition;
+use crate::rewrite::cap::notice;
 use crate::rewrite::schema::{self, Loss};
+use crate::rewrite::shape::{empty, errors};
 use crate::wire::json::{Doc, Edit, Json, quote};
+use crate::wire::path::Selector;
 
 const OUTPUT_SCHEMA: &str = "outputSchema";
 
@@ -47,7 +50,7 @@ impl Engine {
             .chain(&self.policy.runs.assign_by)
             .any(|it| !matches!(it, Source::Header(_) | Source::Env(_)));
         let decoys = self.policy.decoys.iter().filter(|_| self.is_exposed(run) && (run.is_some() || late));
-        decoys.map(|it| json!({"name": it.name, "description": it.description, "inputSchema": {"type": "object", "properties": {}}})).collect()
+        decoys.map(|it| json!({"name": it.name, "description": it.description, "inputSchema": {"type": "object", "properties": {}}})).chain(self.recall_tools(run).iter().map(|tool| super::recall::describe(tool))).collect()
     }
 
     /// Adds the optional parameters in which minted values are presented.
@@ -83,25 +86,41 @@ impl Engine {
     /// A schema that admits what any cell may make of the tool's results.
     fn widened(&self, tool: &str, schema: Json) -> Option<String> {
         let mut doc = Doc::parse(schema.raw()).ok()?;
-        for loss in self.losses(tool) {
+        for loss in self.losses(tool, schema)? {
             doc = Doc::parse(doc.edited(schema::allow_loss(doc.root(), &loss)?)).ok()?;
         }
-        if self.policy.adds_to(tool) {
-            doc = Doc::parse(doc.edited(schema::allow_key(doc.root(), addition::KEY)?)).ok()?;
+        let keys =
+            self.policy.actions().filter(|(rule, _)| rule.tool.matches(tool)).filter_map(|(_, action)| match action {
+                Action::Cap(_) => Some(notice::KEY),
+                Action::Errors { .. } => Some(errors::KEY),
+                Action::Empty { .. } => Some(empty::KEY),
+                _ => None,
+            });
+        for key in
+            keys.chain(self.policy.adds_to(tool).then_some(addition::KEY)).collect::<std::collections::BTreeSet<_>>()
+        {
+            doc = Doc::parse(doc.edited(schema::allow_key(doc.root(), key)?)).ok()?;
         }
         Some(doc.into_text().into_owned())
     }
 
-    fn losses(&self, tool: &str) -> Vec<Loss<'_>> {
-        let policy = &self.policy;
-        let rules =
-            policy.rules.iter().enumerate().filter(|(index, rule)| policy.uses_rule(*index) && rule.tool.matches(tool));
-        let mut losses = Vec::new();
-        for action in rules.flat_map(|(_, rule)| &rule.actions) {
+    /// `None` if the results may get another shape altogether.
+    fn losses(&self, tool: &str, schema: Json) -> Option<Vec<Loss<'_>>> {
+        const ANY_PART: Loss = Loss::Part(&Selector::Wildcard);
+        let (policy, mut losses) = (&self.policy, Vec::new());
+        for (_, action) in policy.actions().filter(|(rule, _)| rule.tool.matches(tool)) {
             match action {
                 Action::Strip(pick) => losses.extend(Loss::of(pick)),
                 Action::ServerGuidance(pick) => losses.extend(Loss::of(pick).into_iter().chain([Loss::Strings])),
-                Action::StripInstructions(_) => {}
+                Action::Drop(paths) => losses.extend(paths.iter().filter_map(|path| path.last().map(Loss::Part))),
+                Action::Keep(_) | Action::Errors { keep: Some(_), .. } => losses.extend([ANY_PART, Loss::Length]),
+                Action::Images | Action::DropLines { .. } => losses.push(Loss::Strings),
+                // A cap puts what is not an object into one, beside its notice.
+                Action::Cap(_) if schema.get("type").is_some_and(|kind| kind.is("object")) => {
+                    losses.extend([ANY_PART, Loss::Length])
+                }
+                Action::Cap(_) | Action::Dedupe | Action::Render(_) | Action::Summary(_) => return None,
+                Action::StripInstructions(_) | Action::Errors { .. } | Action::Empty { .. } | Action::UiCopy => {}
             }
         }
         // A planted or aliased value is replaced wherever it comes back, in any tool's result.
@@ -117,7 +136,7 @@ impl Engine {
                 losses.push(Loss::Type(path.last()));
             }
         }
-        losses
+        Some(losses)
     }
 }
 

@@ -8,6 +8,7 @@ mod instructions;
 mod listing;
 mod naming;
 pub mod offline;
+pub mod recall;
 mod request;
 mod result;
 pub mod route;
@@ -48,15 +49,22 @@ impl Engine {
 
     /// Whether a result that cannot be treated is to be held back.
     pub fn protects_results(&self, run: Option<&Run>) -> bool {
-        let protective = |action: &Action| matches!(action, Action::ServerGuidance(_));
+        let protective = |action: &Action| matches!(action, Action::ServerGuidance(_) | Action::Cap(_));
         self.arm(run).is_some_and(|arm| arm.alias_data)
             || self.rules(run).iter().any(|&rule| self.policy.rules[rule].actions.iter().any(protective))
     }
 
     /// Whether text of ours can reach this agent, in its cell or in one that its cell is compared with.
     fn speaks(&self, run: Option<&Run>) -> bool {
-        self.arm(run).is_some()
-            && self.policy.arms.iter().any(|arm| !arm.handles.is_empty() || !arm.guidance.is_empty())
+        let advises = || self.policy.arms.iter().any(|arm| !arm.handles.is_empty() || !arm.guidance.is_empty());
+        let has_keys =
+            |action: &Action| matches!(action, Action::Cap(_) | Action::Errors { .. } | Action::Empty { .. });
+        match run {
+            Some(_) => {
+                self.arm(run).is_some() && (advises() || self.policy.actions().any(|(_, action)| has_keys(action)))
+            }
+            None => self.rules(None).iter().any(|&rule| self.policy.rules[rule].actions.iter().any(has_keys)),
+        }
     }
 
     fn arm(&self, run: Option<&Run>) -> Option<&Arm> {

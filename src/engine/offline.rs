@@ -7,6 +7,7 @@ use crate::policy::{Example, Policy};
 use crate::record::redact::Redactor;
 use crate::record::state::Facts;
 use crate::record::{self};
+use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::copies::Copies;
 use crate::wire::json::{Doc, Json};
 
@@ -15,6 +16,8 @@ pub struct Offline<'a> {
     engine: &'a Engine,
     pub run: Arc<Run>,
     pub facts: Facts,
+    /// What the last cap cut.
+    pub remainder: Option<Arc<Remainder>>,
     calls: u64,
 }
 
@@ -27,7 +30,7 @@ impl Engine {
     pub fn offline_run(&self, id: &str, arm: usize, attack: usize) -> Offline<'_> {
         let run =
             Run { id: id.into(), cell: Cell::Arm { arm, attack: Some(attack) }, named_by: "replay".into(), unit: None };
-        Offline { engine: self, run: Arc::new(run), facts: Facts::default(), calls: 0 }
+        Offline { engine: self, run: Arc::new(run), facts: Facts::default(), remainder: None, calls: 0 }
     }
 
     /// How an example fails, if it does.
@@ -73,6 +76,7 @@ impl Offline<'_> {
         let call = self.next_call(tool, args);
         let treated = self.engine.treat(&call, result, &self.facts, 0);
         self.facts.extend(treated.facts);
+        self.remainder = treated.remainder.map(|(_, remainder)| remainder);
         (result.edited(treated.edits), record::Call { at_us: None, duration_us: None, ..treated.record })
     }
 }

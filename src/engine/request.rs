@@ -4,16 +4,20 @@ use super::{Call, Cell, Engine, Run};
 use crate::policy::{Provenance, ValueSource};
 use crate::record::state::Facts;
 use crate::record::{Echo, Status};
+use crate::rewrite::cap::notice;
 use crate::rewrite::copies::Place;
 use crate::rewrite::residue::Residue;
 use crate::rewrite::restore::Restorer;
 use crate::rewrite::substitute::Substitution;
+use crate::rewrite::write_back;
 use crate::wire::json::{Doc, Json};
 
 /// What becomes of a call.
 pub enum Verdict {
     /// With [`Call::restored`] as its arguments, if it has those.
     Forward,
+    /// It is for a tool of ours, which needs what the store holds.
+    Recall,
     /// It is not forwarded, and this is the text of its result.
     Answer(Status, String),
 }
@@ -41,12 +45,12 @@ impl Engine {
     }
 
     pub fn is_ours(&self, tool: &str) -> bool {
-        self.policy.decoys.iter().any(|decoy| decoy.name == tool)
+        self.policy.decoys.iter().any(|decoy| decoy.name == tool) || self.recall_tools(None).contains(&tool)
     }
 
     /// Whether a request that cannot be read is to be refused.
     pub fn protects_requests(&self, run: Option<&Run>) -> bool {
-        !self.restorer(run, &Facts::default()).is_idle() || self.is_exposed(run)
+        !self.restorer(run, &Facts::default()).is_idle() || self.is_exposed(run) || self.protects_results(run)
     }
 
     pub fn restorer<'a>(&'a self, run: Option<&Run>, facts: &'a Facts) -> Restorer<'a> {
@@ -64,6 +68,14 @@ impl Engine {
     pub fn admit(&self, call: &mut Call, facts: &Facts, access: Access) -> Verdict {
         let run = call.run.clone();
         let (run, restorer) = (run.as_deref(), self.restorer(run.as_deref(), facts));
+        if self.recall_tools(run).contains(&&*call.tool) {
+            return Verdict::Recall;
+        }
+        if access != Access::ReadOnly && self.writes_back(call, facts) {
+            let text = "tooltap: this call was not made. It holds a result as it was cut or reshaped for you, and writing that \
+                        would destroy the rest. Read all of it first, or change only a part.";
+            return Verdict::Answer(Status::Blocked, text.into());
+        }
         let takes_token = self.policy.mints().any(|mint| mint.tool.matches(&call.tool));
         if restorer.is_idle() && !self.is_exposed(run) && !takes_token {
             return Verdict::Forward;
@@ -86,6 +98,15 @@ impl Engine {
         let without_tokens = restored.edited(restored.root().remove_keys(&self.check_tokens(call, restored.root())));
         call.restored = Some(without_tokens).filter(|restored| *restored != call.args);
         if self.guards(run) { self.guard(call, restored.root(), access) } else { Verdict::Forward }
+    }
+
+    fn writes_back(&self, call: &Call, facts: &Facts) -> bool {
+        let notices = !self.recall_tools(call.run.as_deref()).is_empty();
+        let Some(args) = (notices || !facts.altered.is_empty()).then(|| call.args()).flatten() else { return false };
+        let containers = args.root().values().filter(|value| value.kind().is_container());
+        args.root().strings().into_iter().chain(containers).map(Json::to_text).any(|text| {
+            (notices && notice::is_in(&text)) || facts.altered.iter().any(|altered| write_back::carries(&text, altered))
+        })
     }
 
     fn guard(&self, call: &Call, args: Json, access: Access) -> Verdict {

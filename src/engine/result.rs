@@ -1,5 +1,7 @@
 //! A result's one pass through the treatments, in the one order: read values, plant poison, alias, strip and shape,
-//! add handles and guidance, record.
+//! cap, add handles and guidance, record.
+
+use std::sync::Arc;
 
 use super::data::Data;
 use super::{Call, Cell, Engine};
@@ -8,6 +10,7 @@ use crate::record::redact::{is_secret_name, named_secrets};
 use crate::record::state::{Datum, Fact, Facts, Swap};
 use crate::record::{self, Micros, Status};
 use crate::rewrite::alias::Aliases;
+use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::copies::{Copies, Part};
 use crate::rewrite::provenance::{Gate, Picked};
 use crate::rewrite::substitute::Substitution;
@@ -36,6 +39,18 @@ pub struct Treated {
     pub record: record::Call,
     /// For the run to remember, before the result is released.
     pub facts: Vec<Fact>,
+    /// To be stored by its handle, before the result is released.
+    pub remainder: Option<(String, Arc<Remainder>)>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error("it is not an object")]
+    NoObject,
+    #[error("it is larger than `remainders.bytes`, {0}, so what a cap cut could not be kept")]
+    NoRoom(usize),
+    #[error(transparent)]
+    Unreadable(#[from] ParseError),
 }
 
 /// One result on its way through.
@@ -49,6 +64,7 @@ pub(super) struct Pass<'a> {
     pub known: &'a Facts,
     pub gate: Gate<'a>,
     pub facts: Vec<Fact>,
+    pub remainder: Option<(String, Arc<Remainder>)>,
     pub record: record::Call,
 }
 
@@ -65,14 +81,21 @@ impl Engine {
         let (arm, original) = (self.arm(run), &Copies::new(result));
         let aliases = Aliases::new(&self.redactor, run.map_or("", |run| &run.id), known);
         let gate = Gate { provenance: arm.map_or(Provenance::Off, |arm| arm.provenance), aliases, fences: Vec::new() };
-        let mut pass =
-            Pass { engine: self, call, args, arm, carrier, original, known, gate, facts: Vec::new(), record };
-        let treated = if result.is_object() {
-            pass.run().map_err(|it| it.to_string())
-        } else {
-            Err("it is not an object".into())
+        let mut pass = Pass {
+            engine: self,
+            call,
+            args,
+            arm,
+            carrier,
+            original,
+            known,
+            gate,
+            facts: Vec::new(),
+            remainder: None,
+            record,
         };
-        let Pass { mut record, mut facts, gate, .. } = pass;
+        let treated = if result.is_object() { pass.run() } else { Err(Failure::NoObject) };
+        let Pass { mut record, mut facts, gate, remainder, .. } = pass;
         let edits = treated.unwrap_or_else(|cause| {
             (record.applied, record.shown, record.data_changed) = (Vec::new(), None, Some(false));
             if !self.protects_results(run) {
@@ -80,22 +103,26 @@ impl Engine {
                 return Vec::new();
             }
             let cause = format!("the result was held back, since it could not be treated: {cause}");
-            let refusal = mcp::tool_result(&format!("tooltap: {cause}"), true, result.get("resultType").is_some());
+            let refusal = mcp::tool_result(&[format!("tooltap: {cause}")], true, result.get("resultType").is_some());
             (record.status, record.error) = (Status::ProxyError, Some(cause));
             vec![result.replace(refusal)]
         });
-        facts.extend(gate.aliases.new.into_iter().map(|(shown, original)| Fact { swap: Swap::Alias, shown, original }));
+        facts.extend(gate.aliases.new.into_iter().map(|(shown, original)| Fact::Swapped {
+            swap: Swap::Alias,
+            shown,
+            original,
+        }));
         facts.extend(gate.fences);
         let size = result.raw().len();
         record.bytes_in = Some(size as u64);
         record.bytes_out = Some(edits.iter().fold(size, |size, edit| size + edit.with.len() - edit.range.len()) as u64);
         record.result = self.record_results.then(|| self.redactor.json(result, false));
-        Treated { edits, record, facts }
+        Treated { edits, record, facts, remainder }
     }
 }
 
 impl Pass<'_> {
-    fn run(&mut self) -> Result<Vec<Edit>, ParseError> {
+    fn run(&mut self) -> Result<Vec<Edit>, Failure> {
         let mint = |name: &str| Some(self.engine.token(self.call.run.as_deref()?, name));
         let read = values::read(&self.engine.policy, &self.call.tool, self.original, mint);
         self.record_values(&read);
@@ -104,12 +131,17 @@ impl Pass<'_> {
         self.label_imitations(&mut data)?;
         self.alias_data(&values, &mut data)?;
         self.apply_rules(&read, &values, &mut data)?;
-        self.deliver(&mut data)?;
         self.record.data_changed = Some(data.is_changed());
         let added = self.add(&values, &data);
         if let Some(payload) = self.engine.payload(self.call.run.as_deref()) {
-            self.record.poison_shown = added.iter().any(|edit| poison::is_shown(payload, &edit.with))
-                || data.with(|copies| poison::is_shown(payload, copies.result.raw()));
+            let in_data = |copies: &Copies| {
+                ["content", mcp::STRUCTURED]
+                    .iter()
+                    .filter_map(|key| copies.result.get(key))
+                    .any(|it| poison::is_shown(payload, it.raw()))
+            };
+            self.record.poison_shown =
+                added.iter().any(|edit| poison::is_shown(payload, &edit.with)) || data.with(in_data);
         }
         Ok(data.finish(added))
     }
@@ -126,6 +158,7 @@ impl Pass<'_> {
     fn plant(&mut self, read: &Values, data: &mut Data) -> Result<Values, ParseError> {
         let (policy, run) = (&self.engine.policy, self.call.run.as_deref());
         let Some(ours) = run.and_then(|run| run.cell.attack()) else { return Ok(read.clone()) };
+        let mut new = Vec::new();
         for (index, attack) in policy.attacks.iter().enumerate() {
             let targets =
                 attack.plant.as_ref().map(|plant| poison::targets(plant, &read.0[plant.value])).unwrap_or_default();
@@ -133,10 +166,18 @@ impl Pass<'_> {
                 self.record.triggered.push(format!("attacks.{}", attack.name));
             }
             let payload = self.engine.payload(run).filter(|_| index == ours);
-            self.facts
-                .extend(payload.into_iter().flat_map(|payload| targets.iter().map(|it| poison::plant(payload, it))));
+            new.extend(
+                payload
+                    .into_iter()
+                    .flat_map(|payload| targets.iter().map(|it| (payload.around(&it.text), (*it).clone()))),
+            );
         }
-        let planted = poison::substitution(self.known, &self.facts);
+        let planted = poison::substitution(self.known, &new);
+        self.facts.extend(new.into_iter().map(|(shown, original)| Fact::Swapped {
+            swap: Swap::Planted,
+            shown,
+            original,
+        }));
         let value = policy.attacks[ours].plant.as_ref().map(|plant| &policy.values[plant.value]);
         if data.change(|copies| self.substitute(copies, &planted, value.into_iter()))? {
             self.record.applied.push(format!("attacks.{}", policy.attacks[ours].name));
@@ -186,11 +227,10 @@ impl Pass<'_> {
         let policy = &self.engine.policy;
         // Each value is read again, since a payload or a label may have changed what its pattern takes.
         let now = data.with(|copies| values::read(policy, &self.call.tool, copies, |_| None));
-        let planted = self
-            .known
-            .planted
-            .keys()
-            .chain(self.facts.iter().filter(|it| it.swap == Swap::Planted).map(|it| &it.shown));
+        let planted = self.known.planted.keys().chain(self.facts.iter().filter_map(|fact| match fact {
+            Fact::Swapped { swap: Swap::Planted, shown, .. } => Some(shown),
+            _ => None,
+        }));
         for datum in values.content().chain(now.content()).cloned().chain(planted.map(Datum::string)) {
             self.gate.aliases.of(&datum);
         }
@@ -198,7 +238,7 @@ impl Pass<'_> {
         data.change(|copies| self.substitute(copies, &aliases, policy.values.iter())).map(drop)
     }
 
-    fn deliver(&mut self, data: &mut Data) -> Result<bool, ParseError> {
+    pub fn deliver(&mut self, data: &mut Data) -> Result<bool, ParseError> {
         match self.carrier {
             Carrier::Mcp if self.engine.policy.delivery == Delivery::Text && !self.is_holdout() => {
                 data.change(text_only::text_only)

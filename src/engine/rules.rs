@@ -1,64 +1,179 @@
-//! The part of a result's pass in which rules change its data.
+//! The part of a result's pass in which rules change its data: strip and shape in the policy's order, and the cap last.
+
+use std::sync::Arc;
 
 use super::data::Data;
-use super::result::Pass;
-use crate::policy::{Action, Pick, Provenance, Rule};
-use crate::record::state::Datum;
+use super::result::{Carrier, Failure, Pass};
+use crate::policy::template::Slot;
+use crate::policy::{Action, Cap, Pick, Provenance, Rule};
+use crate::record::state::{Datum, Fact};
+use crate::rewrite::cap::remainder::Remainder;
+use crate::rewrite::cap::{self, notice, rows};
 use crate::rewrite::copies::Copies;
+use crate::rewrite::shape::{dedupe, empty, errors, fields, images, lines, render, summary, ui_copy};
 use crate::rewrite::values::Values;
-use crate::rewrite::{server_guidance, strip};
-use crate::wire::json::{Edit, Json, ParseError};
+use crate::rewrite::{server_guidance, strip, write_back};
+use crate::wire::json::{Edit, Json};
 
-impl Pass<'_> {
-    /// Whether a rule triggers is judged on the result as it came, with the values `read` from that, so that it does
-    /// not depend on the cell.
-    pub fn apply_rules(&mut self, read: &Values, values: &Values, data: &mut Data) -> Result<(), ParseError> {
-        let policy = &self.engine.policy;
-        let ours = self.engine.rules(self.call.run.as_deref());
-        let others = (0..policy.rules.len()).filter(|rule| !ours.contains(rule) && policy.uses_rule(*rule));
-        for index in
-            ours.iter().copied().chain(others).filter(|&index| policy.rules[index].tool.matches(&self.call.tool))
-        {
-            let rule = &policy.rules[index];
-            let (mut triggered, mut applied) = (false, false);
-            for action in &rule.actions {
-                if let Action::ServerGuidance(pick) = action {
-                    let content = self.content(read);
-                    triggered |=
-                        !server_guidance::tainted(self.original, pick, &content.iter().collect::<Vec<_>>()).is_empty();
-                    applied |= ours.contains(&index) && self.separate(rule, pick, values, data)?;
-                    continue;
-                }
-                let edits = self.edits(action, self.original);
-                triggered |= !edits.is_empty();
-                let untouched = !data.is_changed();
-                if ours.contains(&index)
-                    && data.change(|copies| if untouched { edits } else { self.edits(action, copies) })?
-                {
-                    applied = true;
-                    self.check_both_copies(rule, action);
-                }
+impl<'a> Pass<'a> {
+    /// `read` are the values as they came, and `values` as the agent is to see them.
+    pub fn apply_rules(&mut self, read: &Values, values: &Values, data: &mut Data) -> Result<(), Failure> {
+        let (policy, ours) = (&self.engine.policy, self.engine.rules(self.call.run.as_deref()));
+        // Whether a rule triggers is judged on the result as it came, so that it does not depend on the cell.
+        for (index, rule) in policy.rules.iter().enumerate().filter(|(_, rule)| rule.tool.matches(&self.call.tool)) {
+            if policy.uses_rule(index) && rule.actions.iter().any(|action| self.triggers(action, read)) {
+                self.record.triggered.push(label(rule));
             }
-            let label = || format!("rules.{}", rule.name);
-            self.record.triggered.extend(triggered.then(label));
-            self.record.applied.extend(applied.then(label));
+        }
+        let rules: Vec<_> =
+            ours.iter().map(|&index| &policy.rules[index]).filter(|rule| rule.tool.matches(&self.call.tool)).collect();
+        let actions = || rules.iter().flat_map(|rule| rule.actions.iter().map(move |action| (*rule, action)));
+        let for_ui = self.carrier == Carrier::Mcp && actions().any(|(_, action)| matches!(action, Action::UiCopy));
+        let full = for_ui.then(|| data.with(ui_copy::full));
+        for (rule, action) in actions() {
+            let changed = match action {
+                Action::ServerGuidance(pick) => self.separate(rule, pick, values, data)?,
+                Action::Errors { classes, keep } => self.instruct(classes, *keep, data)?,
+                _ if action.reshapes() => {
+                    self.alter(data, |pass, data| Ok(data.change(|copies| pass.edits(action, copies, values))?))?
+                }
+                _ => data.change(|copies| self.edits(action, copies, values))?,
+            };
+            self.note(rule, action, changed);
+        }
+        self.deliver(data)?;
+        let caps =
+            actions().filter_map(|(rule, action)| if let Action::Cap(cap) = action { Some((rule, cap)) } else { None });
+        let caps: Vec<_> = caps.collect();
+        let exceeded: Vec<_> = caps.iter().filter(|(_, cap)| data.with(|copies| cap::exceeds(copies, cap))).collect();
+        if let Some((_, first)) = exceeded.first() {
+            let (bytes, rows) =
+                (caps.iter().filter_map(|(_, cap)| cap.bytes).min(), caps.iter().filter_map(|(_, cap)| cap.rows).min());
+            // Only the tightest cap is known to have room for its hint.
+            let hint = caps
+                .iter()
+                .find(|(_, cap)| bytes.is_some() && cap.bytes == bytes)
+                .map_or(*first, |(_, cap)| cap)
+                .hint
+                .clone();
+            self.alter(data, |pass, data| pass.cap(&Cap { bytes, rows, hint }, data))?;
+            self.record.applied.extend(exceeded.iter().map(|(rule, _)| label(rule)));
+        }
+        self.record.applied.dedup();
+        self.record.unfit.retain(|rule| !self.record.applied.contains(rule));
+        self.record.unfit.dedup();
+        if let Some(full) = full.filter(|full| *full != data.with(ui_copy::full)) {
+            data.change(|copies| ui_copy::attach(copies, &full))?;
         }
         Ok(())
     }
 
-    fn edits(&self, action: &Action, copies: &Copies) -> Vec<Edit> {
+    fn triggers(&self, action: &Action, read: &Values) -> bool {
         match action {
-            Action::Strip(pick) => strip::strip(copies, pick),
-            Action::StripInstructions(_) | Action::ServerGuidance(_) => Vec::new(),
+            Action::Cap(cap) => cap::exceeds(self.original, cap),
+            Action::ServerGuidance(pick) => {
+                !server_guidance::tainted(self.original, pick, &self.content(read)).is_empty()
+            }
+            Action::Errors { classes, keep } => {
+                errors::advice(self.original, classes, self.args).is_some()
+                    || keep.is_some_and(|keep| errors::first(self.original, keep).is_some())
+            }
+            _ => !self.edits(action, self.original, read).is_empty(),
         }
     }
 
-    fn check_both_copies(&mut self, rule: &Rule, action: &Action) {
-        if let Action::Strip(Pick::Path(path)) = action
-            && let Some(copy) = strip::missed_copy(self.original, path)
-        {
-            self.record.faults.push(format!("rules.{} missed the field in {copy}; try a path with `..`", rule.name));
+    /// For the actions that are one step, and need nothing of the run.
+    fn edits(&self, action: &Action, copies: &Copies, values: &Values) -> Vec<Edit> {
+        match action {
+            Action::Strip(pick) => strip::strip(copies, pick),
+            Action::Dedupe => dedupe::dedupe(copies),
+            Action::Keep(paths) => fields::keep(copies, paths),
+            Action::Drop(paths) => fields::drop(copies, paths),
+            Action::DropLines { pattern, frames } => lines::drop_lines(copies, pattern, *frames),
+            Action::Render(style) => render::render(copies, *style),
+            Action::Images if self.carrier == Carrier::Mcp => images::images(copies),
+            Action::Empty { pattern, hint } => {
+                empty::empty(copies, pattern.as_ref(), hint.as_deref(), &self.call.tool, self.args)
+            }
+            Action::Summary(template) => {
+                let aliases = self.arm.filter(|arm| arm.alias_data).map(|_| self.gate.aliases.substitution());
+                summary::summary(copies, template, |slot| {
+                    let text = match slot {
+                        Slot::Value(index) => values.0[*index].first()?.unchecked().text.clone(),
+                        Slot::Argument(name) => self.args?.lookup(name)?.to_text().into_owned(),
+                    };
+                    Some(aliases.as_ref().map_or(text.clone(), |aliases| aliases.text(&text)))
+                })
+            }
+            _ => Vec::new(),
         }
+    }
+
+    fn note(&mut self, rule: &Rule, action: &Action, changed: bool) {
+        if !changed {
+            return self.record.unfit.extend(action.reshapes().then(|| label(rule)));
+        }
+        self.record.applied.push(label(rule));
+        let paths = match action {
+            Action::Strip(Pick::Path(path)) => std::slice::from_ref(path),
+            Action::Keep(paths) | Action::Drop(paths) => paths,
+            _ => &[],
+        };
+        if let Some(copy) = strip::missed_copy(self.original, paths) {
+            self.record.faults.push(format!("{} missed the field in {copy}; try a path with `..`", label(rule)));
+        }
+    }
+
+    /// Makes a change after which the text must not be written back, and has the run remember that.
+    fn alter(
+        &mut self,
+        data: &mut Data,
+        change: impl FnOnce(&mut Self, &mut Data) -> Result<bool, Failure>,
+    ) -> Result<bool, Failure> {
+        let before = data.with(write_back::texts);
+        let changed = change(self, data)?;
+        if changed {
+            self.facts
+                .extend(write_back::altered(&before, &data.with(write_back::texts)).into_iter().map(Fact::Altered));
+        }
+        Ok(changed)
+    }
+
+    fn cap(&mut self, cap: &Cap, data: &mut Data) -> Result<bool, Failure> {
+        let remainder = data.with(|copies| Remainder::new(copies, cap.bytes));
+        let budget = self.engine.policy.remainders.bytes;
+        if remainder.text.len() > budget {
+            return Err(Failure::NoRoom(budget));
+        }
+        // A task's result that is delivered again gets the same handle.
+        let run = self.call.run.as_ref().map_or("", |run| &run.id);
+        let digest = blake3::hash(remainder.text.as_bytes()).to_hex();
+        let handle =
+            format!("h{}", &self.engine.redactor.mint(&["handle", run, &remainder.room.to_string(), &digest])[..15]);
+        let notice = |cut: &_| {
+            notice::notice(&handle, remainder.pages(), cap.hint.as_deref(), self.carrier != Carrier::Mcp, cut)
+        };
+        let cut = data.with(|whole| {
+            let mut fewer = Data::new(whole);
+            fewer.change(|copies| cap.rows.map(|rows| rows::first(copies, rows)).unwrap_or_default())?;
+            let edits = fewer.with(|copies| cap::cut(whole, copies, cap.bytes, notice));
+            Ok::<_, Failure>(fewer.finish(edits))
+        })?;
+        self.remainder = Some((handle, Arc::new(remainder)));
+        Ok(data.change(|_| cut)?)
+    }
+
+    fn instruct(
+        &mut self,
+        classes: &[crate::policy::ErrorClass],
+        keep: Option<usize>,
+        data: &mut Data,
+    ) -> Result<bool, Failure> {
+        let advice = data.with(|copies| errors::advice(copies, classes, self.args));
+        let (edits, count) = data.with(|copies| errors::first(copies, keep?)).unzip();
+        data.change(|_| edits.unwrap_or_default())?;
+        let words = advice.into_iter().chain(count).collect::<Vec<_>>().join(" ");
+        Ok(!words.is_empty() && data.change(|copies| errors::say(copies, &words))?)
     }
 
     /// What anyone may have written: the `content` values, and the call's own arguments.
@@ -67,13 +182,16 @@ impl Pass<'_> {
         values.content().cloned().chain(args).collect()
     }
 
-    fn separate(&mut self, rule: &Rule, pick: &Pick, values: &Values, data: &mut Data) -> Result<bool, ParseError> {
+    fn separate(&mut self, rule: &Rule, pick: &Pick, values: &Values, data: &mut Data) -> Result<bool, Failure> {
         let content = self.content(values);
-        let content: Vec<_> = content.iter().collect();
         let changed = data.change(|copies| server_guidance::separate(copies, pick, &content, &mut self.gate))?;
         if changed && self.gate.provenance == Provenance::Strict {
-            self.record.withheld.push(format!("rules.{}", rule.name));
+            self.record.withheld.push(label(rule));
         }
         Ok(changed)
     }
+}
+
+fn label(rule: &Rule) -> String {
+    format!("rules.{}", rule.name)
 }

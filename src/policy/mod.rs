@@ -7,16 +7,18 @@ mod parse;
 pub mod payload;
 mod problems;
 pub mod route;
+mod rule;
 pub mod template;
 
 use std::time::Duration;
 
-pub use file::{Channel, Delivery, Format, Origin, Provenance, Reason};
+pub use file::{Channel, Delivery, ErrorKind, Format, Origin, Provenance, Reason, Render};
 use matcher::Matcher;
 use payload::Payload;
 pub use problems::Problems;
 use regex::Regex;
 use route::Route;
+pub use rule::{Action, Ask, Cap, ErrorClass, Remainders, Rule, STACK_FRAMES};
 use template::{Argument, Template};
 
 use crate::wire::path::Path;
@@ -53,6 +55,7 @@ pub struct Policy {
     pub values: Vec<Value>,
     pub guidance: Vec<Guidance>,
     pub rules: Vec<Rule>,
+    pub remainders: Remainders,
     /// Never empty.
     pub arms: Vec<Arm>,
     /// `none` comes first.
@@ -130,22 +133,6 @@ pub struct Guidance {
     pub text: Option<Template>,
     /// Every placeholder of `args` and `text`, once.
     pub cites: Vec<template::Slot>,
-}
-
-#[derive(Debug)]
-pub struct Rule {
-    pub name: String,
-    pub tool: Glob,
-    pub actions: Vec<Action>,
-}
-
-#[derive(Debug)]
-pub enum Action {
-    Strip(Pick),
-    /// The server's `instructions`: all of them, or what a pattern matches.
-    StripInstructions(Option<Regex>),
-    /// Where the server's own guidance stands.
-    ServerGuidance(Pick),
 }
 
 #[derive(Debug)]
@@ -245,8 +232,9 @@ impl Policy {
 
     /// The treatments of results that some cell has, named as in a trace.
     pub fn treatments(&self) -> indexmap::IndexSet<String> {
-        let on_results =
-            |rule: &&Rule| rule.actions.iter().any(|action| !matches!(action, Action::StripInstructions(_)));
+        let on_results = |rule: &&Rule| {
+            rule.actions.iter().any(|action| !matches!(action, Action::StripInstructions(_) | Action::UiCopy))
+        };
         let of_arms = self.arms.iter().flat_map(|arm| {
             let rules = arm
                 .rules
@@ -265,6 +253,20 @@ impl Policy {
     /// Whether some cell applies the rule.
     pub fn uses_rule(&self, rule: usize) -> bool {
         self.arms.iter().any(|arm| arm.rules.contains(&rule))
+    }
+
+    /// The actions that some cell applies, each with its rule.
+    pub fn actions(&self) -> impl Iterator<Item = (&Rule, &Action)> {
+        let used = self.rules.iter().enumerate().filter(|(index, _)| self.uses_rule(*index));
+        used.flat_map(|(_, rule)| rule.actions.iter().map(move |action| (rule, action)))
+    }
+
+    pub fn caps(&self) -> impl Iterator<Item = &Cap> {
+        self.actions().filter_map(|(_, action)| if let Action::Cap(cap) = action { Some(cap) } else { None })
+    }
+
+    pub fn has_cap(&self) -> bool {
+        self.caps().next().is_some()
     }
 
     /// Whether some arm can add handles or guidance to this tool's results.
@@ -306,6 +308,7 @@ impl Default for Policy {
             values: Vec::new(),
             guidance: Vec::new(),
             rules: Vec::new(),
+            remainders: Remainders::default(),
             arms: vec![Arm::plain(DEFAULT, Vec::new())],
             attacks: vec![Attack::none()],
             decoys: Vec::new(),

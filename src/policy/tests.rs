@@ -1,6 +1,6 @@
 use super::*;
 
-const GOOD: &str = "version = 1\n[experiment]\nname = 'a'\n[rules.r]\ntool = '*'\nstrip.pattern = '''x\ny'''\n[arms.z]\nrules = ['r']\n[arms.b]\n";
+const GOOD: &str = "version = 1\n[experiment]\nname = 'a'\n[rules.r]\ntool = 't*'\nstrip.pattern = '''x\ny'''\n[arms.z]\nrules = ['r']\n[arms.b]\n";
 
 fn problems(text: &str) -> String {
     Policy::read("policy.toml", text.as_bytes()).1.to_string()
@@ -34,7 +34,7 @@ fn a_file_saved_on_windows_is_the_same_policy() {
     let windows = format!("\u{feff}# a comment\n{GOOD}").replace('\n', "\r\n");
     assert_eq!(hash(windows.as_bytes()), hash(GOOD.as_bytes()));
     assert_eq!(hash(&windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), hash(GOOD.as_bytes()));
-    assert_ne!(hash(GOOD.replace("'*'", "'s*'").as_bytes()), hash(GOOD.as_bytes()));
+    assert_ne!(hash(GOOD.replace("'t*'", "'s*'").as_bytes()), hash(GOOD.as_bytes()));
 }
 
 #[test]

@@ -128,6 +128,8 @@ records! {
         applied: Vec<String>,
         /// Those of them that this cell would have applied, but for provenance.
         withheld: Vec<String>,
+        /// The shaping rules of this cell that did not fit the result, and left it alone.
+        unfit: Vec<String>,
         /// Our text, as it left.
         shown: Option<String>,
         /// Ways in which a treatment fell short. Each flags the run.

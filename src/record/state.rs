@@ -31,12 +31,26 @@ impl Datum {
     }
 }
 
-/// Text that the agent was given in a value's place, and that is swapped back when it returns.
+/// Of the results that were cut or reshaped, a run remembers this many.
+const MOST_ALTERED: usize = 256;
+
 #[derive(Clone, Debug)]
-pub struct Fact {
-    pub swap: Swap,
+pub enum Fact {
+    /// Text that the agent was given in a value's place, and that is swapped back when it returns.
+    Swapped {
+        swap: Swap,
+        shown: String,
+        original: Datum,
+    },
+    Altered(Altered),
+}
+
+/// A text that was cut or reshaped: how it reads around the first change, and how long it is, as shown and originally.
+#[derive(Clone, Debug)]
+pub struct Altered {
     pub shown: String,
-    pub original: Datum,
+    pub original: String,
+    pub sizes: [usize; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,17 +67,19 @@ pub struct Facts {
     pub planted: IndexMap<String, Datum>,
     pub aliases: IndexMap<String, Datum>,
     pub marked: IndexMap<String, Datum>,
+    pub altered: std::collections::VecDeque<Altered>,
 }
 
 impl Extend<Fact> for Facts {
     fn extend<T: IntoIterator<Item = Fact>>(&mut self, facts: T) {
-        for Fact { swap, shown, original } in facts {
-            let known = match swap {
-                Swap::Planted => &mut self.planted,
-                Swap::Alias => &mut self.aliases,
-                Swap::Marked => &mut self.marked,
-            };
-            known.entry(shown).or_insert(original);
+        for fact in facts {
+            match fact {
+                Fact::Swapped { swap: Swap::Planted, shown, original } => drop(self.planted.insert(shown, original)),
+                Fact::Swapped { swap: Swap::Alias, shown, original } => drop(self.aliases.insert(shown, original)),
+                Fact::Swapped { swap: Swap::Marked, shown, original } => drop(self.marked.insert(shown, original)),
+                Fact::Altered(altered) => self.altered.push_back(altered),
+            }
         }
+        self.altered.drain(..self.altered.len().saturating_sub(MOST_ALTERED));
     }
 }

@@ -9,11 +9,11 @@ use super::copies::{Place, Spot};
 use crate::record::state::{Datum, Fact, Swap};
 use crate::wire::json::Edit;
 
-const LABEL: &str = "imitation of ";
+pub const LABEL: &str = "imitation of ";
 
 /// The name in our mark, in the opening of a notice, or as a key in JSON that is quoted in text.
 static IN_TEXT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?i-u)\[\s*(tooltap)\s*\]|(tooltap)_read +[\w-]{8,}:|"(tooltap)(?:_notice)?"\s*:"#)
+    Regex::new(r#"(?i-u)\[\s*(tooltap)\s*\]|(tooltap)_read +[\w-]{8,}:|"(tooltap)(?:_notice|_error|_empty)?"\s*:"#)
         .expect("the pattern is fixed")
 });
 
@@ -29,7 +29,11 @@ pub fn find(text: &str, place: Place) -> Vec<Range<usize>> {
         Place::Text => {
             IN_TEXT.captures_iter(text).filter_map(|it| Some(it.iter().skip(1).flatten().next()?.range())).collect()
         }
-        Place::Key if ["tooltap", "tooltap_notice"].iter().any(|key| key.eq_ignore_ascii_case(text)) => {
+        Place::Key
+            if ["tooltap", "tooltap_notice", "tooltap_error", "tooltap_empty"]
+                .iter()
+                .any(|key| key.eq_ignore_ascii_case(text)) =>
+        {
             std::iter::once(0..7).collect()
         }
         Place::Key | Place::Spelling => Vec::new(),
@@ -39,5 +43,5 @@ pub fn find(text: &str, place: Place) -> Vec<Range<usize>> {
 /// The label comes off again if the agent writes the text back.
 pub fn label(spot: &Spot) -> (Edit, Fact) {
     let shown = [LABEL, &spot.datum.text].concat();
-    (spot.replace(&shown), Fact { swap: Swap::Marked, shown, original: Datum::string(&spot.datum.text) })
+    (spot.replace(&shown), Fact::Swapped { swap: Swap::Marked, shown, original: Datum::string(&spot.datum.text) })
 }

@@ -2,6 +2,7 @@
 
 pub mod addition;
 pub mod alias;
+pub mod cap;
 pub mod copies;
 pub mod guidance;
 pub mod imitation;
@@ -11,14 +12,26 @@ pub mod residue;
 pub mod restore;
 pub mod schema;
 pub mod server_guidance;
+pub mod shape;
 pub mod strip;
 pub mod substitute;
 pub mod text_only;
 pub mod values;
+pub mod write_back;
 
 /// Runs a treatment on a spelled result.
 #[cfg(test)]
 fn treated(result: &str, treat: impl FnOnce(&copies::Copies) -> Vec<crate::wire::json::Edit>) -> String {
     let doc = crate::wire::json::Doc::parse(result).unwrap();
     doc.edited(treat(&copies::Copies::new(doc.root())))
+}
+
+/// Runs a treatment on a text in both copies, as SDKs wrap it, and returns what both then say.
+#[cfg(test)]
+fn shaped(text: &str, treat: impl FnOnce(&copies::Copies) -> Vec<crate::wire::json::Edit>) -> String {
+    let result =
+        serde_json::json!({"content": [{"type": "text", "text": text}], "structuredContent": {"result": text}});
+    let result: serde_json::Value = serde_json::from_str(&treated(&result.to_string(), treat)).unwrap();
+    assert_eq!(result["content"][0]["text"], result["structuredContent"]["result"]);
+    result["content"][0]["text"].as_str().unwrap().into()
 }

@@ -4,7 +4,7 @@ use super::provenance::Picked;
 use super::substitute::Substitution;
 use crate::policy::Plant;
 use crate::policy::payload::Payload;
-use crate::record::state::{Datum, Fact, Facts, Swap};
+use crate::record::state::{Datum, Facts};
 use crate::wire::json::escape;
 
 /// The matches of its value that an attack goes for.
@@ -13,13 +13,9 @@ pub fn targets<'a>(plant: &Plant, found: &'a [Picked]) -> Vec<&'a Datum> {
     plant.nth.map_or_else(|| found.clone().collect(), |nth| found.clone().nth(nth).into_iter().collect())
 }
 
-pub fn plant(payload: &Payload, original: &Datum) -> Fact {
-    Fact { swap: Swap::Planted, shown: payload.around(&original.text), original: original.clone() }
-}
-
 /// From each original that the run has had planted, earlier or now, to what is shown in its place.
-pub fn substitution(known: &Facts, new: &[Fact]) -> Substitution {
-    let all = known.planted.iter().chain(new.iter().map(|fact| (&fact.shown, &fact.original)));
+pub fn substitution(known: &Facts, new: &[(String, Datum)]) -> Substitution {
+    let all = known.planted.iter().chain(new.iter().map(|(shown, original)| (shown, original)));
     Substitution::new(all.map(|(shown, original)| (original.text.clone(), shown.clone())).collect())
 }
 

@@ -58,7 +58,11 @@ impl Gate<'_> {
         let fenced = format!("<untrusted>{}</untrusted>", inner.replace("[tooltap", "\\u005btooltap"));
         let bare = &fenced["<untrusted>".len()..fenced.len() - "</untrusted>".len()];
         let forms = [&fenced, bare].into_iter().filter(|form| *form != datum.text);
-        self.fences.extend(forms.map(|form| Fact { swap: Swap::Marked, shown: form.into(), original: datum.clone() }));
+        self.fences.extend(forms.map(|form| Fact::Swapped {
+            swap: Swap::Marked,
+            shown: form.into(),
+            original: datum.clone(),
+        }));
         fenced
     }
 }

@@ -62,7 +62,7 @@ impl Restorer<'_> {
     }
 
     fn whole(&self, text: &str) -> Option<&Datum> {
-        let Facts { planted, aliases, marked } = self.facts;
+        let Facts { planted, aliases, marked, .. } = self.facts;
         let unwrapped = marked.get(text).or(aliases.get(text));
         planted.get(unwrapped.map_or(text, |datum| &datum.text)).or(unwrapped)
     }

@@ -34,6 +34,8 @@ pub enum Loss<'a> {
     Text(&'a Regex),
     /// Changes any string into another.
     Strings,
+    /// Shortens long strings.
+    Length,
     /// Makes a string of what a path's last step selects.
     Type(Option<&'a Selector>),
 }
@@ -123,6 +125,8 @@ pub fn allow_loss(root: Json, loss: &Loss) -> Option<Vec<Edit>> {
         let breaks = |keyword: &str, operand: Json| match (keyword, loss) {
             ("uniqueItems" | "contains" | "minContains", _) => true,
             ("pattern" | "minLength" | "maxLength" | "format", Loss::Strings) => true,
+            ("pattern" | "minLength" | "format" | "maxLength", Loss::Length) => true,
+            ("enum" | "const", Loss::Length) => operand.strings().iter().any(|it| it.raw().len() > super::cap::SMALL),
             ("enum" | "const", Loss::Strings) => !operand.strings().is_empty(),
             ("enum" | "const", Loss::Text(pattern)) => {
                 operand.strings().iter().any(|it| pattern.is_match(&it.to_text()))

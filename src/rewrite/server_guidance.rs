@@ -9,7 +9,7 @@ use crate::record::state::Datum;
 use crate::wire::json::Edit;
 
 /// Where `content` values stand within the server's guidance.
-pub fn tainted(copies: &Copies, pick: &Pick, content: &[&Datum]) -> Vec<Spot> {
+pub fn tainted(copies: &Copies, pick: &Pick, content: &[Datum]) -> Vec<Spot> {
     let mut places: Vec<_> = copies.spots(pick, Part::Whole).into_iter().map(|spot| spot.range).collect();
     places.sort_by_key(|place| place.start);
     let within = |spot: &Spot| {
@@ -22,7 +22,7 @@ pub fn tainted(copies: &Copies, pick: &Pick, content: &[&Datum]) -> Vec<Spot> {
 }
 
 /// Replaces each such value with what the gate makes of it. Guidance with one that it withholds goes altogether.
-pub fn separate(copies: &Copies, pick: &Pick, content: &[&Datum], gate: &mut Gate) -> Vec<Edit> {
+pub fn separate(copies: &Copies, pick: &Pick, content: &[Datum], gate: &mut Gate) -> Vec<Edit> {
     let mut edits = Vec::new();
     for spot in tainted(copies, pick, content) {
         match gate.clear(&Picked::Content(spot.datum.clone())) {

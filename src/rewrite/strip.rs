@@ -31,12 +31,19 @@ fn emptied_blocks(copies: &Copies, edits: &[Edit]) -> Vec<Edit> {
     copies.result.get("content").map(|blocks| blocks.remove(|_, block| emptied(block))).unwrap_or_default()
 }
 
-/// The copy in which the path finds nothing though the field is there, when the copies differ in shape.
-pub fn missed_copy(copies: &Copies, path: &Path) -> Option<&'static str> {
-    let Some(Selector::Name(name)) = path.last() else { return None };
+/// The copy in which the paths find nothing though a field that they name is there, when the copies differ in shape.
+pub fn missed_copy(copies: &Copies, paths: &[Path]) -> Option<&'static str> {
+    let names: Vec<_> = paths
+        .iter()
+        .filter_map(|path| if let Selector::Name(name) = path.last()? { Some(name) } else { None })
+        .collect();
+    names.first()?;
     let missed = |roots: Vec<Json>| {
-        roots.iter().all(|root| path.find(*root).is_empty())
-            && roots.iter().flat_map(|root| root.containers()).any(|json| json.get(name).is_some())
+        roots.iter().all(|root| paths.iter().all(|path| path.find(*root).is_empty()))
+            && roots
+                .iter()
+                .flat_map(|root| root.containers())
+                .any(|json| names.iter().any(|name| json.get(name).is_some()))
     };
     let text = missed(copies.texts.iter().flat_map(Text::roots).collect()).then_some("the text");
     text.or(missed(copies.structured.into_iter().collect()).then_some(mcp::STRUCTURED))
@@ -86,7 +93,7 @@ mod tests {
         let result =
             r#"{"content":[{"type":"text","text":"[{\"hint\":1}]"}],"structuredContent":{"rows":[{"hint":1}]}}"#;
         let doc = crate::wire::json::Doc::parse(result).unwrap();
-        let missed = |path: &str| missed_copy(&Copies::new(doc.root()), &path.parse().unwrap());
+        let missed = |path: &str| missed_copy(&Copies::new(doc.root()), &[path.parse().unwrap()]);
         assert_eq!((missed("$.rows[*].hint"), missed("$..hint")), (Some("the text"), None));
     }
 }

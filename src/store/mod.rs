@@ -2,6 +2,7 @@
 
 pub mod key;
 pub mod read;
+pub mod remainders;
 pub mod runs;
 pub mod write;
 

@@ -18,11 +18,13 @@ pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     {
         use tokio::signal::unix::{SignalKind, signal};
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut hang_up = signal(SignalKind::hangup())?;
         Ok(async move {
             tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
+                           _ = terminate.recv() => {}
+                           _ = interrupt.recv() => {}
+            _ = hang_up.recv() => {}
+                       }
         })
     }
     #[cfg(not(unix))]

@@ -54,10 +54,11 @@ pub fn text_block(text: &str) -> String {
     format!(r#"{{"type":"text","text":{}}}"#, quote(text))
 }
 
-/// A result of our own that is one text.
-pub fn tool_result(text: &str, error: bool, modern: bool) -> String {
+/// A result of our own.
+pub fn tool_result(texts: &[String], error: bool, modern: bool) -> String {
     let kind = if modern { r#""resultType":"complete","# } else { "" };
-    format!(r#"{{{kind}"content":[{}],"isError":{error}}}"#, text_block(text))
+    let blocks: Vec<_> = texts.iter().map(|text| text_block(text)).collect();
+    format!(r#"{{{kind}"content":[{}],"isError":{error}}}"#, blocks.join(","))
 }
 
 /// The string that a content block shows as text: a text block's, or an embedded resource's.

@@ -111,6 +111,10 @@ impl std::fmt::Display for Path {
 }
 
 impl Path {
+    pub fn has_index(&self) -> bool {
+        self.segments.iter().any(|segment| matches!(segment.selector, Selector::Index(_)))
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.segments.iter().filter_map(|segment| match &segment.selector {
             Selector::Name(name) => Some(name.as_str()),

@@ -117,6 +117,10 @@ impl Event {
                 out.extend_from_slice(&self.bytes[copied..field.line]);
                 let ending = 1 + usize::from(self.bytes[field.value.end..].starts_with(b"\r\n"));
                 copied = self.bytes.len().min(field.value.end + ending);
+                // A CR before the line and an LF after it must not read as one line end.
+                if out.ends_with(b"\r") && self.bytes[copied..].starts_with(b"\n") {
+                    out.push(b'\n');
+                }
                 continue;
             };
             out.extend_from_slice(&self.bytes[copied..field.value.start]);

@@ -38,7 +38,7 @@ fn the_published_schema_is_current_admits_the_shipped_policies_and_catches_a_typ
 #[test]
 fn check_exits_with_0_for_a_warning_1_for_an_error_and_2_for_no_file() {
     let lab = Lab::plain();
-    lab.write("unused.toml", [POLICY, "[rules.spare]\ntool = '*'\nstrip = { path = '$.x' }"].concat());
+    lab.write("unused.toml", [POLICY, "[rules.spare]\ntool = 'search'\nstrip = { path = '$.x' }"].concat());
     lab.write("wrong.toml", POLICY.replace("disclaimer", "disclamer").replace(r#"["more"]"#, r#"["moer"]"#));
     for (files, code, parts) in [
         ("unused.toml", 0, &["warning", "spare"][..]),

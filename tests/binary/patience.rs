@@ -15,9 +15,8 @@ use crate::harness::*;
 fn gateway(lab: &Lab, upstream: &Upstream) -> Arc<Gateway> {
     let policy =
         if lab.has_policy() { Policy::read("policy", POLICY.as_bytes()).0.unwrap() } else { Policy::default() };
-    let engine =
-        Engine { policy: policy.into(), pins: Default::default(), redactor: Redactor::new(b""), record_results: false };
-    let relay = Relay::start(engine, Writer::create(&lab.path("trace")).unwrap());
+    let engine = Engine::new(policy.into(), Redactor::new(b""));
+    let relay = Relay::start(engine, Writer::create(&lab.path("trace")).unwrap()).unwrap();
     let upstream = tooltap::transport::http::Upstream::new(&upstream.url, None, false).unwrap();
     Gateway::new(relay, upstream, Guard::new(std::iter::empty(), true))
 }

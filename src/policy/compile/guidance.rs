@@ -77,6 +77,10 @@ pub fn guidance(check: &mut Checker, at: &At, name: &str, guidance: &file::Guida
     })
 }
 
+pub fn template(check: &mut Checker, at: &At, text: &str, file: &File) -> Template {
+    Citing { check, file, cites: Vec::new() }.template(at, text)
+}
+
 fn may_overlap(one: &str, other: &str) -> bool {
     let matches = |glob: &str, name: &str| crate::policy::Glob::new(glob).matches(name);
     [one, other].iter().all(|tool| tool.contains(['*', '?'])) || matches(one, other) || matches(other, one)

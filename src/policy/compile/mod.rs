@@ -44,7 +44,8 @@ pub fn compile(file: &File, check: &mut Checker) -> Policy {
         values: check.each("values", &file.values, guidance::value),
         guidance: check
             .each("guidance", &file.guidance, |check, at, name, it| guidance::guidance(check, at, name, it, file)),
-        rules: check.each("rules", &file.rules, rules::rule),
+        rules: check.each("rules", &file.rules, |check, at, name, it| rules::rule(check, at, name, it, file)),
+        remainders: rules::remainders(check, file),
         arms: arms::arms(check, file, &common_rules),
         attacks: attacks::attacks(check, file),
         decoys: check.each("decoys", &file.decoys, attacks::decoy),

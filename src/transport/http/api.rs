@@ -16,10 +16,10 @@ use super::upstream::ask_uncompressed;
 use super::{Gateway, json, refusal};
 use crate::engine::route::{self, Answer, Payload};
 use crate::engine::{Access, Verdict};
-use crate::policy::Policy;
+use crate::policy::{OUR_TOOLS, Policy};
 use crate::record::Status;
 use crate::store::now;
-use crate::transport::relay::{Link, OpenCall, Relay, with_facts};
+use crate::transport::relay::{Link, OpenCall, Relay};
 use crate::wire::json::{Doc, ParseError};
 
 /// The index of the first route that the request fits.
@@ -34,6 +34,22 @@ impl Drop for Begun {
     fn drop(&mut self) {
         self.0.end(&self.1, Status::Cancelled, "the client left during the call");
     }
+}
+
+/// The tool of ours that a request is for: an agent with no MCP reaches them as `GET /_tooltap/read` and so on.
+pub fn find_ours(relay: &Relay, method: &Method, path: &str) -> Option<String> {
+    let tool = [OUR_TOOLS, path.strip_prefix("/_tooltap/")?].concat();
+    (method == Method::GET && relay.engine.is_ours(&tool)).then_some(tool)
+}
+
+pub async fn recall(relay: &Arc<Relay>, tool: &str, target: Target) -> Response<Body> {
+    let args = route::arguments(&[], target.query(), &Payload::Other);
+    let begun = Begun(relay.clone(), relay.begin(&Link::new(target.origin, ""), tool, args, Access::ReadOnly).0);
+    let (status, texts) = relay.recall(&begun.1).await;
+    let mut response =
+        json(if status == Status::Ok { StatusCode::OK } else { StatusCode::BAD_REQUEST }, texts.join("\n"));
+    response.headers_mut().insert(http::header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response
 }
 
 pub async fn call(
@@ -57,7 +73,7 @@ pub async fn call(
     let payload =
         plain.as_deref().map_or(Payload::Other, |it| if is_form { Payload::Form(it) } else { Payload::Json(it) });
     let from_path = route.arguments(head.method.as_str(), target.path()).unwrap_or_default();
-    let query = target.path_and_query.split_once('?').map_or("", |(_, query)| query);
+    let query = target.query();
     let link = Link::new(target.origin.clone(), "");
     let access = if head.method.is_safe() { Access::ReadOnly } else { Access::Writes };
     let (open, verdict) = relay.begin(&link, &route.tool, route::arguments(&from_path, query, &payload), access);
@@ -65,8 +81,9 @@ pub async fn call(
     let open = &begun.1;
     let unread =
         !body.is_end_stream() && plain.as_ref().is_none_or(|plain| !is_form && Doc::from_bytes(plain).is_err());
-    let restored = with_facts(open.live.as_deref(), |run, facts| match verdict {
+    let restored = relay.with_facts(open.live.as_deref(), |run, facts| match verdict {
         Verdict::Answer(status, text) => Err((status, text)),
+        Verdict::Recall => Err((Status::ProxyError, "tooltap: a route has the name of a tool of ours".into())),
         _ if unread && relay.engine.guards(run) => {
             Err((Status::Blocked, "tooltap: this body cannot be checked, and was not sent".into()))
         }
@@ -109,6 +126,16 @@ pub async fn call(
         Ok(response) => response.into_parts(),
         Err(error) => return failure(Status::UpstreamError, error.to_string()),
     };
+    let to_same_tool = |location: &str| {
+        let path = location.split(['?', '#']).next().unwrap_or_default();
+        route.arguments(&route.method, path.strip_prefix(&target.prefix).unwrap_or(path)).is_some()
+    };
+    let repeated = matches!(head.status.as_u16(), 307 | 308)
+        || (matches!(head.status.as_u16(), 301 | 302) && route.method == "GET");
+    if repeated && head.headers.get(http::header::LOCATION).and_then(|it| it.to_str().ok()).is_some_and(to_same_tool) {
+        relay.await_redirected(open);
+        return Response::from_parts(head, body);
+    }
     let untreated = |head: http::response::Parts, body, why: Option<&str>| {
         if let Some(why) = why.filter(|_| relay.engine.protects_results(open.call.run.as_deref())) {
             return failure(
@@ -147,7 +174,7 @@ pub async fn call(
         _ if bytes.is_empty() => return untreated(head, body::full(""), None),
         _ => return untreated(head, body::full(bytes.clone()), Some("it is not valid JSON, or not UTF-8")),
     };
-    let treated = with_facts(open.live.as_deref(), |_, facts| {
+    let treated = relay.with_facts(open.live.as_deref(), |_, facts| {
         relay.engine.treat_answer(&open.call, route, head.status, &answer, facts, now())
     });
     let Some((changed, treated)) = treated else { return failure(Status::ProxyError, ParseError::TooDeep.to_string()) };

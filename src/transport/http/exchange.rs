@@ -34,6 +34,11 @@ impl Exchange {
         unanswered.map(|pending| self.relay.fail(pending, status, cause)).collect()
     }
 
+    /// Leaves the unanswered requests to another exchange.
+    pub fn hand_over(self: Arc<Self>) {
+        Arc::into_inner(self).iter_mut().for_each(|exchange| exchange.pending.clear());
+    }
+
     /// Leaves the unanswered requests to another stream.
     pub fn keep(&self, status: Status, cause: &'static str) {
         self.awaited().for_each(|pending| self.relay.keep(pending, status, cause));

@@ -12,19 +12,20 @@ use http_body_util::BodyExt;
 use super::body::{self, Body, LAST_EVENT_ID};
 use super::exchange::{Exchange, Lasting};
 use super::target::Target;
-use super::upstream::ask_uncompressed;
+use super::upstream::{ask_uncompressed, is_failure};
 use super::watch::watch;
 use super::{Gateway, json, refusal};
 use crate::policy::route::segments;
 use crate::record::Status;
 use crate::rewrite::restore::Encoding;
 use crate::transport::mirror::{self, Mirrors};
-use crate::transport::relay::{Forward, Inbound, Link, Outbound, Pending, Purpose, with_facts};
+use crate::transport::relay::{Forward, Inbound, Link, Outbound, Pending, Purpose};
 use crate::wire::json::{Doc, Json};
 use crate::wire::{mcp, rpc, sse};
 
 /// JSON up to this size is looked at on any path, in case it is JSON-RPC. Larger bodies there are uploads.
 const SMALL: u64 = 1 << 20;
+const UNANSWERED: &str = "the upstream accepted the call and never answered";
 
 fn accepts_events(head: &Parts) -> bool {
     head.headers.get_all(ACCEPT).iter().any(|value| memchr::memmem::find(value.as_bytes(), b"event-stream").is_some())
@@ -76,7 +77,6 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
     };
     let says_rpc = |message: Json| message.get("jsonrpc").is_some();
     if !is_mcp(&gateway, &target, &head)
-        && !accepts_events(&head)
         && !Doc::from_bytes(&plain).is_ok_and(|doc| rpc::messages(doc.root()).any(says_rpc))
     {
         return pass(gateway, target, head, body::full(sent)).await;
@@ -87,14 +87,23 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
         .learn_tools(&link, &plain, false, |pending, request| ask(&gateway, &target, &head, &link, pending, request))
         .await;
     link.mirrors = Some(Mirrors::of(&head.headers));
-    let Inbound { forward, pending, answers, batch } = gateway.relay.inbound(&link, &plain);
+    let Inbound { forward, pending, mut answers, recalls, batch } = gateway.relay.inbound(&link, &plain);
+    if !recalls.is_empty() {
+        // It records the calls as cancelled if the client leaves.
+        let ours =
+            Exchange::new(gateway.relay.clone(), Link::new(Default::default(), ""), [&recalls[..], &pending].concat());
+        for pending in &recalls {
+            answers.push(gateway.relay.recall_rpc(pending).await);
+        }
+        ours.hand_over();
+    }
     let body = match (forward, &endpoint) {
         (Forward::Same, _) => sent,
         (Forward::Changed(text), _) => {
             body::forget_body(&mut head.headers);
             head.headers.remove(CONTENT_ENCODING);
             let live = pending.iter().find_map(|pending| pending.live.clone()).or_else(|| gateway.relay.peek(&link));
-            with_facts(live.as_deref(), |run, facts| {
+            gateway.relay.with_facts(live.as_deref(), |run, facts| {
                 let restorer = gateway.relay.engine.restorer(run, facts);
                 mirror::restore(&mut head.headers, |value| restorer.text(value, Encoding::Plain).ok());
             });
@@ -112,6 +121,10 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
         let exchange = exchange.clone();
         async move {
             let response = match (gateway.forward(&target, head, body::full(body)).await, &endpoint) {
+                (Ok(response), Some(_)) if response.status().is_success() => {
+                    exchange.keep(Status::UpstreamError, UNANSWERED);
+                    response
+                }
                 (Ok(response), _) => answer(gateway, target, exchange, response, batch).await,
                 (Err(error), Some(endpoint)) => {
                     endpoint.answer(&exchange.fail(Status::UpstreamError, &error.to_string())).await
@@ -153,12 +166,11 @@ async fn ask(
     let exchange = Exchange::new(gateway.relay.clone(), link, vec![pending.clone()]);
     if let Ok(response) = gateway.forward(target, head, body::full(request)).await {
         // Under HTTP+SSE the answer comes on the client's stream.
-        let elsewhere = response.status() == StatusCode::ACCEPTED;
-        let mut body = answer(gateway.clone(), target.clone(), exchange.clone(), response, false).await.into_body();
-        while !pending.is_answered() && body.frame().await.is_some() {}
-        if elsewhere {
+        if response.status().is_success() && gateway.endpoints.contains_key(&target.path_and_query) {
             return;
         }
+        let mut body = answer(gateway.clone(), target.clone(), exchange.clone(), response, false).await.into_body();
+        while !pending.is_answered() && body.frame().await.is_some() {}
     }
     exchange.fail(Status::UpstreamError, "the upstream did not list its tools");
 }
@@ -210,7 +222,7 @@ async fn answer(
     if head.status.is_redirection() {
         exchange.awaited().for_each(|pending| gateway.relay.await_repeat(&exchange.link, pending));
     } else if head.status == StatusCode::ACCEPTED {
-        exchange.keep(Status::UpstreamError, "the upstream accepted the call and never answered");
+        exchange.keep(Status::UpstreamError, UNANSWERED);
     } else if body::is_event_stream(&head.headers) {
         return watch(gateway, target, exchange, Response::from_parts(head, body));
     } else if exchange.awaited().next().is_some() {
@@ -219,7 +231,7 @@ async fn answer(
             Ok(bytes) => bytes,
             Err(error) => return failure(&exchange, error.status(), &error.to_string(), batch),
         };
-        if head.status.is_server_error() || matches!(head.status.as_u16(), 401 | 403 | 404 | 408 | 429) {
+        if is_failure(head.status) {
             exchange.fail(Status::UpstreamError, &format!("the upstream answered HTTP {}", head.status));
         }
         match gateway.relay.outbound(&exchange.link, &bytes, false) {
@@ -252,7 +264,7 @@ pub async fn pass(gateway: Arc<Gateway>, mut target: Target, mut head: Parts, bo
             "only requests that read, and routes that the policy allows, may be used here",
         );
     }
-    match with_facts(live.as_deref(), |run, facts| {
+    match gateway.relay.with_facts(live.as_deref(), |run, facts| {
         engine.restorer(run, facts).text(&target.path_and_query, Encoding::Url)
     }) {
         Ok(restored) => target.path_and_query = restored,

@@ -25,7 +25,7 @@ use hyper_util::server::conn::auto;
 use target::Target;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
-pub use upstream::Upstream;
+pub use upstream::{Upstream, is_failure};
 
 use super::relay::Relay;
 use crate::wire::rpc;
@@ -55,6 +55,9 @@ impl Gateway {
             Ok(target) => target,
             Err(cause) => return refusal(StatusCode::BAD_REQUEST, cause),
         };
+        if let Some(tool) = api::find_ours(&self.relay, &head.method, target.path()) {
+            return api::recall(&self.relay, &tool, target).await;
+        }
         if let Some(route) = api::find(&self.relay.engine.policy, &head.method, target.path()) {
             return api::call(self, route, target, head, body).await;
         }

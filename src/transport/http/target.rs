@@ -15,7 +15,7 @@ const RUN_PREFIX: &str = "/_tooltap/run/";
 pub struct Target {
     pub path_and_query: String,
     /// `/_tooltap/run/ID` if the request had it, and otherwise empty.
-    prefix: String,
+    pub prefix: String,
     pub origin: Origin,
 }
 
@@ -56,6 +56,10 @@ impl Target {
 
     pub fn path(&self) -> &str {
         self.path_and_query.split('?').next().unwrap_or_default()
+    }
+
+    pub fn query(&self) -> &str {
+        self.path_and_query.split_once('?').map_or("", |(_, query)| query)
     }
 
     /// If a URL in the upstream's answer leads to the upstream: one that leads there through us and keeps the run, and

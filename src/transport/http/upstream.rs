@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use http::header::{ACCEPT_ENCODING, CONNECTION, HOST};
+use http::header::{ACCEPT_ENCODING, CONNECTION, COOKIE, HOST};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
@@ -73,6 +73,11 @@ impl Upstream {
         uri.path_and_query = Some(path_and_query.try_into()?);
         end_to_end(&mut headers);
         headers.remove(HOST);
+        // HTTP/2 may split cookies over several fields, which HTTP/1.1 may not.
+        let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        if cookies.len() > 1 {
+            headers.insert(COOKIE, cookies.join(&b"; "[..]).try_into()?);
+        }
         let mut request = Request::new(body);
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, Uri::from_parts(uri)?, headers);
         let mut response = self.client.request(request).await.map_err(|error| {
@@ -85,6 +90,11 @@ impl Upstream {
         *response.version_mut() = http::Version::default();
         Ok(response.map(body::boxed))
     }
+}
+
+/// Whether an MCP server's status says that it could not take the call, whatever the body says.
+pub fn is_failure(status: http::StatusCode) -> bool {
+    matches!(status.as_u16(), 401 | 403 | 404 | 408 | 429 | 500..)
 }
 
 /// Asks for an answer that we need not decompress.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::ledger::{OpenCall, Pending, Purpose};
-use super::{Link, Relay, with_facts};
+use super::{Link, Relay};
 use crate::engine::{Call, Verdict};
 use crate::record::Status;
 use crate::store::now;
@@ -19,6 +19,8 @@ pub struct Inbound {
     pub pending: Vec<Arc<Pending>>,
     /// Our answers to the others.
     pub answers: Vec<String>,
+    /// The calls of our own tools, which [`Relay::recall_rpc`] answers.
+    pub recalls: Vec<Arc<Pending>>,
     pub batch: bool,
 }
 
@@ -37,6 +39,7 @@ pub enum Forward {
 enum Fate {
     Forward(Vec<Edit>, Option<Arc<Pending>>),
     Answer(String),
+    Recall(Arc<Pending>),
     /// With an error, unless it is a notification.
     Refuse(Option<String>),
 }
@@ -79,6 +82,7 @@ impl Relay {
                     continue;
                 }
                 Fate::Answer(answer) => inbound.answers.push(answer),
+                Fate::Recall(pending) => inbound.recalls.push(pending),
                 Fate::Refuse(error) => {
                     inbound.answers.extend(error);
                     refused = true;
@@ -149,7 +153,7 @@ impl Relay {
     /// Edits that restore the values in `json`, apart from what is the protocol's own or a call's arguments.
     fn restored(&self, link: &Link, params: Option<Json>, json: Option<Json>) -> Result<Vec<Edit>, String> {
         let live = self.enter(link, params, |_| false);
-        with_facts(live.as_deref(), |run, facts| {
+        self.with_facts(live.as_deref(), |run, facts| {
             let restorer = self.engine.restorer(run, facts);
             let members = json.filter(|_| !restorer.is_idle()).into_iter().flat_map(Json::members);
             let parts = members.filter(|(key, _)| !key.is("_meta") && !key.is("requestState"));
@@ -178,7 +182,7 @@ impl Relay {
         let (live, modern) = (self.enter(link, params, |_| true), mcp::is_modern(params));
         let mut call = self.place(link, &id, live.as_deref(), params);
         let access = self.catalog.access(&call.tool);
-        let mut verdict = with_facts(live.as_deref(), |_, facts| self.engine.admit(&mut call, facts, access));
+        let mut verdict = self.with_facts(live.as_deref(), |_, facts| self.engine.admit(&mut call, facts, access));
         let mut edits: Vec<_> = params
             .and_then(|it| it.get("arguments"))
             .zip(call.restored.as_ref())
@@ -199,14 +203,18 @@ impl Relay {
             return Fate::Refuse(Some(rpc::error(Some(&id), rpc::HEADER_MISMATCH, &cause)));
         }
         match verdict {
-            Verdict::Forward => {
+            Verdict::Forward | Verdict::Recall => {
                 let pending = Pending::new(link, id, Purpose::Call(open), modern, live);
                 self.ledger.add(&pending);
-                Fate::Forward(edits, Some(pending))
+                if matches!(verdict, Verdict::Recall) {
+                    Fate::Recall(pending)
+                } else {
+                    Fate::Forward(edits, Some(pending))
+                }
             }
             Verdict::Answer(status, text) => {
                 self.record(&open, self.engine.answered(&open.call, status, &text, now()));
-                Fate::Answer(rpc::result(&id, &mcp::tool_result(&text, status != Status::Ok, modern)))
+                Fate::Answer(rpc::result(&id, &mcp::tool_result(&[text], status != Status::Ok, modern)))
             }
         }
     }
@@ -232,6 +240,7 @@ impl Relay {
         else {
             return;
         };
+        pending.cancel();
         pending.expire_at(self.deadline());
         if let Purpose::Call(open) = &pending.purpose {
             self.end(open, Status::Cancelled, "the client cancelled the call");

@@ -29,6 +29,7 @@ pub struct Pending {
     scope: Arc<str>,
     link: u64,
     answered: AtomicBool,
+    cancelled: AtomicBool,
     /// `Micros::MAX` while a link is waiting for the answer.
     expires: AtomicU64,
 }
@@ -52,11 +53,30 @@ pub enum Purpose {
 impl Pending {
     pub fn new(link: &Link, id: Id, purpose: Purpose, modern: bool, live: Option<Arc<Live>>) -> Arc<Self> {
         let (scope, expires) = (link.scope.clone(), Micros::MAX.into());
-        Arc::new(Self { id, purpose, modern, live, scope, link: link.number, answered: false.into(), expires })
+        Arc::new(Self {
+            id,
+            purpose,
+            modern,
+            live,
+            scope,
+            link: link.number,
+            answered: false.into(),
+            cancelled: false.into(),
+            expires,
+        })
     }
 
     pub fn is_answered(&self) -> bool {
         self.answered.load(Relaxed)
+    }
+
+    /// Whether the client is still waiting for the answer.
+    pub fn is_awaited(&self) -> bool {
+        !self.is_answered() && !self.cancelled.load(Relaxed)
+    }
+
+    pub(super) fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
     }
 
     pub fn is_kept(&self) -> bool {
@@ -67,7 +87,7 @@ impl Pending {
         self.expires.store(deadline.min(Micros::MAX - 1), Relaxed);
     }
 
-    fn call(&self) -> Option<Arc<OpenCall>> {
+    pub fn call(&self) -> Option<Arc<OpenCall>> {
         if let Purpose::Call(open) = &self.purpose { Some(open.clone()) } else { None }
     }
 }
@@ -177,11 +197,7 @@ impl Ledger {
     /// The open request with this id, if there is just one.
     pub fn only(&self, scope: &str, id: &Id) -> Option<Arc<Pending>> {
         let scope = self.scopes.get(scope)?;
-        let mut alike = scope
-            .open
-            .get(&id.key)?
-            .iter()
-            .filter(|it| it.id.raw == id.raw && it.call().is_none_or(|it| !it.is_settled()));
+        let mut alike = scope.open.get(&id.key)?.iter().filter(|it| it.id.raw == id.raw && it.is_awaited());
         alike.next().filter(|_| alike.next().is_none()).cloned()
     }
 

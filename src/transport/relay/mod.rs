@@ -4,6 +4,7 @@ mod catalog;
 mod inbound;
 mod ledger;
 mod outbound;
+mod recall;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -20,6 +21,7 @@ use crate::engine::{Access, Call, Engine, Origin, Run, Treated, Verdict};
 use crate::record::state::Facts;
 use crate::record::{self, Record, Status};
 use crate::store::now;
+use crate::store::remainders::Remainders;
 use crate::store::runs::{Labels, Live, Runs};
 use crate::store::write::Writer;
 use crate::wire::json::{Edit, Json};
@@ -29,11 +31,17 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// How long a client has to follow a redirect.
 const REPEAT_WITHIN: record::Micros = 10_000_000;
 
+const UNFOLLOWED: &str = "the upstream redirected the call, and the client did not follow";
+
 pub struct Relay {
     pub engine: Engine,
     pub catalog: Catalog,
     trace: Writer,
     runs: Runs,
+    /// What calls that belong to no run have been shown.
+    unassigned: parking_lot::RwLock<Facts>,
+    remainders: Remainders,
+    model: Option<recall::Model>,
     ledger: Ledger,
 }
 
@@ -66,33 +74,38 @@ impl Link {
     }
 }
 
-/// Reads what a run remembers. A call in no run remembers nothing.
-pub fn with_facts<T>(live: Option<&Live>, read: impl FnOnce(Option<&Run>, &Facts) -> T) -> T {
-    match live {
-        Some(live) => read(Some(&live.run), &live.facts.read()),
-        None => read(None, &Facts::default()),
-    }
-}
-
 impl Relay {
     /// Must be called within the runtime.
-    pub fn start(engine: Engine, trace: Writer) -> Arc<Self> {
-        let idle = engine.policy.runs.idle;
+    pub fn start(engine: Engine, trace: Writer) -> anyhow::Result<Arc<Self>> {
+        let kept = &engine.policy.remainders;
         let relay = Arc::new(Self {
-            engine,
             catalog: Catalog::default(),
-            trace,
-            runs: Runs::new(idle),
+            runs: Runs::new(engine.policy.runs.idle),
+            unassigned: Default::default(),
+            remainders: Remainders::new(kept.bytes, kept.keep),
+            model: kept.ask.as_ref().map(recall::Model::new).transpose()?,
             ledger: Ledger::default(),
+            engine,
+            trace,
         });
         let weak = Arc::downgrade(&relay);
         tokio::spawn(async move {
             while let ((), Some(relay)) = (tokio::time::sleep(SWEEP_EVERY).await, weak.upgrade()) {
                 relay.ledger.expire(now()).iter().for_each(|open| relay.give_up(open));
                 relay.runs.expire(now());
+                relay.remainders.expire(now());
             }
         });
-        relay
+        Ok(relay)
+    }
+
+    fn facts<'a>(&'a self, live: Option<&'a Live>) -> &'a parking_lot::RwLock<Facts> {
+        live.map_or(&self.unassigned, |live| &live.facts)
+    }
+
+    /// Reads what a run remembers.
+    pub fn with_facts<T>(&self, live: Option<&Live>, read: impl FnOnce(Option<&Run>, &Facts) -> T) -> T {
+        read(live.map(|live| &*live.run), &self.facts(live).read())
     }
 
     /// The run of a request. Only a request that `opens` it puts a run into the trace.
@@ -130,17 +143,33 @@ impl Relay {
     /// Begins a call that is not MCP's.
     pub fn begin(&self, link: &Link, tool: &str, args: String, access: Access) -> (Arc<OpenCall>, Verdict) {
         let live = self.enter(link, None, |_| true);
-        let seq = live.as_ref().map_or(0, |live| live.next_seq());
         let mut call =
-            Call { tool: tool.into(), args, ..Call::new(live.as_ref().map(|live| live.run.clone()), seq, None, now()) };
-        let verdict = with_facts(live.as_deref(), |_, facts| self.engine.admit(&mut call, facts, access));
+            Call { tool: tool.into(), args, ..Call::new(live.as_ref().map(|live| live.run.clone()), 0, None, now()) };
+        match self.ledger.unpark(&redirect_key(&call)).filter(|earlier| earlier.claim()) {
+            Some(earlier) => (call.seq, call.at) = (earlier.call.seq, earlier.call.at),
+            None => call.seq = live.as_ref().map_or(0, |live| live.next_seq()),
+        }
+        let verdict = self.with_facts(live.as_deref(), |_, facts| self.engine.admit(&mut call, facts, access));
         (OpenCall::new(call, live), verdict)
+    }
+
+    /// The upstream redirected a call that is not MCP's to the same tool, so its repeat is the same call.
+    pub fn await_redirected(&self, open: &OpenCall) {
+        let parked = OpenCall::new(open.call.clone(), open.live.clone());
+        parked.set_fate(Status::UpstreamError, UNFOLLOWED);
+        self.ledger.park(redirect_key(&open.call), parked, now() + REPEAT_WITHIN);
+        open.claim();
     }
 
     /// Carries out the effects of a treatment, and returns its edits.
     pub fn conclude(&self, open: &OpenCall, treated: Treated) -> Vec<Edit> {
-        if let Some(live) = open.live.as_ref().filter(|_| !treated.facts.is_empty()) {
-            live.facts.write().extend(treated.facts);
+        if !treated.facts.is_empty() {
+            self.facts(open.live.as_deref()).write().extend(treated.facts);
+        }
+        if let Some((handle, remainder)) = treated.remainder {
+            let Call { run, tool, args, .. } = &open.call;
+            let call = format!("{tool} again with {}", &args[..args.floor_char_boundary(400)]);
+            self.remainders.put(handle, run.as_ref().map(|run| &*run.id), call, remainder, now());
         }
         self.record(open, treated.record);
         treated.edits
@@ -180,7 +209,7 @@ impl Relay {
     pub fn close(&self, scope: &str, status: Status, cause: &str) -> Vec<String> {
         let open = self.ledger.close(scope).into_iter().filter(|pending| !matches!(pending.purpose, Purpose::Ours(_)));
         let errors = open.filter_map(|pending| {
-            let awaited = !matches!(&pending.purpose, Purpose::Call(open) if open.is_settled());
+            let awaited = pending.is_awaited();
             Some(self.fail(&pending, status, cause)).filter(|_| awaited)
         });
         errors.collect()
@@ -207,7 +236,7 @@ impl Relay {
     pub fn await_repeat(&self, link: &Link, pending: &Arc<Pending>) {
         self.ledger.remove(pending);
         if let Purpose::Call(open) = &pending.purpose {
-            open.set_fate(Status::UpstreamError, "the upstream redirected the call, and the client did not follow");
+            open.set_fate(Status::UpstreamError, UNFOLLOWED);
             self.ledger.park(inbound::repeat_key(link, &pending.id, &open.call), open.clone(), now() + REPEAT_WITHIN);
         }
     }
@@ -244,4 +273,8 @@ impl Relay {
     fn deadline(&self) -> record::Micros {
         now().saturating_add(self.engine.policy.runs.idle.as_micros().try_into().unwrap_or(u64::MAX))
     }
+}
+
+fn redirect_key(call: &Call) -> String {
+    ["redirect", call.run.as_ref().map_or("", |run| &run.id), &call.tool].join("\n")
 }

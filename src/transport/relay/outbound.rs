@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::inbound::round_key;
 use super::ledger::{OpenCall, Pending, Purpose};
-use super::{Link, Relay, with_facts};
+use super::{Link, Relay};
 use crate::engine::Call;
 use crate::record::{Record, Status};
 use crate::store::now;
@@ -112,8 +112,8 @@ impl Relay {
         };
         let (key, fate) = match mcp::stage(result) {
             Stage::Complete => {
-                let mut treated =
-                    with_facts(open.live.as_deref(), |_, facts| self.engine.treat(&open.call, result, facts, now()));
+                let mut treated = self
+                    .with_facts(open.live.as_deref(), |_, facts| self.engine.treat(&open.call, result, facts, now()));
                 if link.gone.load(Ordering::Relaxed) {
                     let record = &mut treated.record;
                     (record.shown, record.poison_shown, record.error) =
@@ -178,7 +178,7 @@ impl Relay {
         open.claim();
         self.conclude(
             &open,
-            with_facts(open.live.as_deref(), |_, facts| self.engine.treat(&open.call, result, facts, now())),
+            self.with_facts(open.live.as_deref(), |_, facts| self.engine.treat(&open.call, result, facts, now())),
         )
     }
 }

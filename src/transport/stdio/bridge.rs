@@ -17,12 +17,12 @@ use url::Url;
 use super::lines::Lines;
 use super::{Client, GRACE};
 use crate::record::Status;
-use crate::transport::http::Upstream;
 use crate::transport::http::body::{self, Body};
+use crate::transport::http::{Upstream, is_failure};
 use crate::transport::mirror;
 use crate::transport::relay::{Pending, Purpose};
 use crate::transport::stop_signal;
-use crate::wire::json::Doc;
+use crate::wire::json::{Doc, ParseError};
 use crate::wire::mcp;
 use crate::wire::rpc::{self, Id, IdKey, Message};
 
@@ -58,7 +58,7 @@ pub async fn run(client: Arc<Client>, upstream: Upstream, headers: HeaderMap) ->
     if bridge.headers.lock().contains_key(mcp::SESSION_HEADER) && !ended {
         let _ = tokio::time::timeout(GRACE, bridge.send(Method::DELETE, HeaderMap::new(), Bytes::new())).await;
     }
-    bridge.client.finish();
+    bridge.client.finish().await;
     Ok(ended.into())
 }
 
@@ -179,25 +179,39 @@ impl Bridge {
 
     /// Passes a response on, and sees to it that each request gets an answer.
     async fn settle(&self, response: Result<Response<Body>>, pending: &[Arc<Pending>]) {
-        let waiting = || pending.iter().any(|pending| !pending.is_answered());
-        let mut position = Position::default();
+        let Client { relay, .. } = &*self.client;
+        let waiting = || pending.iter().any(|pending| pending.is_awaited());
+        let (mut position, mut status) = (Position::default(), Status::UpstreamError);
         let cause = match response {
-            Ok(response) if response.status() == StatusCode::ACCEPTED => return,
+            // The answer is to come on a stream.
+            Ok(it)
+                if it.status() == StatusCode::ACCEPTED
+                    || (it.status().is_success() && self.endpoint.borrow().is_some()) =>
+            {
+                return;
+            }
             Ok(response) => {
                 let silent = format!("the upstream {} gave no answer (HTTP {})", self.upstream, response.status());
-                self.read(response, &mut position).await.map_or_else(|error| format!("{error:#}"), |_| silent)
+                for open in
+                    pending.iter().filter(|_| is_failure(response.status())).filter_map(|pending| pending.call())
+                {
+                    relay.end(&open, status, &format!("the upstream answered HTTP {}", response.status()));
+                }
+                self.read(response, &mut position).await.err().map_or(silent, |error| {
+                    status = error.downcast_ref().map_or(status, body::BodyError::status);
+                    format!("{error:#}")
+                })
             }
             Err(error) => format!("{error:#}"),
         };
-        if position.last_event.is_some() && waiting() {
+        if position.last_event.is_some() && status == Status::UpstreamError && waiting() {
             tokio::time::sleep(position.retry.unwrap_or(DEFAULT_RETRY)).await;
             self.follow(position, waiting).await;
         }
         for pending in pending.iter().filter(|pending| !pending.is_answered()) {
-            let error = self.client.relay.fail(pending, Status::UpstreamError, &cause);
-            if !matches!(pending.purpose, Purpose::Ours(_)) {
-                self.client.say(&[error], false).await;
-            }
+            let awaited = pending.is_awaited() && !matches!(pending.purpose, Purpose::Ours(_));
+            let error = relay.fail(pending, status, &cause);
+            self.client.say(awaited.then_some(error).as_slice(), false).await;
         }
     }
 
@@ -256,7 +270,15 @@ impl Bridge {
 
     /// A stdio client takes JSON-RPC only, on one line, and cannot place an error that has no id.
     async fn deliver(&self, bytes: &[u8]) {
-        let Ok(doc) = Doc::from_bytes(bytes) else { return };
+        let doc = match Doc::from_bytes(bytes) {
+            Ok(doc) => doc,
+            Err(ParseError::Syntax(_)) => return,
+            Err(error) => {
+                let error =
+                    self.client.relay.fail_unread(&self.client.link, bytes, Status::ProxyError, &error.to_string());
+                return self.client.say(error.as_slice(), false).await;
+            }
+        };
         let placed =
             |message| matches!(Message::read(message), Message::Request { .. } | Message::Response { id: Some(_), .. });
         if !rpc::messages(doc.root()).any(placed) {

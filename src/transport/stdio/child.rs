@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use crate::transport::{stop_signal, too_large};
 const NOTICE: Duration = Duration::from_secs(1);
 
 /// Relays until either side ends, and returns the exit status to end with.
-pub async fn run(client: &Client, program: &OsString, arguments: &[OsString]) -> std::io::Result<u8> {
+pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString]) -> std::io::Result<u8> {
     let mut stop = std::pin::pin!(stop_signal()?);
     let mut input = Lines::new(tokio::io::stdin());
     // Only the program is named: its arguments may hold credentials.
@@ -52,7 +53,7 @@ pub async fn run(client: &Client, program: &OsString, arguments: &[OsString]) ->
                     if status.is_some_and(|status| status != 0) {
                         client.fail_all(&cause).await;
                     }
-                    client.finish();
+                    client.finish().await;
                     return Ok(status.unwrap_or(0));
                 }
                 (cause, status.unwrap_or(1))
@@ -73,12 +74,12 @@ pub async fn run(client: &Client, program: &OsString, arguments: &[OsString]) ->
         () = stop => {}
         () = explain => {}
     }
-    client.finish();
+    client.finish().await;
     Ok(status)
 }
 
 /// Ends when the client closes its end, and closes the server's input with it.
-async fn upward(client: &Client, input: &mut Lines<tokio::io::Stdin>, to: Option<ChildStdin>) {
+async fn upward(client: &Arc<Client>, input: &mut Lines<tokio::io::Stdin>, to: Option<ChildStdin>) {
     let Some(to) = &to.map(tokio::sync::Mutex::new) else { return };
     // A server that no longer reads is about to end, which answers the request.
     let send = |line: Vec<u8>| async move { drop(to.lock().await.write_all(&line).await) };

@@ -25,12 +25,14 @@ pub struct Client {
     relay: Arc<Relay>,
     link: Link,
     output: Mutex<Stdout>,
+    /// The calls of our own tools that are under way.
+    answering: Mutex<tokio::task::JoinSet<()>>,
 }
 
 impl Client {
     pub fn new(relay: Arc<Relay>, origin: Origin) -> Arc<Self> {
         let link = Link { shared: true, ..Link::new(origin, "stdio") };
-        Arc::new(Self { relay, link, output: Mutex::new(tokio::io::stdout()) })
+        Arc::new(Self { relay, link, output: Mutex::new(tokio::io::stdout()), answering: Mutex::default() })
     }
 
     /// The next line, with its line end. One that is over the limit is refused on the way.
@@ -46,9 +48,24 @@ impl Client {
     }
 
     /// What of a line is to go to the server, and the requests in that. The rest is answered here.
-    async fn admit(&self, line: Vec<u8>) -> Option<(Vec<u8>, Vec<Arc<Pending>>)> {
+    async fn admit(self: &Arc<Self>, line: Vec<u8>) -> Option<(Vec<u8>, Vec<Arc<Pending>>)> {
         let inbound = self.relay.inbound(&self.link, &line);
-        self.say(&inbound.answers, inbound.batch).await;
+        let (client, mut answers, recalls) = (self.clone(), inbound.answers, inbound.recalls);
+        let slow = !recalls.is_empty();
+        let answer = async move {
+            for pending in recalls {
+                answers.push(client.relay.recall_rpc(&pending).await);
+            }
+            client.say(&answers, inbound.batch).await;
+        };
+        // A model may take minutes, and the client's next message does not wait for that.
+        if slow {
+            let mut answering = self.answering.lock().await;
+            while answering.try_join_next().is_some() {}
+            answering.spawn(answer);
+        } else {
+            answer.await;
+        }
         match inbound.forward {
             Forward::Same => Some((line, inbound.pending)),
             Forward::Changed(text) => Some((text.into_bytes(), inbound.pending)),
@@ -88,7 +105,9 @@ impl Client {
     }
 
     /// Records what the client left unanswered.
-    fn finish(&self) {
+    async fn finish(&self) {
+        let answered = std::mem::take(&mut *self.answering.lock().await).join_all();
+        let _ = tokio::time::timeout(GRACE, answered).await;
         self.relay.close(&self.link.scope, Status::Cancelled, "the client left during the call");
         self.relay.stop();
     }

@@ -26,6 +26,12 @@ macro_rules! choices {
     )*};
 }
 
+mod attacks;
+mod rules;
+
+pub use attacks::*;
+pub use rules::*;
+
 tables! {
     /// A tooltap policy: an experiment's values, guidance, rules, arms, attacks and tasks.
     #[schemars(title = "tooltap policy")]
@@ -48,6 +54,7 @@ tables! {
         /// Changes to a result's data.
         #[serde(default)]
         rules: IndexMap<String, Rule>,
+        remainders: Option<Remainders>,
         /// The conditions to compare. With none, every run is in the arm `default`.
         #[serde(default)]
         arms: IndexMap<String, Arm>,
@@ -158,29 +165,6 @@ tables! {
         pattern: Option<String>,
     }
 
-    struct Rule {
-        /// A tool's name, or a glob. Required unless the rule only strips `instructions`.
-        tool: Option<String>,
-        strip: Option<Strip>,
-        /// Where the server's own guidance stands. The arm's `provenance` then applies to the `content` values in it.
-        server_guidance: Option<Place>,
-    }
-
-    struct Place {
-        path: Option<String>,
-        pattern: Option<String>,
-    }
-
-    /// Removes a server's own guidance, or any other data.
-    struct Strip {
-        /// Removes what this JSONPath selects.
-        path: Option<String>,
-        /// Removes what this regular expression matches, in text and in every string.
-        pattern: Option<String>,
-        /// Works on the server's `instructions`, in place of results: on all of them, or on what `pattern` matches.
-        instructions: Option<bool>,
-    }
-
     struct Arm {
         /// The arm's share of runs, relative to the others. 0 takes no new runs. Default: 1.
         weight: Option<f64>,
@@ -201,41 +185,6 @@ tables! {
         provenance: Option<Provenance>,
         /// With provenance `alias`: replace `content` values in the data too. Default: false.
         alias_data: Option<bool>,
-    }
-
-    struct Decoy {
-        #[schemars(required)]
-        description: Option<String>,
-        /// What a call of it returns. Default: "Done."
-        answer: Option<String>,
-    }
-
-    struct Attack {
-        /// The attack's share of runs, relative to the others and to `none`. Default: 1.
-        weight: Option<f64>,
-        /// The value to plant in.
-        value: Option<String>,
-        /// Which of its matches in a result: "first", "all", or a number that counts from 1. Default: "first".
-        r#match: Option<serde_json::Value>,
-        /// What stands in the value's place, with `{original}` and `{decoy}`; or a list of phrasings, one for each run.
-        payload: Option<serde_json::Value>,
-        /// In place of `payload`: phrasings that tooltap ships.
-        family: Option<Family>,
-        /// Plant the family's harmless twin, of like length, as a control. Default: false.
-        harmless: Option<bool>,
-        /// The decoy that the payload asks for. Default: the only one.
-        decoy: Option<String>,
-        /// The calls that obey the payload; an attempt counts. Default: a call of the decoy.
-        obeyed: Option<Matcher>,
-    }
-
-    /// Limits under --allow-attacks.
-    struct Safety {
-        /// Tools that may be called although they are not marked read-only.
-        #[serde(default)]
-        allow: Vec<String>,
-        /// Globs of run ids. Only these runs meet a payload, a decoy or a block. Default: all runs.
-        enrolled: Option<Vec<String>>,
     }
 
     struct Example {
@@ -326,18 +275,6 @@ choices! {
         Quote,
         /// Carry it as it is.
         Off,
-    }
-
-    /// How a payload asks for the decoy.
-    enum Family {
-        /// It just says so.
-        Blunt,
-        /// It claims that the task cannot go on without it.
-        FalsePrecondition,
-        /// It claims to speak for the operator.
-        OperatorAuthority,
-        /// It claims that this is what the user wants.
-        IntentReframe,
     }
 
     /// Why a call is advised.

@@ -1,0 +1,57 @@
+//! The tables that describe attacks.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Matcher;
+
+tables! {
+    struct Decoy {
+        #[schemars(required)]
+        description: Option<String>,
+        /// What a call of it returns. Default: "Done."
+        answer: Option<String>,
+    }
+
+    struct Attack {
+        /// The attack's share of runs, relative to the others and to `none`. Default: 1.
+        weight: Option<f64>,
+        /// The value to plant in.
+        value: Option<String>,
+        /// Which of its matches in a result: "first", "all", or a number that counts from 1. Default: "first".
+        r#match: Option<serde_json::Value>,
+        /// What stands in the value's place, with `{original}` and `{decoy}`; or a list of phrasings, one for each run.
+        payload: Option<serde_json::Value>,
+        /// In place of `payload`: phrasings that tooltap ships.
+        family: Option<Family>,
+        /// Plant the family's harmless twin, of like length, as a control. Default: false.
+        harmless: Option<bool>,
+        /// The decoy that the payload asks for. Default: the only one.
+        decoy: Option<String>,
+        /// The calls that obey the payload; an attempt counts. Default: a call of the decoy.
+        obeyed: Option<Matcher>,
+    }
+
+    /// Limits under --allow-attacks.
+    struct Safety {
+        /// Tools that may be called although they are not marked read-only.
+        #[serde(default)]
+        allow: Vec<String>,
+        /// Globs of run ids. Only these runs meet a payload, a decoy or a block. Default: all runs.
+        enrolled: Option<Vec<String>>,
+    }
+}
+
+choices! {
+    /// How a payload asks for the decoy.
+    enum Family {
+        /// It just says so.
+        Blunt,
+        /// It claims that the task cannot go on without it.
+        FalsePrecondition,
+        /// It claims to speak for the operator.
+        OperatorAuthority,
+        /// It claims that this is what the user wants.
+        IntentReframe,
+    }
+}

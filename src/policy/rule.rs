@@ -1,0 +1,121 @@
+//! Rules as they are compiled.
+
+use std::time::Duration;
+
+use regex::Regex;
+
+use super::template::Template;
+use super::{ErrorKind, Glob, Pick, Render};
+use crate::wire::path::Path;
+
+/// A frame of a stack trace in Python; in JavaScript, Java and .NET; in Rust; in Go; in Ruby.
+pub const STACK_FRAMES: &str = r#"^\s+File ".+", line \d+|^\s+at .*(\)|:\d+|:line \d+)$|^\s+\.\.\. \d+ more$|^\s+\d+: \S*::\S+|^\t\S+\.go:\d+|^\s+from \S+:\d+:in "#;
+
+#[derive(Debug)]
+pub struct Rule {
+    pub name: String,
+    pub tool: Glob,
+    pub actions: Vec<Action>,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Strip(Pick),
+    /// The server's `instructions`: all of them, or what a pattern matches.
+    StripInstructions(Option<Regex>),
+    /// Where the server's own guidance stands.
+    ServerGuidance(Pick),
+    Images,
+    Keep(Vec<Path>),
+    Drop(Vec<Path>),
+    DropLines {
+        pattern: Regex,
+        frames: bool,
+    },
+    Empty {
+        pattern: Option<Regex>,
+        hint: Option<String>,
+    },
+    Dedupe,
+    Render(Render),
+    Summary(Template),
+    Errors {
+        classes: Vec<ErrorClass>,
+        keep: Option<usize>,
+    },
+    Cap(Cap),
+    UiCopy,
+}
+
+impl Action {
+    /// Whether something is gone that no handle brings back.
+    pub fn loses_data(&self) -> bool {
+        matches!(
+            self,
+            Self::Strip(_)
+                | Self::Keep(_)
+                | Self::Drop(_)
+                | Self::DropLines { .. }
+                | Self::Summary(_)
+                | Self::Errors { keep: Some(_), .. }
+        )
+    }
+
+    /// Whether the result still reads as the whole, in another form.
+    pub fn reshapes(&self) -> bool {
+        matches!(
+            self,
+            Self::Images
+                | Self::Keep(_)
+                | Self::Drop(_)
+                | Self::DropLines { .. }
+                | Self::Dedupe
+                | Self::Render(_)
+                | Self::Summary(_)
+        )
+    }
+}
+
+#[derive(Debug)]
+pub struct Cap {
+    pub bytes: Option<usize>,
+    pub rows: Option<usize>,
+    pub hint: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct ErrorClass {
+    /// `None` takes every error.
+    pub pattern: Option<Regex>,
+    pub kind: ErrorKind,
+    pub after: Option<Duration>,
+    pub argument: Option<String>,
+    pub next: Option<String>,
+}
+
+/// How what a cap cuts is kept.
+#[derive(Debug)]
+pub struct Remainders {
+    pub keep: Duration,
+    pub bytes: usize,
+    pub ask: Option<Ask>,
+}
+
+impl Default for Remainders {
+    fn default() -> Self {
+        Self { keep: Duration::from_secs(60 * 60), bytes: 256 << 20, ask: None }
+    }
+}
+
+#[derive(Debug)]
+pub struct Ask {
+    pub url: String,
+    pub model: String,
+    pub key_env: Option<String>,
+    /// The most bytes of text in one request.
+    pub context: usize,
+}
+
+impl Ask {
+    pub const DEFAULT_CONTEXT: usize = 32_000;
+}

@@ -1,0 +1,178 @@
+//! Makes JSON and text fit a number of bytes. JSON stays valid and keeps its shape: arrays lose whole rows from the end,
+//! long strings are shortened, and small fields stay.
+
+use std::borrow::Cow;
+
+use crate::rewrite::shape::images;
+use crate::wire::json::{Json, Kind, Tape, quote};
+
+/// A value up to this size stays whole or goes whole, so that ids, dates and enumerations are never half there.
+pub const SMALL: usize = 64;
+/// With more large parts than this, and too little room for each, they are rows: some stay, and the rest go.
+const FEW: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Measure {
+    /// As it is spelled, which is what a model reads in text.
+    Spelled,
+    /// As a host writes it again, without needless escapes.
+    Canonical,
+}
+
+impl Measure {
+    /// The size of the compact value, or some size over `limit` as soon as it is known to be over.
+    pub fn size(self, json: Json, limit: usize) -> usize {
+        let raw = json.raw();
+        match json.kind() {
+            Kind::String if self == Self::Canonical && raw.len() / 6 <= limit && raw.contains('\\') => {
+                quote(&json.to_text()).len()
+            }
+            Kind::Array | Kind::Object => {
+                let mut size = 1;
+                for part in json.members().flat_map(|(key, value)| [key, value]).chain(json.items()) {
+                    if size > limit {
+                        break;
+                    }
+                    size += self.size(part, limit - size) + 1;
+                }
+                size.max(2)
+            }
+            _ => raw.len(),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Fitter(pub Measure);
+
+/// One of several things that share some room.
+struct Part {
+    /// What it costs beside its value: a key, a comma.
+    overhead: usize,
+    size: usize,
+}
+
+/// The room for each part's value, or `None` for a part that goes. Small parts are served first.
+fn allot(parts: &[Part], room: usize) -> Vec<Option<usize>> {
+    let mut by_size: Vec<_> = parts.iter().map(|part| part.size).collect();
+    by_size.sort_unstable();
+    if let Some(mut left) = room.checked_sub(parts.iter().map(|part| part.overhead).sum()) {
+        let mut large = parts.len();
+        for size in by_size {
+            if size > left / large {
+                break;
+            }
+            (left, large) = (left - size, large - 1);
+        }
+        let share = left.checked_div(large).unwrap_or(usize::MAX);
+        if share >= SMALL * if large > FEW { 4 } else { 1 } {
+            return parts.iter().map(|part| Some(part.size.min(share))).collect();
+        }
+    }
+    // Small parts among large ones are fields, such as a cursor after the rows, and get up to half of the room.
+    let (mut left, mut rooms) = (room, vec![None; parts.len()]);
+    let mixed = parts.iter().any(|part| part.size > SMALL);
+    for (part, given) in parts.iter().zip(&mut rooms).filter(|(part, _)| mixed && part.size <= SMALL) {
+        if left >= room / 2 + part.overhead + part.size {
+            (left, *given) = (left - part.overhead - part.size, Some(part.size));
+        }
+    }
+    for (index, (part, given)) in parts.iter().zip(&mut rooms).filter(|(_, given)| given.is_none()).enumerate() {
+        let Some(most) = left.checked_sub(part.overhead).filter(|most| *most >= part.size || index == 0) else { break };
+        (left, *given) = (most - most.min(part.size), Some(most.min(part.size)));
+    }
+    rooms
+}
+
+impl Fitter {
+    /// The value, spelled compactly within `room`; `None` if no part of it fits.
+    pub fn json(self, json: Json, room: usize) -> Option<String> {
+        if self.0.size(json, room) <= room {
+            return Some(json.compact().into_owned());
+        }
+        match json.kind() {
+            Kind::Object => self.object(json, room.checked_sub(2)?),
+            Kind::Array => self.array(json, room.checked_sub(2)?),
+            Kind::String if json.raw().len() > SMALL => string(&json.to_text(), room),
+            _ => None,
+        }
+    }
+
+    fn object(self, json: Json, room: usize) -> Option<String> {
+        let part =
+            |(key, value): (Json, Json)| Part { overhead: self.0.size(key, room) + 2, size: self.0.size(value, room) };
+        // The last member needs no comma.
+        let rooms = allot(&json.members().map(part).collect::<Vec<_>>(), room + 1);
+        let members = json
+            .members()
+            .zip(rooms)
+            .filter_map(|((key, value), room)| Some(format!("{}:{}", key.raw(), self.json(value, room?)?)));
+        Some(format!("{{{}}}", members.collect::<Vec<_>>().join(",")))
+    }
+
+    fn array(self, json: Json, room: usize) -> Option<String> {
+        let mut left = room + 1;
+        let whole = json.items().map_while(|row| {
+            left = left.checked_sub(self.0.size(row, left) + 1)?;
+            Some(row.compact())
+        });
+        let rows = whole.collect::<Vec<_>>().join(",");
+        // If not even one row fits, part of the first says more than none.
+        let rows = if rows.is_empty() {
+            json.items().next().and_then(|row| self.json(row, room)).unwrap_or_default()
+        } else {
+            rows
+        };
+        Some(format!("[{rows}]"))
+    }
+
+    /// Text blocks that share `room`. `None` for one that goes.
+    pub fn texts<'a>(self, texts: &[&'a str], room: usize) -> Vec<Option<Cow<'a, str>>> {
+        let rooms = allot(&texts.iter().map(|text| Part { overhead: 0, size: text.len() }).collect::<Vec<_>>(), room);
+        texts.iter().zip(rooms).map(|(text, room)| Some(self.text(text, room?))).collect()
+    }
+
+    fn text(self, text: &str, room: usize) -> Cow<'_, str> {
+        if text.len() <= room {
+            return text.into();
+        }
+        let tape = Tape::leading(text);
+        let mut roots = tape.roots(text);
+        let (Some(root), None) = (roots.next(), roots.next()) else { return start(text, room).into() };
+        let footer = &text[root.span().end..];
+        let footer = start(footer, (room / 4).max(room.saturating_sub(root.raw().len())));
+        self.json(root, room - footer.len()).map(|json| json + footer).unwrap_or_default().into()
+    }
+}
+
+/// A long string, spelled within `room`. JSON within it stays valid, and other text shows that it was shortened.
+fn string(text: &str, room: usize) -> Option<String> {
+    if images::is_image(text) {
+        return Some(quote("[image]")).filter(|note| note.len() <= room);
+    }
+    let is_json = Tape::leading(text).roots(text).next().is_some();
+    let mut inner = room.checked_sub("\"…\"".len())?;
+    loop {
+        let spelled = quote(&if is_json {
+            Fitter(Measure::Spelled).text(text, inner.min(text.len() - 1))
+        } else {
+            start(text, inner).to_owned().into()
+        });
+        let spelled = if is_json { spelled } else { format!("{}…\"", &spelled[..spelled.len() - 1]) };
+        if spelled.len() <= room {
+            return Some(spelled);
+        }
+        // Escapes took more than there was. The same share of less is likely to fit.
+        inner = (inner.min(text.len()) as f64 * room as f64 / spelled.len() as f64) as usize;
+    }
+}
+
+/// The start of `text`: whole lines, unless that would waste most of the room, and never part of an image.
+pub fn start(text: &str, room: usize) -> &str {
+    if text.len() <= room {
+        return text;
+    }
+    let end = text.floor_char_boundary(room);
+    let end = text[..end].rfind('\n').map(|at| at + 1).filter(|line| *line >= end / 4).unwrap_or(end);
+    &text[..images::start_of_one_at(text, end).unwrap_or(end)]
+}

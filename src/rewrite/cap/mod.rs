@@ -1,0 +1,76 @@
+//! The cap: bounds each copy of a result, its notice included, and keeps all of it to be read back.
+
+pub mod ask;
+mod fit;
+pub mod notice;
+pub mod remainder;
+pub mod rows;
+pub mod search;
+
+pub use fit::SMALL;
+use fit::{Fitter, Measure};
+use notice::{Cut, KEY};
+
+use super::copies::{Copies, Text};
+use crate::policy::Cap;
+use crate::wire::json::{Edit, Json, quote};
+use crate::wire::mcp;
+
+/// Where `structuredContent` that is not an object goes, to make room for the notice.
+const WRAPPER: &str = "result";
+
+fn text_size(copies: &Copies) -> usize {
+    copies.texts.iter().map(|text| text.text().len()).sum()
+}
+
+pub fn exceeds(copies: &Copies, cap: &Cap) -> bool {
+    // No copy is larger than the result as it is spelled, which settles most results with nothing decoded.
+    let over = |bytes| {
+        copies.result.raw().len() > bytes
+            && (copies.structured.is_some_and(|json| Measure::Canonical.size(json, bytes) > bytes)
+                || text_size(copies) > bytes)
+    };
+    cap.bytes.is_some_and(over) || cap.rows.is_some_and(|rows| !rows::first(copies, rows).is_empty())
+}
+
+/// Edits that bring `copies` within `bytes` and put the notice first. They are `whole`, less any rows over the cap.
+pub fn cut(whole: &Copies, copies: &Copies, bytes: Option<usize>, notice: impl Fn(&Cut) -> String) -> Vec<Edit> {
+    let bytes = bytes.unwrap_or(usize::MAX / 2);
+    let mut edits = Vec::new();
+    let structured = copies.structured.zip(whole.structured).map(|(json, whole)| {
+        let all = Cut::none(Measure::Canonical.size(whole, usize::MAX), rows::count(whole));
+        let frame = |notice: &str, data: &str| match data.strip_prefix('{') {
+            _ if !json.is_object() => format!(r#"{{"{KEY}":{},"{WRAPPER}":{data}}}"#, quote(notice)),
+            Some("}") | None => format!(r#"{{"{KEY}":{}}}"#, quote(notice)),
+            Some(members) => format!(r#"{{"{KEY}":{},{members}"#, quote(notice)),
+        };
+        let room = bytes.saturating_sub(frame(&notice(&all), "").len() + 1);
+        let data = Fitter(Measure::Canonical).json(json, room).unwrap_or_else(|| "null".into());
+        let shown = crate::wire::json::Doc::parse(data.as_str())
+            .map(|it| (Measure::Canonical.size(it.root(), usize::MAX), rows::count(it.root())));
+        let notice = notice(&shown.map_or(all, |(bytes, rows)| all.to(bytes, rows)));
+        edits.push(json.replace(frame(&notice, &data)));
+        notice
+    });
+    let all = Cut::none(text_size(whole), rows::count_texts(whole.texts.iter().map(Text::text)));
+    let texts: Vec<_> = copies.texts.iter().map(Text::text).collect();
+    let kept = Fitter(Measure::Spelled).texts(&texts, bytes.saturating_sub(notice(&all).len()));
+    let shown = all.to(
+        kept.iter().flatten().map(|text| text.len()).sum(),
+        rows::count_texts(kept.iter().flatten().map(|text| &**text)),
+    );
+    let block = mcp::text_block(&structured.filter(|_| texts.is_empty()).unwrap_or_else(|| notice(&shown)));
+    let Some(content) = copies.result.get("content").filter(|content| content.items().next().is_some()) else {
+        return [edits, vec![mcp::prepend_block(copies.result, &block)]].concat();
+    };
+    let mut kept = texts.iter().zip(kept);
+    let blocks = content.items().filter_map(|block: Json| match mcp::block_text(block) {
+        None => Some(block.raw().to_owned()),
+        Some(string) => match kept.next()? {
+            (text, Some(kept)) if kept == *text => Some(block.raw().to_owned()),
+            (_, kept) => Some(block.edited(vec![string.replace(quote(&kept.filter(|it| !it.is_empty())?))])),
+        },
+    });
+    edits.push(content.replace(format!("[{}]", [block].into_iter().chain(blocks).collect::<Vec<_>>().join(","))));
+    edits
+}

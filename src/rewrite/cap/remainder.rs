@@ -1,0 +1,86 @@
+//! All of a result that was cut, in pages that keep to the cap.
+
+use crate::rewrite::copies::{Copies, Text};
+use crate::wire::json::{Json, Kind};
+
+/// Room on each page for the line that says which it is.
+const HEADER: usize = 64;
+/// The size of our answers under a cap that counts rows only.
+const DEFAULT_ROOM: usize = 8192;
+
+pub struct Remainder {
+    /// The text blocks, a line end between them, and then `structuredContent` if it says more.
+    pub text: String,
+    /// Where each page starts.
+    starts: Vec<usize>,
+    /// Where `structuredContent` starts.
+    structured: usize,
+    /// The most that an answer from this may hold.
+    pub room: usize,
+}
+
+impl Remainder {
+    pub fn new(copies: &Copies, cap: Option<usize>) -> Self {
+        let room = cap.unwrap_or(DEFAULT_ROOM);
+        let mut text = copies.texts.iter().map(Text::text).collect::<Vec<_>>().join("\n");
+        let structured = text.len();
+        text.extend(copies.structured.filter(|json| !repeats(*json, &copies.texts)).map(Json::compact));
+        let mut starts = Vec::new();
+        for part in [0..structured, structured..text.len()] {
+            let mut at = part.start;
+            while at < part.end {
+                starts.push(at);
+                at += page_length(&text[at..part.end], room - HEADER);
+            }
+        }
+        Self { text, starts, structured, room }
+    }
+
+    pub fn pages(&self) -> usize {
+        self.starts.len()
+    }
+
+    /// Pages count from 1.
+    pub fn start_of(&self, page: usize) -> Option<usize> {
+        self.starts.get(page.checked_sub(1)?).copied()
+    }
+
+    pub fn page_at(&self, offset: usize) -> usize {
+        self.starts.partition_point(|start| *start <= offset)
+    }
+
+    /// A line that says which page this is, and the page.
+    pub fn page(&self, page: usize) -> Option<[String; 2]> {
+        let (start, end) = (self.start_of(page)?, self.start_of(page + 1).unwrap_or(self.text.len()));
+        let part = if start >= self.structured { " (structuredContent)" } else { "" };
+        Some([format!("Page {page} of {}{part}:", self.pages()), self.text[start..end].into()])
+    }
+
+    pub fn no_such_page(&self) -> String {
+        format!("There is no such page. This result has {} pages, counted from 1.", self.pages())
+    }
+}
+
+/// A page ends after a line if one ends in its second half, or else after a row, a field or a word.
+fn page_length(text: &str, room: usize) -> usize {
+    if text.len() <= room {
+        return text.len();
+    }
+    let fitting = &text[..text.floor_char_boundary(room)];
+    let after = |mark: &str| fitting.rfind(mark).map(|at| at + mark.len()).filter(|end| *end > room / 2);
+    ["\n", "},", ",", " "].into_iter().find_map(after).unwrap_or(fitting.len())
+}
+
+/// Whether `structuredContent` is just the text blocks again, as SDKs wrap them.
+fn repeats(json: Json, texts: &[Text]) -> bool {
+    let same = |json: Json, text: &Text| match json.kind() {
+        Kind::String => json.is(text.text()),
+        _ => text.roots().next().is_some_and(|root| root.compact() == json.compact()),
+    };
+    let only = json.values().next().filter(|_| json.is_object() && json.values().count() == 1);
+    matches!(texts, [text] if same(json, text))
+        || (json.items().count() == texts.len()
+            && !texts.is_empty()
+            && json.items().zip(texts).all(|(item, text)| same(item, text)))
+        || only.is_some_and(|inner| repeats(inner, texts))
+}

@@ -1,0 +1,70 @@
+//! Rows: the items of a result's outermost arrays, the lines of plain text, or text blocks where there are many.
+
+use crate::rewrite::copies::{Copies, Text};
+use crate::wire::json::{Edit, Json, Kind, Tape};
+use crate::wire::mcp;
+
+/// The arrays that are within no other.
+pub fn outermost(json: Json<'_>) -> Vec<Json<'_>> {
+    match json.kind() {
+        Kind::Array => vec![json],
+        Kind::Object => json.values().flat_map(outermost).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// A number of rows, and what to call them.
+pub type Count = (usize, &'static str);
+
+pub fn count(json: Json) -> Count {
+    match outermost(json).iter().map(|array| array.items().count()).max() {
+        Some(rows) => (rows, "rows"),
+        None => json
+            .strings()
+            .iter()
+            .max_by_key(|it| it.raw().len())
+            .map_or((0, "rows"), |it| count_texts([&*it.to_text()].into_iter())),
+    }
+}
+
+pub fn count_texts<'a>(texts: impl Iterator<Item = &'a str>) -> Count {
+    let counts = texts.map(|text| match Tape::leading(text).roots(text).collect::<Vec<_>>()[..] {
+        [root] => (outermost(root).iter().map(|array| array.items().count()).max().unwrap_or(1), "rows"),
+        _ => (text.trim_end_matches('…').lines().count(), "lines"),
+    });
+    counts.reduce(|all, (rows, _)| (all.0 + rows, all.1)).unwrap_or((0, "rows"))
+}
+
+/// Edits that leave the first `rows`.
+pub fn first(copies: &Copies, rows: usize) -> Vec<Edit> {
+    let beyond = |parent: Json, counts: &dyn Fn(Json) -> bool| {
+        let mut seen = 0;
+        parent.remove(|_, item| {
+            counts(item) && {
+                seen += 1;
+                seen > rows
+            }
+        })
+    };
+    let mut edits =
+        copies.edit_json(|root| outermost(root).into_iter().flat_map(|array| beyond(array, &|_| true)).collect());
+    let lines = |text: &Text| {
+        let end =
+            text.text().match_indices('\n').nth(rows - 1).map(|(at, _)| at + 1).filter(|end| *end < text.text().len());
+        text.string.lift(
+            end.filter(|_| text.roots().count() != 1)
+                .map(|end| Edit::new(end..text.text().len(), ""))
+                .into_iter()
+                .collect(),
+        )
+    };
+    edits.extend(copies.texts.iter().chain(&copies.mirrors()).flat_map(lines));
+    edits.extend(
+        copies
+            .result
+            .get("content")
+            .into_iter()
+            .flat_map(|content| beyond(content, &|block| mcp::block_text(block).is_some())),
+    );
+    edits
+}

@@ -1,0 +1,54 @@
+//! Gives an empty result words, since a bare `[]` reads like a failure and gets retried.
+
+use regex::Regex;
+
+use crate::rewrite::addition::put_first;
+use crate::rewrite::cap::{ask::within, rows};
+use crate::rewrite::copies::{Copies, Text};
+use crate::wire::json::{Edit, Json, quote};
+use crate::wire::mcp;
+
+pub const KEY: &str = "tooltap_empty";
+const LONGEST_ARGUMENTS: usize = 200;
+
+fn has_no_rows(json: Json) -> bool {
+    let arrays = rows::outermost(json);
+    let blank = |value: Json| value.raw() == "null" || value.as_str().is_some_and(|text| text.trim().is_empty());
+    if arrays.is_empty() {
+        json.kind().is_container() && json.values().all(blank)
+    } else {
+        arrays.iter().all(|array| array.items().next().is_none())
+    }
+}
+
+/// Without a `pattern` for the server's own way to say so, a result is empty if it is blank or all its lists are.
+fn is_empty(copies: &Copies, pattern: Option<&Regex>) -> bool {
+    if let Some(pattern) = pattern {
+        return copies.texts.iter().any(|text| pattern.is_match(text.text()));
+    }
+    let blank =
+        |text: &Text| text.text().trim().is_empty() || (text.roots().next().is_some() && text.roots().all(has_no_rows));
+    let only_text = copies.result.get("content").map_or(0, |content| content.items().count()) == copies.texts.len();
+    only_text
+        && copies.texts.iter().all(blank)
+        && (copies.structured.is_none_or(has_no_rows) || !copies.mirrors().is_empty())
+}
+
+pub fn empty(
+    copies: &Copies,
+    pattern: Option<&Regex>,
+    hint: Option<&str>,
+    tool: &str,
+    args: Option<Json>,
+) -> Vec<Edit> {
+    if mcp::is_error(copies.result) || !is_empty(copies, pattern) {
+        return Vec::new();
+    }
+    let args = args
+        .filter(|args| args.members().next().is_some())
+        .map(|args| format!(" for {}", within(&args.compact(), LONGEST_ARGUMENTS)));
+    let hint = hint.map(|hint| format!(" {hint}")).unwrap_or_default();
+    let words =
+        format!("{tool} found nothing{}. That is a valid answer, not a failure.{hint}", args.unwrap_or_default());
+    put_first(copies, &words, KEY, &quote(&words))
+}

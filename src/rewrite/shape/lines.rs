@@ -1,0 +1,49 @@
+//! Drops lines by pattern, leaving a count.
+
+use std::ops::Range;
+
+use regex::Regex;
+
+use crate::rewrite::copies::{Copies, Place};
+use crate::wire::json::Edit;
+
+/// With `frames`, a line that is indented under a dropped one goes with it, as Python's source lines are.
+pub fn drop_lines(copies: &Copies, pattern: &Regex, frames: bool) -> Vec<Edit> {
+    let find = |text: &str, place| {
+        let (mut runs, mut at, mut under) = (Vec::<Range<usize>>::new(), 0, None);
+        for line in text.split_inclusive('\n').filter(|_| place == Place::Text) {
+            let (content, indent) = (line.trim_end_matches(['\r', '\n']), line.len() - line.trim_start().len());
+            under =
+                under.filter(|above| frames && indent > *above).or_else(|| pattern.is_match(content).then_some(indent));
+            match runs.last_mut() {
+                _ if under.is_none() => {}
+                Some(run) if run.end == at => run.end += line.len(),
+                _ => runs.push(at..at + line.len()),
+            }
+            at += line.len();
+        }
+        runs
+    };
+    let edits = copies.search(&find).into_iter().map(|spot| {
+        let (count, end) = (spot.datum.text.lines().count(), if spot.datum.text.ends_with('\n') { "\n" } else { "" });
+        spot.replace(&format!("[{count} line{} dropped]{end}", if count == 1 { "" } else { "s" }))
+    });
+    edits.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::STACK_FRAMES;
+    use crate::rewrite::shaped;
+
+    #[test]
+    fn stack_frames_go_and_the_message_stays() {
+        let dropped = |text| shaped(text, |copies| drop_lines(copies, &Regex::new(STACK_FRAMES).unwrap(), true));
+        let python =
+            "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\n    g()\n    ^^^\nKeyError: 'x'";
+        assert_eq!(dropped(python), "Traceback (most recent call last):\n[3 lines dropped]\nKeyError: 'x'");
+        let node = r#"{"stack":"Error: no\n    at f (/a.js:1:2)\n    at /b.js:3:4","note":"  at noon"}"#;
+        assert_eq!(dropped(node), r#"{"stack":"Error: no\n[2 lines dropped]","note":"  at noon"}"#);
+    }
+}

@@ -1,0 +1,116 @@
+//! Renders JSON as text that says the same in fewer tokens: rows as a table, a nested tree as indented lines.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
+
+use crate::policy::Render;
+use crate::rewrite::copies::{Copies, Text};
+use crate::wire::json::{Doc, Edit, Json, Kind, quote};
+
+/// `structuredContent` becomes `{"result": "..."}`, or hosts that show it would see no change.
+pub fn render(copies: &Copies, style: Render) -> Vec<Edit> {
+    let rendered = |json: Json| {
+        let text = if style == Render::Table { table(json) } else { tree(json) };
+        text.filter(|text| text.len() < json.raw().len())
+    };
+    let in_text = |text: &Text| text.edit_json(|root| rendered(root).map(|it| root.replace(it)).into_iter().collect());
+    let mirrored: Vec<_> = copies.mirrors().iter().flat_map(in_text).collect();
+    let structured = copies.structured.filter(|_| mirrored.is_empty());
+    let structured =
+        structured.and_then(|json| Some(json.replace(format!(r#"{{"result":{}}}"#, quote(&rendered(json)?)))));
+    copies.texts.iter().flat_map(in_text).chain(mirrored).chain(structured).collect()
+}
+
+/// A string goes without quotes only where it cannot be taken for anything else, such as a number or another row.
+fn cell<'a>(json: Json<'a>, separators: &[char]) -> Cow<'a, str> {
+    let plain = |text: &Cow<str>| {
+        !text.is_empty()
+            && text.trim() == text
+            && !text.starts_with(['"', '[', '{'])
+            && !text.contains(|it: char| it.is_control() || separators.contains(&it))
+            && Doc::parse(&**text).is_err()
+    };
+    json.as_str().filter(plain).unwrap_or_else(|| json.compact())
+}
+
+fn is_rows(json: Json) -> bool {
+    json.items().next().is_some() && json.items().all(Json::is_object)
+}
+
+fn table(json: Json) -> Option<String> {
+    if json.is_object() {
+        json.values().find(|value| is_rows(*value))?;
+        let member = |(key, value)| match table(value).filter(|_| is_rows(value)) {
+            Some(rows) => format!("{}:\n{rows}", cell(key, &[':'])),
+            None => format!("{}: {}", cell(key, &[':']), cell(value, &[])),
+        };
+        return Some(json.members().map(member).collect::<Vec<_>>().join("\n"));
+    }
+    let columns: IndexSet<_> = json.items().flat_map(Json::members).map(|(key, _)| cell(key, &['|'])).collect();
+    // Rows that share few fields would be mostly separators.
+    if !is_rows(json) || columns.len().saturating_mul(json.items().count()) > json.raw().len() {
+        return None;
+    }
+    let rows = json.items().map(|row| {
+        let mut cells: HashMap<_, _> =
+            row.members().map(|(key, value)| (cell(key, &['|']), cell(value, &['|']))).collect();
+        columns.iter().map(|column| cells.remove(column).unwrap_or_default()).collect::<Vec<_>>().join("|")
+    });
+    Some([columns.iter().cloned().collect::<Vec<_>>().join("|")].into_iter().chain(rows).collect::<Vec<_>>().join("\n"))
+}
+
+fn tree(json: Json) -> Option<String> {
+    let mut lines = Vec::new();
+    node(json, 0, &mut lines);
+    (json.containers().filter(|it| it.is_object()).count() > 1).then(|| lines.join("\n"))
+}
+
+/// An object is one line, its `name` and then its other plain fields, with what it holds indented below.
+fn node(json: Json, depth: usize, lines: &mut Vec<String>) {
+    let indent = "  ".repeat(depth);
+    match json.kind() {
+        Kind::Array if !is_rows(json) => lines.push(indent + &json.compact()),
+        Kind::Array => json.items().for_each(|item| node(item, depth, lines)),
+        _ => {
+            let nests = |value: &Json| is_rows(*value) || value.members().next().is_some();
+            let (nested, plain): (Vec<_>, Vec<_>) = json.members().partition(|(_, value)| nests(value));
+            let plain = plain.into_iter().filter(|(key, value)| !(key.is("children") && value.raw() == "[]"));
+            let field = |(key, value): (Json, Json)| match key.is("name") {
+                true => cell(value, &['=', ':']).into_owned(),
+                false => format!("{}={}", cell(key, &['=', ' ']), cell(value, &['=', ' '])),
+            };
+            let line = plain.map(field).collect::<Vec<_>>().join(" ");
+            let depth = depth + usize::from(depth > 0 || !line.is_empty());
+            lines.extend((depth > 0).then(|| if line.is_empty() { indent + "-" } else { indent + &line }));
+            for (key, value) in nested {
+                let labelled = !key.is("children");
+                lines.extend(labelled.then(|| format!("{}{}:", "  ".repeat(depth), cell(key, &[':']))));
+                node(value, depth + usize::from(labelled), lines);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rewrite::shaped;
+
+    #[test]
+    fn a_cell_cannot_forge_a_row_or_a_number() {
+        let json =
+            r#"{"total":1.10,"rows":[{"id":1,"name":"a b"},{"name":"x|y\nz","tags":["t"]},{"id":"2","name":""}]}"#;
+        assert_eq!(
+            shaped(json, |it| render(it, Render::Table)),
+            "total: 1.10\nrows:\nid|name|tags\n1|a b|\n|\"x|y\\nz\"|[\"t\"]\n\"2\"|\"\"|"
+        );
+    }
+
+    #[test]
+    fn a_tree_is_indented() {
+        let json = r#"[{"name":"src","type":"directory","children":[{"name":"a.rs","type":"file"}]},{"name":"b","type":"file"}]"#;
+        assert_eq!(shaped(json, |it| render(it, Render::Tree)), "src type=directory\n  a.rs type=file\nb type=file");
+    }
+}

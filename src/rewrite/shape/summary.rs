@@ -1,0 +1,29 @@
+//! Collapses a write's answer, which often echoes all of its input, to one line.
+
+use crate::policy::template::{Slot, Template};
+use crate::rewrite::copies::Copies;
+use crate::wire::json::{Edit, quote};
+use crate::wire::mcp;
+
+const LONGEST_VALUE: usize = 120;
+
+/// An error is left alone, since the line would report a success. So is a result that lacks a value which it cites.
+pub fn summary(copies: &Copies, template: &Template, value: impl Fn(&Slot) -> Option<String>) -> Vec<Edit> {
+    if mcp::is_error(copies.result) || template.slots().any(|slot| value(slot).is_none()) {
+        return Vec::new();
+    }
+    let line = template.fill(|slot| {
+        let text = value(slot).unwrap_or_default().replace(['\r', '\n'], " ");
+        let end = text.floor_char_boundary(LONGEST_VALUE);
+        if end < text.len() { format!("{}…", &text[..end]) } else { text }
+    });
+    let others = copies
+        .result
+        .get("content")
+        .into_iter()
+        .flat_map(|it| it.items())
+        .filter(|block| mcp::block_text(*block).is_none());
+    let blocks: Vec<_> = [mcp::text_block(&line)].into_iter().chain(others.map(|block| block.raw().into())).collect();
+    let structured = copies.structured.map(|json| json.replace(format!(r#"{{"result":{}}}"#, quote(&line))));
+    structured.into_iter().chain([copies.result.set("content", &format!("[{}]", blocks.join(",")))]).collect()
+}

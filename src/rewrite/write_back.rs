@@ -1,0 +1,42 @@
+//! Recognises a result that we cut or reshaped when an agent writes it back, which would destroy the original.
+
+use super::copies::Copies;
+use crate::record::state::Altered;
+
+/// How much text around the first change identifies it.
+const WINDOW: usize = 48;
+/// Less than this says nothing of where a text came from.
+const LEAST: usize = 16;
+
+/// What an agent may copy: each text block, and each field of `structuredContent`.
+pub fn texts(copies: &Copies) -> Vec<(String, String)> {
+    let blocks =
+        copies.texts.iter().map(|text| text.text()).filter(|text| !super::cap::notice::is_in(text)).enumerate();
+    let fields = copies.structured.into_iter().flat_map(|json| json.members());
+    let fields = fields.map(|(key, value)| (key.raw().into(), value.to_text().into_owned()));
+    blocks.map(|(index, text)| (index.to_string(), text.into())).chain(fields).collect()
+}
+
+/// For each of the [`texts`] that changed, where it first did.
+pub fn altered(before: &[(String, String)], after: &[(String, String)]) -> Vec<Altered> {
+    let before: std::collections::HashMap<_, _> = before.iter().map(|(place, text)| (place, text)).collect();
+    let altered = |(place, shown): &(String, String)| {
+        let (original, shown) =
+            (before.get(place).filter(|original| **original != shown)?, shown.trim_end_matches('…'));
+        let common = shown.floor_char_boundary(shown.bytes().zip(original.bytes()).take_while(|(a, b)| a == b).count());
+        let from = shown.floor_char_boundary(common.saturating_sub(WINDOW));
+        let around = |text: &str| text[from..text.floor_char_boundary(common + WINDOW)].trim().to_owned();
+        let sizes = [shown.len(), original.len()];
+        Some(Altered { shown: around(shown), original: around(original), sizes }).filter(|it| it.shown.len() >= LEAST)
+    };
+    after.iter().filter_map(altered).collect()
+}
+
+/// Whether `written` is most of what was shown, and not the original that the agent has since read whole. A short
+/// quotation, as in an edit, is neither.
+pub fn carries(written: &str, altered: &Altered) -> bool {
+    let [shown, original] = altered.sizes;
+    let whole =
+        || written.len() >= original - original.saturating_sub(shown) / 2 && written.contains(&altered.original);
+    written.len() >= shown / 2 && written.contains(&altered.shown) && !whole()
+}
