@@ -104,6 +104,19 @@ def arms(policy: Path) -> list[str]:
     return list(tomllib.loads(policy.read_text())["arms"])
 
 
+def text(result: Json) -> str:
+    """The text blocks, with a line end between them."""
+    assert "content" in result, result
+    return "\n".join(block["text"] for block in result["content"] if block["type"] == "text")
+
+
+def sizes(result: Json) -> tuple[int, int]:
+    """What a cap bounds: the bytes of the text blocks, and those of compact `structuredContent`."""
+    structured = result.get("structuredContent")
+    compact = "" if structured is None else json.dumps(structured, separators=(",", ":"), ensure_ascii=False)
+    return sum(len(block.get("text", "").encode()) for block in result["content"]), len(compact.encode())
+
+
 def added(result: Json) -> tuple[str, Any]:
     """What tooltap put into the text and into `structuredContent`."""
     assert "content" in result, result
@@ -113,8 +126,8 @@ def added(result: Json) -> tuple[str, Any]:
 
 def data(result: Json) -> Json:
     """The result without what tooltap added."""
-    text, key = added(result)
-    rest = {**result, "content": result["content"][1:] if text else result["content"]}
+    block, key = added(result)
+    rest = {**result, "content": result["content"][1:] if block else result["content"]}
     if key is not None:
         rest["structuredContent"] = {k: v for k, v in result["structuredContent"].items() if k != "tooltap"}
     return rest
@@ -122,8 +135,8 @@ def data(result: Json) -> Json:
 
 def guidance(result: Json) -> Any:
     """The result's guidance, a sentence or an object, after a check that each copy holds the same."""
-    text, key = added(result)
-    found = re.search(r"(?m)^\[tooltap\] Guidance: (.*)", text)
+    block, key = added(result)
+    found = re.search(r"(?m)^\[tooltap\] Guidance: (.*)", block)
     advice = found and (json.loads(found[1]) if found[1].startswith("{") else found[1])
     if "structuredContent" in result:
         assert (key or {}).get("guidance") == ([advice] if advice else None), result

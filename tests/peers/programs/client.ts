@@ -1,4 +1,6 @@
 // Makes calls with an official TypeScript client. Takes a job as its JSON argument, and prints what it saw.
+// A job without calls takes them from standard input, one a line, and prints each result as it comes.
+import { createInterface } from "node:readline";
 import * as v2 from "@modelcontextprotocol/client";
 import { TasksClientExtension } from "@modelcontextprotocol/client/ext/tasks";
 import { StdioClientTransport as Stdio2 } from "@modelcontextprotocol/client/stdio";
@@ -10,7 +12,7 @@ import { takeResult } from "@modelcontextprotocol/sdk/experimental/tasks";
 import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js";
 
 type Call = { name: string; arguments: Record<string, unknown> };
-type Job = { client: string; target: string | string[]; calls: [string, Call["arguments"]][] };
+type Job = { client: string; target: string | string[]; calls?: [string, Call["arguments"]][] };
 type Kinds<T> = [new (it: { command: string; args: string[] }) => T, new (url: URL) => T, new (url: URL) => T];
 
 const job: Job = JSON.parse(process.argv[2]);
@@ -55,9 +57,13 @@ async function connect2() {
 
 const { client, tools, call, version } = await (job.client === "typescript-1" ? connect1 : connect2)();
 const results: unknown[] = [];
-for (const [name, args] of job.calls) {
-  results.push(await call({ name, arguments: args }).catch((error: unknown) => ({ rejected: String(error) })));
+const attempt = (params: Call) => call(params).catch((error: unknown) => ({ rejected: String(error) }));
+for (const [name, args] of job.calls ?? []) {
+  results.push(await attempt({ name, arguments: args }));
   console.error(`called ${name}`);
 }
 console.log(JSON.stringify({ version: version ?? null, instructions: client.getInstructions() ?? "", tools, results }));
+if (!job.calls) {
+  for await (const line of createInterface(process.stdin)) console.log(JSON.stringify(await attempt(JSON.parse(line))));
+}
 await client.close();
