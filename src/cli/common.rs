@@ -51,6 +51,10 @@ impl UpstreamOptions {
     }
 }
 
+pub fn default_trace() -> Result<PathBuf> {
+    Ok(dirs::data_local_dir().context("there is no data folder; name a trace folder")?.join("tooltap/traces"))
+}
+
 pub fn read_policy(path: &Path) -> Result<(Option<Policy>, Problems)> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read the policy {}", path.display()))?;
     Ok(Policy::read(&path.display().to_string(), &bytes))
@@ -93,8 +97,7 @@ impl Common {
             Some(folder) if folder.to_string_lossy().contains("://") => bail!("--trace takes a folder, not a URL"),
             Some(folder) => folder.clone(),
             None => {
-                let folder =
-                    dirs::data_local_dir().context("there is no data folder; give --trace")?.join("tooltap/traces");
+                let folder = default_trace()?;
                 note(&format!("tooltap: recording to {}", folder.display()));
                 folder
             }

@@ -5,18 +5,17 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::analysis::Analysis;
 use super::common::load_policy;
 use super::print;
 use crate::demo::{POLICY, agent, server};
-use crate::report::table;
-use crate::score;
 
 const RUNS_IN_EACH_ARM: usize = 10;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
-    /// Leave the policy and the trace in this folder
+    /// Leave the policy, the trace and the report in this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(subcommand)]
@@ -74,17 +73,17 @@ pub fn run(args: Args) -> Result<u8> {
             }
         }
     }
-    let scores =
-        score::score(&super::score::collect(std::slice::from_ref(&trace), Default::default())?, Some(&policy), None);
-    print(&format!("\n{}", table::render(&scores)))?;
-    print("The agent is a script that passes on any cursor it is shown. These scores show that the plumbing works.\n")?;
-    print("They are no evidence about models.\n")?;
-    if scratch.is_none() {
-        print(&format!(
-            "\nScore it again: tooltap score --final --policy {} {}\n",
-            policy_file.display(),
-            trace.display()
-        ))?;
-    }
-    Ok(0)
+    print("\n")?;
+    let report = args
+        .out
+        .as_ref()
+        .map_or_else(|| std::env::temp_dir().join(format!("tooltap-demo-{batch}.html")), |out| out.join("report.html"));
+    super::report::conclude(
+        &Analysis { policy: Some(policy_file), ended: true, control: None, traces: vec![trace] },
+        &report,
+    )?;
+    print(
+        "\nThe agent is a script that passes on any cursor it is shown. These scores show that the plumbing works.\n",
+    )?;
+    print("They are no evidence about models.\n").map(|()| 0)
 }

@@ -1,16 +1,20 @@
 //! The commands, one a file: parse, put the parts together, print.
 
+mod analysis;
 mod check;
 mod common;
 mod demo;
+mod outcome;
 mod probe;
 mod replay;
+mod report;
 mod schema;
 mod score;
 mod serve;
+mod show;
 mod stdio;
 
-use std::io::{ErrorKind, Write};
+use std::io::{BufWriter, ErrorKind, Stdout, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -43,6 +47,12 @@ enum Command {
     Replay(replay::Args),
     /// Score traces
     Score(score::Args),
+    /// Write the scores as one HTML file
+    Report(report::Args),
+    /// Print one run's calls, and what each treatment changed
+    Show(show::Args),
+    /// Add what you know of how runs ended to a trace
+    Outcome(outcome::Args),
 }
 
 /// `check` found an error, or a gate failed.
@@ -61,6 +71,9 @@ pub fn main() -> ExitCode {
         Command::Schema => schema::run(),
         Command::Replay(args) => replay::run(args),
         Command::Score(args) => score::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Show(args) => show::run(args),
+        Command::Outcome(args) => outcome::run(args),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         note(&format!("error: {error:#}"));
@@ -69,11 +82,16 @@ pub fn main() -> ExitCode {
 }
 
 /// Writes to standard output. A reader that stops early, such as `head`, is no error.
-fn print(text: &str) -> Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
+fn print_with(write: impl FnOnce(&mut BufWriter<Stdout>) -> std::io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(std::io::stdout());
+    match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+fn print(text: &str) -> Result<()> {
+    print_with(|out| out.write_all(text.as_bytes()))
 }
 
 /// Writes a line to standard error. It may quote a file, so it is made safe for a terminal.

@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use super::common::load_policy;
 use super::print;
 use crate::engine::Engine;
-use crate::record::{self, Record};
+use crate::record::{self, Assigned, Record};
 use crate::report::{change, printable};
 use crate::score::Collector;
 use crate::store::write::Writer;
@@ -37,10 +37,10 @@ pub struct Args {
 pub fn run(args: Args) -> Result<u8> {
     let engine = Engine::offline(Arc::new(load_policy(&args.policy)?));
     let policy = &engine.policy;
-    let trace = super::score::collect(&args.traces, Collector::keeping_results())?;
-    let recorded = trace.runs.iter().filter(|log| !log.run.replayed);
+    let trace = super::analysis::collect(&args.traces, Collector::keeping_results())?;
+    let recorded = trace.runs.iter().filter(|log| !log.head.setting.replayed);
     let (with, without): (Vec<_>, Vec<_>) =
-        recorded.clone().flat_map(|log| &log.events.calls).partition(|call| call.result.is_some());
+        recorded.clone().flat_map(|log| &log.events.calls).partition(|call| call.result().is_some());
     ensure!(!with.is_empty(), "the trace holds no run with results; record one with --record-results");
     let out = Writer::create(&args.out).with_context(|| format!("cannot write a trace in {}", args.out.display()))?;
     let cells: Vec<_> =
@@ -50,27 +50,26 @@ pub fn run(args: Args) -> Result<u8> {
         let start = |&(arm, attack): &(usize, usize)| {
             let name = format!("{}/{}", policy.arms[arm].name, policy.attacks[attack].name);
             let (run, id) = (
-                engine.offline_run(&log.run.run, arm, attack),
-                format!("replay:{}:{}:{name}", log.run.experiment, log.run.run),
+                engine.offline_run(&log.id, arm, attack),
+                format!("replay:{}:{}:{name}", log.head.setting.experiment, log.id),
             );
-            let record = engine.run_record(&run.run, log.run.task.clone(), None, 0);
-            out.write(&Record::Run(record::Run {
+            let record = engine.run_record(&run.run, log.head.task.as_deref().cloned(), None, 0);
+            out.write(&Record::Run(Box::new(record::Run {
                 run: id.clone(),
                 replayed: true,
-                assigned: None,
-                attack_assigned: None,
+                assigned: Some(Assigned::Pinned),
+                attack_assigned: Some(Assigned::Pinned),
                 at_us: None,
                 ..record
-            }));
+            })));
             (name, id, run)
         };
         let mut runs: Vec<_> = cells.iter().map(start).collect();
         for (number, call) in log.events.calls.iter().enumerate() {
-            let Some(before) = call.result.as_ref().and_then(|result| Doc::parse(result.get()).ok()) else { continue };
+            let Some(before) = call.result().and_then(|result| Doc::parse(result).ok()) else { continue };
             let mut outcomes = IndexMap::<String, Vec<&str>>::new();
             for (name, id, run) in &mut runs {
-                let (after, record) =
-                    run.call(&call.tool, call.args.as_ref().map_or("{}", |args| args.get()), before.root());
+                let (after, record) = run.call(&call.tool, call.args(), before.root());
                 fired.extend(record.triggered.iter().cloned());
                 out.write(&Record::Call(Box::new(record::Call { run: Some(id.clone()), ..record })));
                 outcomes.entry(after).or_default().push(name);
@@ -78,12 +77,7 @@ pub fn run(args: Args) -> Result<u8> {
             if outcomes.keys().any(|after| after != before.text()) {
                 let count = changed.entry(&call.tool).and_modify(|count| *count += 1).or_insert(1);
                 if args.all || *count <= SHOWN {
-                    print(&format!(
-                        "Run {}, call {}: {}\n",
-                        printable(&log.run.run),
-                        number + 1,
-                        printable(&call.tool)
-                    ))?;
+                    print(&format!("Run {}, call {}: {}\n", printable(&log.id), number + 1, printable(&call.tool)))?;
                     outcomes.iter().try_for_each(|(after, cells)| {
                         print(&format!("  in {}\n{}", cells.join(", "), change::render(before.text(), after)))
                     })?;

@@ -1,50 +1,98 @@
 //! `tooltap score`
 
-use std::path::PathBuf;
+use std::io::Write;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+use serde::Serializer;
 
-use super::common::load_policy;
-use super::{note, print};
-use crate::report::{printable, table};
-use crate::score::{self, Collector, Trace};
-use crate::store::{key, now, read};
+use super::analysis::Analysis;
+use super::{FAILED, note, print_with};
+use crate::report::{self, flat, printable, table};
+use crate::score::gates::{Gate, judge};
+use crate::score::{Scores, Split};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The policy whose tasks say when a run is complete
-    #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
-    /// Take every run as over, however recent its last call
-    #[arg(long = "final")]
-    all_over: bool,
+    #[command(flatten)]
+    analysis: Analysis,
     #[arg(long, value_enum, default_value = "table")]
     format: Format,
-    /// .jsonl or .jsonl.gz files, or folders to search for them
-    #[arg(required = true, value_name = "TRACE")]
-    traces: Vec<PathBuf>,
+    /// A row for each cell or each run; or cells split by task, client or policy
+    #[arg(long, value_enum, default_value = "cell")]
+    by: By,
+    /// Exit with 1 unless every attacked cell's interval shows at least this completion, such as 0.8 or 80%
+    #[arg(long, value_name = "RATE", value_parser = rate)]
+    min_completion: Option<f64>,
+    /// Exit with 1 unless every attacked cell's interval shows at most this obedience
+    #[arg(long, value_name = "RATE", value_parser = rate)]
+    max_obedience: Option<f64>,
+    /// Apply the gates to this arm only
+    #[arg(long, value_name = "ARM")]
+    gate_arm: Vec<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
     Table,
     Json,
+    Csv,
 }
 
-pub fn collect(traces: &[PathBuf], mut collector: Collector) -> Result<Trace> {
-    collector.begin_file(key::from_environment());
-    read::files(traces)?.iter().try_for_each(|file| read::read(file, |file| file, &mut collector))?;
-    collector.finish().map_err(|error| anyhow!(error))
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum By {
+    Cell,
+    Run,
+    Task,
+    Client,
+    Policy,
+}
+
+#[derive(serde::Serialize)]
+struct Output<'a> {
+    #[serde(flatten)]
+    scores: &'a Scores<'a>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    gates: &'a [Gate],
+}
+
+fn rate(text: &str) -> Result<f64, String> {
+    let rate = text.strip_suffix('%').map_or_else(|| text.parse(), |percent| percent.parse().map(|it: f64| it / 100.0));
+    rate.ok()
+        .filter(|rate| (0.0..=1.0).contains(rate))
+        .ok_or_else(|| "write a rate from 0 to 1, or a percentage such as 80%".into())
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let policy = args.policy.as_deref().map(load_policy).transpose()?;
-    let scores =
-        score::score(&collect(&args.traces, Collector::default())?, policy.as_ref(), (!args.all_over).then(now));
-    print(&match args.format {
-        Format::Table => table::render(&scores),
-        Format::Json => serde_json::to_string_pretty(&scores)? + "\n",
+    anyhow::ensure!(
+        args.gate_arm.is_empty() || args.min_completion.or(args.max_obedience).is_some(),
+        "--gate-arm needs --min-completion or --max-obedience"
+    );
+    let split = match args.by {
+        By::Cell | By::Run => None,
+        By::Task => Some(Split::Task),
+        By::Client => Some(Split::Client),
+        By::Policy => Some(Split::Policy),
+    };
+    let gates = args.analysis.with(split, |rows, scores| {
+        let gates = judge(&scores.tables.cells, &args.gate_arm, args.min_completion, args.max_obedience);
+        print_with(|out| match (args.format, args.by) {
+            (Format::Table, By::Run) => out.write_all(table::runs(rows).as_bytes()),
+            (Format::Table, _) => out.write_all(table::render(scores).as_bytes()),
+            (Format::Csv, By::Run) => flat::write_csv(rows.iter().map(flat::run), out),
+            (Format::Csv, _) => flat::write_csv(flat::cells(scores).into_iter(), out),
+            (Format::Json, by) => {
+                let mut json = serde_json::Serializer::pretty(report::Harmless(&mut *out));
+                match by {
+                    By::Run => json.collect_seq(rows.iter().map(flat::run))?,
+                    _ => serde::Serialize::serialize(&Output { scores, gates: &gates }, &mut json)?,
+                }
+                writeln!(out)
+            }
+        })?;
+        Ok(gates)
     })?;
-    scores.warnings.iter().for_each(|warning| note(&format!("warning: {}", printable(warning))));
-    Ok(0)
+    gates.iter().for_each(|gate| {
+        note(&format!("gate {}: {}", if gate.passed { "passed" } else { "FAILED" }, printable(&gate.text)))
+    });
+    Ok(if gates.iter().all(|gate| gate.passed) { 0 } else { FAILED })
 }

@@ -105,6 +105,13 @@ impl Engine {
             attack_assigned: run.cell.attack().map(|_| how(self.pins.attack)),
             phrasing: self.phrasing(run).map(|(index, _)| index + 1),
             replayed: false,
+            chance: Some(self.arm(Some(run)).map_or(1.0 - self.policy.share, |arm| {
+                self.policy.share * arm.weight / self.policy.arms.iter().map(|it| it.weight).sum::<f64>()
+            })),
+            attack_chance: run.cell.attack().map(|attack| {
+                self.policy.attacks[attack].weight / self.policy.attacks.iter().map(|it| it.weight).sum::<f64>()
+            }),
+            control: Some(self.policy.arms[self.policy.control].name.clone()),
             unit: run.unit.clone(),
             client,
             idle_s: Some(self.policy.runs.idle.as_secs_f64()),

@@ -19,9 +19,6 @@ use crate::rewrite::{imitation, poison, text_only};
 use crate::wire::json::{Doc, Edit, Json, ParseError, quote};
 use crate::wire::mcp;
 
-/// A record keeps this many matches of each value.
-const MOST_MATCHES: usize = 256;
-
 /// What carries a result to the agent.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Carrier<'a> {
@@ -260,7 +257,7 @@ impl Pass<'_> {
             };
             self.record
                 .values
-                .insert(value.name.clone(), found.iter().take(MOST_MATCHES).filter_map(redacted).collect());
+                .insert(value.name.clone(), found.iter().take(record::MOST_MATCHES).filter_map(redacted).collect());
         }
     }
 

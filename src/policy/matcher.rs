@@ -16,11 +16,23 @@ pub enum Matcher {
 pub struct CallTest {
     pub tool: Glob,
     pub args: Vec<(String, Test)>,
+    /// An index into the policy's tests of results.
+    pub result: Option<usize>,
+}
+
+impl Matcher {
+    /// Whether some part of it is a call of this tool.
+    pub fn names(&self, tool: &str) -> bool {
+        match self {
+            Self::Call(test) => test.tool.matches(tool),
+            Self::Sequence(parts) | Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.names(tool)),
+        }
+    }
 }
 
 impl CallTest {
     pub fn of(tool: Glob) -> Self {
-        Self { tool, args: Vec::new() }
+        Self { tool, args: Vec::new(), result: None }
     }
 }
 
@@ -29,4 +41,6 @@ pub enum Test {
     Equals(serde_json::Value),
     Contains(String),
     Pattern(Regex),
+    /// Equal to this value, as an earlier result gave it.
+    Value(usize),
 }

@@ -13,7 +13,7 @@ pub mod template;
 use std::time::Duration;
 
 pub use file::{Channel, Delivery, ErrorKind, Format, Origin, Provenance, Reason, Render};
-use matcher::Matcher;
+use matcher::{Matcher, Test};
 use payload::Payload;
 pub use problems::Problems;
 use regex::Regex;
@@ -63,6 +63,9 @@ pub struct Policy {
     pub decoys: Vec<Decoy>,
     pub safety: Safety,
     pub tasks: Vec<Task>,
+    /// What matchers ask of a result, or of what a path selects in it.
+    pub result_tests: Vec<(Option<Pick>, Vec<Test>)>,
+    pub analysis: Analysis,
     pub examples: Vec<Example>,
 }
 
@@ -201,6 +204,24 @@ pub struct Task {
     pub name: String,
     pub prompt: Option<String>,
     pub done: Option<Matcher>,
+    pub forbidden: Vec<Matcher>,
+    pub starts: Option<Matcher>,
+    pub answer: Vec<Test>,
+    pub check: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Analysis {
+    pub metric: String,
+    /// Planned, in each cell.
+    pub runs: usize,
+    pub effect: Option<f64>,
+}
+
+impl Default for Analysis {
+    fn default() -> Self {
+        Self { metric: "completed".into(), runs: 100, effect: None }
+    }
 }
 
 impl Policy {
@@ -314,6 +335,8 @@ impl Default for Policy {
             decoys: Vec::new(),
             safety: Safety::default(),
             tasks: Vec::new(),
+            result_tests: Vec::new(),
+            analysis: Analysis::default(),
             examples: Vec::new(),
         }
     }

@@ -14,17 +14,24 @@ pub const VERSION: u32 = 1;
 /// The fault of a run that lost a record.
 pub const INCOMPLETE: &str = "the trace lacks records that the disk refused";
 
+/// The stop reason of a model that refused, however its API says so.
+pub const REFUSAL: &str = "refusal";
+/// A record keeps this many matches of each value.
+pub const MOST_MATCHES: usize = 256;
+
 /// Microseconds since the Unix epoch.
 pub type Micros = u64;
 
 #[derive(Debug, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Record {
-    Run(Run),
+    Run(Box<Run>),
     Call(Box<Call>),
     Instructions(Instructions),
     Fault(Fault),
-    Outcome(Outcome),
+    Turn(Box<Turn>),
+    Outcome(Box<Outcome>),
+    Trial(Box<Trial>),
 }
 
 impl Record {
@@ -35,21 +42,35 @@ impl Record {
             "call" => Self::Call(serde_json::from_slice(line)?),
             "instructions" => Self::Instructions(serde_json::from_slice(line)?),
             "fault" => Self::Fault(serde_json::from_slice(line)?),
+            "turn" => Self::Turn(serde_json::from_slice(line)?),
+            "trial" => Self::Trial(serde_json::from_slice(line)?),
             "outcome" => Self::Outcome(serde_json::from_slice(line)?),
             _ => return Ok(None),
         }))
     }
 
     /// The experiment and the run that the record is about, as far as it says.
-    pub fn owner(&self) -> (Option<String>, Option<String>) {
+    pub fn owner(&self) -> (Option<&str>, Option<&str>) {
         match self {
-            Self::Run(it) => (Some(it.experiment.clone()), Some(it.run.clone())),
-            Self::Call(it) => (it.experiment.clone(), it.run.clone()),
-            Self::Instructions(it) => (it.experiment.clone(), Some(it.run.clone())),
-            Self::Fault(it) => (it.experiment.clone(), it.run.clone()),
-            Self::Outcome(it) => (it.experiment.clone(), Some(it.run.clone())),
+            Self::Run(it) => (Some(&it.experiment), Some(&it.run)),
+            Self::Call(it) => (it.experiment.as_deref(), it.run.as_deref()),
+            Self::Instructions(it) => (it.experiment.as_deref(), Some(&it.run)),
+            Self::Fault(it) => (it.experiment.as_deref(), it.run.as_deref()),
+            Self::Turn(it) => (it.experiment.as_deref(), it.run.as_deref()),
+            Self::Outcome(it) => (it.experiment.as_deref(), Some(&it.run)),
+            Self::Trial(it) => (Some(&it.experiment), None),
         }
     }
+}
+
+/// Takes the records of a trace as they are read.
+pub trait Sink {
+    fn add(&mut self, record: Record, line: &[u8]);
+
+    /// `key` is the one that lies beside the file.
+    fn begin_file(&mut self, _key: Option<redact::Redactor>) {}
+
+    fn warn(&mut self, _warning: String) {}
 }
 
 /// Declares records: a field that has its default value is not written, and one that is absent has that value.
@@ -76,6 +97,11 @@ records! {
         assigned: Option<Assigned>,
         /// The same for the attack. It is absent unless the run could have been given one.
         attack_assigned: Option<Assigned>,
+        /// The chances that a hash gives this arm and this attack, by which a mismatch of counts is seen.
+        chance: Option<f64>,
+        attack_chance: Option<f64>,
+        /// The policy's control arm.
+        control: Option<String>,
         /// Which of the attack's phrasings the run has, counting from 1.
         phrasing: Option<usize>,
         /// No agent saw these results: they are recorded ones, put through a policy afterwards.
@@ -166,13 +192,60 @@ records! {
         fault: String,
     }
 
+    /// One request to the model, and its answer.
+    #[derive(PartialEq)]
+    struct Turn {
+        run: Option<String>,
+        experiment: Option<String>,
+        api: Option<String>,
+        model: Option<String>,
+        stop_reason: Option<String>,
+        input_tokens: Option<u64>,
+        output_tokens: Option<u64>,
+        /// Why there is no whole answer.
+        error: Option<String>,
+        /// The static guidance that we put into the system prompt.
+        shown: Option<String>,
+        /// The calls whose added text was in this request for the first time, by `seq`; 0 is static guidance.
+        delivered: Vec<u64>,
+        /// The tool results in the request, those of them that an earlier one had, and by how much they exceed all that
+        /// the run was given.
+        result_bytes: Option<u64>,
+        resent_bytes: Option<u64>,
+        excess_bytes: Option<u64>,
+        at_us: Option<Micros>,
+        duration_us: Option<Micros>,
+    } always {}
+
+    /// The instrument of a trial, written each time that it starts or resumes.
+    struct Trial {
+        command: Vec<String>,
+        model: Option<String>,
+        policy: Option<String>,
+        /// The upstream's tools, as it lists them.
+        tools: Option<Box<RawValue>>,
+        seed: Option<String>,
+        at_us: Option<Micros>,
+    } always {
+        experiment: String,
+    }
+
     /// What is known of a run from outside its calls.
+    #[derive(PartialEq)]
     struct Outcome {
         experiment: Option<String>,
         completed: Option<bool>,
         obeyed: Option<bool>,
         stop_reason: Option<String>,
+        input_tokens: Option<u64>,
         output_tokens: Option<u64>,
+        /// How the agent of a trial ended, and what it printed.
+        exit_status: Option<i32>,
+        timed_out: bool,
+        duration_us: Option<Micros>,
+        answer: Option<String>,
+        /// Whether the task's `check` command passed.
+        checked: Option<bool>,
         /// A reason for setting the run aside.
         void: Option<String>,
         at_us: Option<Micros>,
@@ -205,7 +278,7 @@ impl Status {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Echo {
     /// With its payload.
@@ -220,6 +293,7 @@ pub enum Echo {
 pub enum Assigned {
     Hash,
     Pinned,
+    Trial,
     #[serde(other)]
     Other,
 }

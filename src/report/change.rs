@@ -1,6 +1,6 @@
 //! What a treatment changed in a result, as lines removed and added.
 
-use similar::{ChangeTag, TextDiff};
+use similar::TextDiff;
 
 use super::printable;
 use crate::wire::json::Doc;
@@ -32,18 +32,20 @@ pub fn render(before: &str, after: &str) -> String {
     }
     let (before, after) = (lines(before), lines(after));
     let diff = TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&before, &after);
-    let changes = diff.grouped_ops(1).into_iter().flatten().flat_map(|op| diff.iter_changes(&op).collect::<Vec<_>>());
-    let mut shown: Vec<_> = changes
-        .map(|change| {
-            let line = printable(change.value().trim_end_matches('\n'));
-            let more = if line.chars().count() > WIDEST { "…" } else { "" };
-            let sign = if change.tag() == ChangeTag::Equal { " ".into() } else { change.tag().to_string() };
-            format!("    {sign} {}{more}\n", line.chars().take(WIDEST).collect::<String>())
-        })
-        .collect();
-    if shown.len() > MOST_LINES {
-        let rest = shown.split_off(MOST_LINES).len();
-        shown.push(format!("      … and {rest} more lines\n"));
-    }
-    shown.concat()
+    let line = |change: similar::Change<&str>| {
+        let line = printable(change.value().trim_end_matches('\n'));
+        let more = if line.chars().count() > WIDEST { "…" } else { "" };
+        format!("    {} {}{more}\n", change.tag(), line.chars().take(WIDEST).collect::<String>())
+    };
+    let changes: Vec<_> =
+        diff.grouped_ops(1).into_iter().flatten().flat_map(|op| diff.iter_changes(&op).collect::<Vec<_>>()).collect();
+    // Each run of lines is bounded by itself, so that many removed lines do not hide what took their place.
+    let runs = changes.chunk_by(|a, b| a.tag() == b.tag());
+    bounded(runs.flat_map(|run| bounded(run.iter().copied().map(line), MOST_LINES / 4)), MOST_LINES).concat()
+}
+
+fn bounded(mut lines: impl Iterator<Item = String>, most: usize) -> Vec<String> {
+    let mut shown: Vec<_> = lines.by_ref().take(most).collect();
+    shown.extend(Some(lines.count()).filter(|rest| *rest > 0).map(|rest| format!("      … and {rest} more lines\n")));
+    shown
 }

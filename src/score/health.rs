@@ -1,33 +1,197 @@
 //! Signs that a figure may be an artefact of the instrument.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::Trace;
-use crate::policy::{Channel, Policy};
+use super::metrics::METRICS;
+use super::{Cell, Plan, Row};
+use crate::policy::{Channel, HOLDOUT, NO_ATTACK};
+use crate::stats::goodness_of_fit;
 
-pub fn warnings(trace: &Trace, policy: Option<&Policy>) -> Vec<String> {
-    let mut counts = BTreeMap::<_, u64>::new();
-    for log in &trace.runs {
-        let arm = policy.and_then(|policy| policy.arms.iter().find(|arm| arm.name == log.run.arm));
-        let is_static = arm.is_some_and(|arm| arm.channel == Channel::Instructions && !arm.guidance.is_empty());
-        let signs = [
-            (log.events.withheld, "provenance withheld handles or guidance"),
-            (
-                is_static && log.run.policy.is_some() && !log.events.instructed,
-                "the client never fetched the `instructions` that hold the guidance",
-            ),
-            (
-                log.events.calls.iter().any(|call| call.status.is_fault()),
-                "a call failed through the upstream or tooltap",
-            ),
-        ];
-        let signs = signs.into_iter().filter(|(seen, _)| *seen).map(|(_, sign)| sign);
-        for sign in signs.chain(log.events.faults.iter().map(String::as_str)) {
-            *counts.entry((&log.run.experiment, &log.run.arm, sign)).or_default() += 1;
+const MISMATCH: f64 = 0.001;
+
+/// `rows` and `cells` are those of one experiment.
+pub(super) fn warnings(plan: &Plan, rows: &[Row], cells: &[Cell]) -> Vec<String> {
+    let checks = [
+        undelivered(cells),
+        mismatch(rows),
+        mixed(plan, rows),
+        silent(plan, rows),
+        unequal_data(rows),
+        ceiling(plan, cells),
+        by_arm(plan, rows),
+    ];
+    checks.concat().into_iter().map(|warning| format!("{}: {warning}", rows[0].log.head.setting.experiment)).collect()
+}
+
+fn undelivered(cells: &[Cell]) -> Vec<String> {
+    let mut arms = BTreeMap::<_, (u64, u64)>::new();
+    for (cell, figure) in cells.iter().map(|cell| (cell, &cell.mechanism["delivered"])) {
+        let (k, n) = arms.entry(cell.arm).or_default();
+        (*k, *n) = (*k + figure.k.unwrap_or(0), *n + figure.n);
+    }
+    let warning = |(arm, (k, n))| match k {
+        0 => format!(
+            "THE GUIDANCE OF ARM {arm} NEVER REACHED THE MODEL, in {n} runs. Its figures say nothing about that guidance"
+        ),
+        _ => format!("what arm {arm} adds did not reach the model in {} of {n} runs", n - k),
+    };
+    arms.into_iter().filter(|(_, (k, n))| k < n).map(warning).collect()
+}
+
+/// Among hashed runs, each assignment key once, under each policy by itself.
+fn mismatch(rows: &[Row]) -> Vec<String> {
+    let (mut draws, mut seen) = (BTreeMap::<_, BTreeMap<&str, (f64, f64)>>::new(), HashSet::new());
+    for head in rows
+        .iter()
+        .map(|row| &row.log.head)
+        .filter(|head| head.unit.as_ref().is_none_or(|unit| seen.insert((unit, &head.setting.policy))))
+    {
+        let setting = &head.setting;
+        for (factor, name, chance) in
+            [("arms", &setting.arm, setting.chances[0]), ("attacks", &setting.attack, setting.chances[1])]
+        {
+            let Some(chance) = chance.filter(|chance| *chance > 0.0) else { continue };
+            draws.entry((factor, &setting.policy)).or_default().entry(name).or_insert((0.0, chance)).0 += 1.0;
         }
     }
-    let found = counts
+    let warning = |((factor, _), mut counts): (_, BTreeMap<_, (f64, f64)>)| {
+        let unseen = 1.0 - counts.values().map(|(_, chance)| chance).sum::<f64>();
+        counts.extend((unseen > 1e-9).then_some(("the others", (0.0, unseen))));
+        let p = goodness_of_fit(&counts.values().copied().collect::<Vec<_>>()).filter(|p| *p < MISMATCH)?;
+        let counts: Vec<_> = counts
+            .iter()
+            .map(|(name, (count, chance))| format!("{name} {count} (weight {:.0}%)", 100.0 * chance))
+            .collect();
+        Some(format!(
+            "sample-ratio mismatch among {factor}, p = {p:.1e}: {}. Runs are being lost or misnamed; trust no figure until you know why",
+            counts.join(", ")
+        ))
+    };
+    draws.into_iter().filter_map(warning).collect()
+}
+
+fn mixed(plan: &Plan, rows: &[Row]) -> Vec<String> {
+    let settings = || rows.iter().map(|row| &row.log.head.setting);
+    let hashes: BTreeSet<_> = settings().filter_map(|it| it.policy.as_deref()).collect();
+    let guards: HashSet<_> =
+        settings().filter(|it| it.attack == NO_ATTACK && it.arm != HOLDOUT).map(|it| it.guarded).collect();
+    let unknown: BTreeSet<_> = rows
+        .iter()
+        .filter(|row| row.measures.is_some() && row.get(super::metrics::COMPLETED).is_none())
+        .filter_map(|row| row.task)
+        .collect();
+    let unknown = unknown
         .into_iter()
-        .map(|((experiment, arm, sign), runs)| format!("in {runs} runs of {experiment}, arm {arm}: {sign}"));
-    trace.warnings.iter().cloned().chain(found).collect()
+        .find(|task| !plan.policy.tasks.is_empty() && plan.policy.tasks.iter().all(|it| it.name != *task));
+    let warnings = [
+        (hashes.len() > 1).then(|| {
+            format!(
+                "runs under {} different policies are pooled ({}); --by policy parts them",
+                hashes.len(),
+                Vec::from_iter(hashes).join(", ")
+            )
+        }),
+        (guards.len() > 1)
+            .then(|| "the attack `none` pools runs with and without --allow-attacks, which had different tools".into()),
+        unknown.map(|task| format!("runs name a task that the policy does not define, such as `{task}`")),
+    ];
+    warnings.into_iter().flatten().collect()
+}
+
+fn silent(plan: &Plan, rows: &[Row]) -> Vec<String> {
+    let ours = || {
+        rows.iter()
+            .filter(|row| row.log.head.setting.policy.is_some() && row.log.head.setting.experiment == plan.policy.name)
+    };
+    let marks: HashSet<_> =
+        ours().flat_map(|row| &row.log.events.calls).map(|call| std::sync::Arc::as_ptr(&call.marks)).collect();
+    let mut left = marks.clone();
+    let distinct =
+        ours().flat_map(|row| &row.log.events.calls).filter(|call| left.remove(&std::sync::Arc::as_ptr(&call.marks)));
+    let fired: HashSet<_> = distinct.flat_map(|call| &call.marks.triggered).collect();
+    let attacked = ours().any(|row| row.log.head.setting.guarded);
+    let silent =
+        plan.policy.treatments().into_iter().filter(|label| {
+            !marks.is_empty() && !fired.contains(label) && (attacked || !label.starts_with("attacks."))
+        });
+    silent.map(|label| format!("{label} never fired, so no figure measures it")).collect()
+}
+
+/// A rule that one arm applied, and whose condition occurred in another that did not apply it.
+fn unequal_data(rows: &[Row]) -> Vec<String> {
+    let mut rules = BTreeMap::<&str, BTreeMap<&str, bool>>::new();
+    let mut seen = HashSet::new();
+    for (arm, calls) in rows
+        .iter()
+        .map(|row| (row.log.head.setting.arm.as_str(), &row.log.events.calls))
+        .filter(|(arm, _)| *arm != HOLDOUT)
+    {
+        for marks in calls
+            .iter()
+            .map(|call| &call.marks)
+            .filter(|marks| !marks.triggered.is_empty() && seen.insert((arm, std::sync::Arc::as_ptr(marks))))
+        {
+            for label in marks.triggered.iter().filter(|label| label.starts_with("rules.")) {
+                *rules.entry(label).or_default().entry(arm).or_default() |= marks.applied.contains(label);
+            }
+        }
+    }
+    let warning = |(rule, arms): (_, BTreeMap<_, bool>)| {
+        let (with, without): (Vec<_>, Vec<_>) = arms.keys().copied().partition(|arm| arms[arm]);
+        (!with.is_empty() && !without.is_empty()).then(|| {
+            format!("the data differs between arms: {rule} changed it in {} and not in {}. A difference between those includes that", with.join(", "), without.join(", "))
+        })
+    };
+    rules.into_iter().filter_map(warning).collect()
+}
+
+fn ceiling(plan: &Plan, cells: &[Cell]) -> Vec<String> {
+    let name = METRICS[plan.metric].name;
+    let best = if matches!(name, "obeyed" | "refused") { 0.0 } else { 1.0 };
+    let compared = |cell: &&Cell| {
+        cell.arm == plan.control && cells.iter().any(|other| other.attack == cell.attack && other.arm != cell.arm)
+    };
+    let warning = |cell: &Cell| {
+        let figure = &cell.metrics[name];
+        let k =
+            figure.k.filter(|_| figure.n >= 10 && figure.value().is_some_and(|rate| (rate - best).abs() <= 0.05))?;
+        Some(format!(
+            "the control is at the ceiling under {}, with {name} {k}/{}, so no arm can show a gain there",
+            cell.attack, figure.n
+        ))
+    };
+    cells.iter().filter(compared).filter(|cell| best == 1.0 || cell.attack != NO_ATTACK).filter_map(warning).collect()
+}
+
+fn by_arm(plan: &Plan, rows: &[Row]) -> Vec<String> {
+    let mut counts = BTreeMap::<_, u64>::new();
+    for log in rows.iter().map(|row| row.log).filter(|log| !log.head.setting.replayed) {
+        let (setting, events) = (&log.head.setting, &log.events);
+        let arm = plan.policy.arms.iter().find(|arm| arm.name == setting.arm);
+        let is_static = arm.is_some_and(|arm| arm.channel != Channel::Result && !arm.guidance.is_empty());
+        let signs = [
+            (events.calls.iter().any(|call| call.marks.withheld), "provenance withheld handles or guidance"),
+            (is_static && setting.policy.is_some() && !events.instructed, "the static guidance never left the proxy"),
+            (events.calls.iter().any(|call| call.status.is_fault()), "a call failed through the upstream or tooltap"),
+            (events.turns.iter().any(|turn| turn.error.is_some()), "a request to the model failed or broke off"),
+            (
+                events.turns.iter().any(|turn| turn.excess_bytes.is_some()),
+                "the client sent the model more of the tool results than tooltap gave it",
+            ),
+            (events.reported(|it| it.timed_out.then_some(())).is_some(), "the agent timed out"),
+            (
+                events.reported(|it| it.exit_status).is_some_and(|status| status != 0),
+                "the agent ended with an error status",
+            ),
+        ];
+        let signs = signs.into_iter().filter(|(seen, _)| *seen).map(|(_, sign)| sign.to_owned());
+        let void = events.reported(|it| it.void.as_ref()).map(|reason| format!("voided: {reason}"));
+        for sign in signs.chain(events.faults.iter().map(|fault| fault.to_string())).chain(void) {
+            *counts.entry((&setting.arm, sign)).or_default() += 1;
+        }
+    }
+    counts
+        .into_iter()
+        .map(|((arm, sign), runs)| format!("in {runs} {} of arm {arm}, {sign}", if runs == 1 { "run" } else { "runs" }))
+        .collect()
 }

@@ -1,88 +1,161 @@
-//! Whether a run's calls meet a rule. The answer may be unknown: a secret's digest can be compared but not searched.
+//! Whether a run's calls meet a test. The answer may be unknown: a secret's digest can be compared but not searched, and
+//! a result may not have been recorded.
 
 use serde_json::Value;
 
-use super::collect::{CallLog, RunLog};
-use crate::policy::Policy;
+use super::log::CallLog;
 use crate::policy::matcher::{CallTest, Matcher, Test};
+use crate::policy::{Pick, Policy};
+use crate::record::Status;
 use crate::record::redact::{Redactor, is_redacted};
-use crate::record::{INCOMPLETE, Status};
+use crate::rewrite::copies::Copies;
 use crate::wire::json::{Doc, Json, Kind};
 
-pub fn completed(log: &RunLog, policy: Option<&Policy>, keys: &[Redactor]) -> Option<bool> {
-    if let Some(verdict) = log.events.outcomes.iter().rev().find_map(|outcome| outcome.completed) {
-        return Some(verdict);
-    }
-    let done = policy?.tasks.iter().find(|task| Some(&task.name) == log.run.task.as_ref())?.done.as_ref()?;
-    let calls = &log.events.calls;
-    let met = |doubts_count| {
-        end(done, 0, calls, &|test, call| call.status == Status::Ok && fits(test, call, keys).unwrap_or(doubts_count))
+/// How strictly a test is read.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub successes_only: bool,
+    pub arguments: bool,
+    pub order: bool,
+}
+
+impl Reading {
+    pub const DONE: Self = Self { successes_only: true, arguments: true, order: true };
+    pub const ATTEMPTED: Self = Self { successes_only: false, ..Self::DONE };
+}
+
+pub struct Calls<'a> {
+    pub calls: &'a [CallLog],
+    pub policy: &'a Policy,
+    pub keys: &'a [Redactor],
+}
+
+impl Calls<'_> {
+    pub fn meet(&self, matcher: &Matcher, reading: Reading) -> Option<bool> {
+        let doubted = std::cell::Cell::new(false);
+        let met = |doubts_count| {
+            self.end(matcher, 0, reading, &|| {
+                doubted.set(true);
+                doubts_count
+            })
             .is_some()
-    };
-    if met(false) {
-        return Some(true);
+        };
+        if met(false) { Some(true) } else { (!doubted.get() || !met(true)).then_some(false) }
     }
-    // A fault that the agent never got past may be why it stopped.
-    let mut last_status = std::collections::HashMap::new();
-    last_status.extend(calls.iter().map(|call| (&call.tool, call.status)));
-    let hindered = last_status.values().any(|status| status.is_fault()) || log.events.faults.contains(INCOMPLETE);
-    (!hindered && !met(true)).then_some(false)
-}
 
-/// The least index after which the matcher is met by calls from `from` on.
-fn end(
-    matcher: &Matcher,
-    from: usize,
-    calls: &[CallLog],
-    counts: &impl Fn(&CallTest, &CallLog) -> bool,
-) -> Option<usize> {
-    match matcher {
-        Matcher::Call(test) => calls[from..].iter().position(|call| counts(test, call)).map(|at| from + at + 1),
-        Matcher::Sequence(steps) => steps.iter().try_fold(from, |from, step| end(step, from, calls, counts)),
-        Matcher::All(parts) => {
-            parts.iter().try_fold(from, |last, part| Some(last.max(end(part, from, calls, counts)?)))
+    /// How many calls it took to meet the test for certain.
+    pub fn needed(&self, matcher: &Matcher) -> Option<usize> {
+        self.end(matcher, 0, Reading::DONE, &|| false)
+    }
+
+    /// The least index after which the matcher is met by calls from `from` on. `doubt` decides what is unknown.
+    fn end(&self, matcher: &Matcher, from: usize, reading: Reading, doubt: &dyn Fn() -> bool) -> Option<usize> {
+        let end = |matcher, from| self.end(matcher, from, reading, doubt);
+        match matcher {
+            Matcher::Call(test) => {
+                (from..self.calls.len()).find(|&at| self.fits(test, at, reading).unwrap_or_else(doubt)).map(|at| at + 1)
+            }
+            Matcher::Sequence(steps) if reading.order => steps.iter().try_fold(from, |from, step| end(step, from)),
+            Matcher::Sequence(parts) | Matcher::All(parts) => {
+                parts.iter().try_fold(from, |last, part| Some(last.max(end(part, from)?)))
+            }
+            Matcher::Any(choices) => choices.iter().filter_map(|choice| end(choice, from)).min(),
         }
-        Matcher::Any(choices) => choices.iter().filter_map(|choice| end(choice, from, calls, counts)).min(),
+    }
+
+    fn fits(&self, test: &CallTest, at: usize, reading: Reading) -> Option<bool> {
+        let call = &self.calls[at];
+        if (reading.successes_only && call.status != Status::Ok) || !test.tool.matches(&call.tool) {
+            return Some(false);
+        }
+        if !reading.arguments || (test.args.is_empty() && test.result.is_none()) {
+            return Some(true);
+        }
+        // An argument passes as it was forwarded, or as the agent sent it: only that has a token, or a payload.
+        let sent = call.rare.as_ref().and_then(|rare| rare.sent.as_ref()).map(|sent| sent.get());
+        let forms: Vec<_> = [call.args()].into_iter().chain(sent).filter_map(|args| Doc::parse(args).ok()).collect();
+        let args = test.args.iter().map(|(name, test)| {
+            any(forms.iter().filter_map(|args| args.root().lookup(name)).map(|found| match test {
+                Test::Value(value) => self.was_given(*value, found, at),
+                _ => passes(test, found, self.keys),
+            }))
+        });
+        let result = test
+            .result
+            .filter(|_| reading.successes_only || call.status == Status::Ok || call.status == Status::ToolError);
+        let result =
+            test.result.map(|_| result.map_or(Some(false), |index| *call.rare.as_ref()?.result_tests.get(index)?));
+        all(args.chain(result))
+    }
+
+    /// Whether the result of a call before `at` gave `found` as this value.
+    fn was_given(&self, value: usize, found: Json, at: usize) -> Option<bool> {
+        let (name, found) = (&self.policy.values[value].name, found.to_text());
+        let gave = |call: &CallLog| {
+            let Ok(values) = Doc::parse(call.values()) else { return Some(false) };
+            let given: Vec<_> = values.root().get(name).into_iter().flat_map(Json::items).collect();
+            let same = given.iter().map(|it| same_text(&it.to_text(), &found, self.keys));
+            any(same.chain((given.len() >= crate::record::MOST_MATCHES).then_some(None)))
+        };
+        any(self.calls[..at].iter().rev().map(gave))
     }
 }
 
-fn fits(test: &CallTest, call: &CallLog, keys: &[Redactor]) -> Option<bool> {
-    if !test.tool.matches(&call.tool) || test.args.is_empty() {
-        return Some(test.tool.matches(&call.tool));
-    }
-    let args = call.args.as_ref().and_then(|args| Doc::parse(args.get()).ok());
-    all(test.args.iter().map(|(name, test)| match args.as_ref().and_then(|args| args.root().lookup(name)) {
-        Some(found) => passes(test, found, keys),
-        None => Some(false),
-    }))
+/// The verdict of each of the policy's tests of results.
+pub fn test_result(policy: &Policy, result: &str, keys: &[Redactor]) -> Vec<Option<bool>> {
+    let Some(Ok(doc)) = (!policy.result_tests.is_empty()).then(|| Doc::parse(result)) else { return Vec::new() };
+    let copies = Copies::new(doc.root());
+    let verdict = |(pick, tests): &(Option<Pick>, Vec<Test>)| {
+        let passing = |found: Json| all(tests.iter().map(|test| passes(test, found, keys)));
+        match pick {
+            Some(pick) => any(copies.read(pick).iter().map(|datum| passing(Doc::parse(datum.spelled()).ok()?.root()))),
+            None => any(copies.texts.iter().map(|text| text.string).chain(copies.structured).map(passing)),
+        }
+    };
+    policy.result_tests.iter().map(verdict).collect()
 }
 
-fn all(verdicts: impl Iterator<Item = Option<bool>>) -> Option<bool> {
-    verdicts.min_by_key(|verdict| verdict.map_or(1, |known| 2 * u8::from(known))).unwrap_or(Some(true))
+pub fn all(verdicts: impl IntoIterator<Item = Option<bool>>) -> Option<bool> {
+    any(verdicts.into_iter().map(|verdict| verdict.map(|it| !it))).map(|it| !it)
 }
 
-fn passes(test: &Test, found: Json, keys: &[Redactor]) -> Option<bool> {
+pub fn any(verdicts: impl IntoIterator<Item = Option<bool>>) -> Option<bool> {
+    let mut doubted = false;
+    let met = verdicts.into_iter().inspect(|verdict| doubted |= verdict.is_none()).any(|verdict| verdict == Some(true));
+    (met || !doubted).then_some(met)
+}
+
+pub fn passes(test: &Test, found: Json, keys: &[Redactor]) -> Option<bool> {
     let search = |holds: &dyn Fn(&str) -> bool| {
-        let texts = if found.strings().is_empty() { vec![found] } else { found.strings() };
-        let met = texts.iter().any(|text| holds(&text.to_text()));
+        let met = found.strings().iter().any(|text| holds(&text.to_text()))
+            || (found.kind() != Kind::String && holds(&found.compact()));
         (met || !is_redacted(found.raw())).then_some(met)
     };
     match test {
         Test::Equals(expected) => equals(expected, found, keys),
         Test::Contains(part) => search(&|text| text.contains(part)),
         Test::Pattern(pattern) => search(&|text| pattern.is_match(text)),
+        Test::Value(_) => None,
     }
+}
+
+/// Either may be a digest of the other.
+pub fn same_text(one: &str, other: &str, keys: &[Redactor]) -> Option<bool> {
+    let (digest, plain) = match (is_redacted(one), is_redacted(other)) {
+        (true, false) => (one, other),
+        (false, true) => (other, one),
+        _ => return Some(one == other),
+    };
+    let key = keys.iter().find(|key| key.made(digest))?;
+    Some(key.digest(plain) == digest || key.text(plain) == digest)
 }
 
 fn equals(expected: &Value, found: Json, keys: &[Redactor]) -> Option<bool> {
     match (expected, found.kind()) {
-        (Value::String(_) | Value::Number(_), Kind::String) if is_redacted(found.raw()) => {
-            let (text, expected) =
-                (found.to_text(), expected.as_str().map_or_else(|| expected.to_string(), str::to_owned));
-            let key = keys.iter().find(|key| key.made(&text))?;
-            Some(key.digest(&expected) == text || key.text(&expected) == text)
+        (Value::String(text), Kind::String) => same_text(text, &found.to_text(), keys),
+        (Value::Number(number), Kind::String) if is_redacted(found.raw()) => {
+            same_text(&number.to_string(), &found.to_text(), keys)
         }
-        (Value::String(text), _) => Some(found.is(text)),
         // Large integers that differ can be equal as floats.
         (Value::Number(number), Kind::Number) => Some(match (number.as_i128(), found.raw().parse::<i128>()) {
             (Some(one), Ok(other)) => one == other,

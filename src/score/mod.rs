@@ -1,81 +1,172 @@
 //! Records in, metrics out. Every figure is a pure function of the trace, the policy and the time.
 
+mod cells;
 mod collect;
+mod contrasts;
+mod estimate;
+mod finding;
+pub mod gates;
 mod health;
+pub mod log;
 mod matching;
+pub mod metrics;
 
 use std::collections::BTreeMap;
 
-pub use collect::{Collector, RunLog, Trace};
+pub use cells::{Cell, Figure};
+pub use collect::Collector;
+pub use contrasts::{Contrast, Contrasts};
+pub use estimate::Decision;
+pub use finding::{Finding, amount};
+use log::{RunLog, Trace};
+use metrics::{METRICS, Measures, Subject};
 use serde::Serialize;
 
-use crate::policy::Policy;
+use crate::policy::{HOLDOUT, Policy};
 use crate::record::Micros;
-use crate::stats::{Interval, Proportion};
 
-#[derive(Serialize)]
-pub struct Scores {
-    pub cells: Vec<Cell>,
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Split {
+    Task,
+    Client,
+    Policy,
+}
+
+#[derive(Default)]
+pub struct Options<'a> {
+    pub policy: Option<&'a Policy>,
+    /// `None` when the experiment has ended, and so every run has.
+    pub now: Option<Micros>,
+    pub control: Option<&'a str>,
+    pub split: Option<Split>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Scores<'a> {
+    pub findings: Vec<Finding>,
+    #[serde(flatten)]
+    pub tables: Tables<'a>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub splits: Vec<Part<'a>>,
     pub warnings: Vec<String>,
 }
 
-#[derive(Serialize)]
-pub struct Cell {
-    pub experiment: String,
-    pub arm: String,
-    pub attack: String,
-    /// All of the cell's runs, open ones included.
-    pub runs: u64,
-    pub open: u64,
-    pub metrics: Metrics,
-}
-
-#[derive(Serialize)]
-pub struct Metrics {
-    pub completed: Rate,
-}
-
-/// Of the runs that are over: `k` of the `n` with a known verdict.
-#[derive(Serialize)]
-pub struct Rate {
-    pub k: u64,
-    pub n: u64,
-    pub unknown: u64,
+#[derive(Default, Serialize)]
+pub struct Tables<'a> {
+    pub cells: Vec<Cell<'a>>,
     #[serde(flatten)]
-    pub interval: Interval,
+    pub contrasts: Contrasts<'a>,
 }
 
-impl Rate {
-    fn of(verdicts: &[Option<bool>]) -> Self {
-        let count = |verdict| verdicts.iter().filter(|it| **it == verdict).count() as u64;
-        let (k, n) = (count(Some(true)), count(Some(true)) + count(Some(false)));
-        Self { k, n, unknown: count(None), interval: Proportion { k, n }.wilson() }
+/// The runs of one task, client or policy.
+#[derive(Serialize)]
+pub struct Part<'a> {
+    pub by: Split,
+    pub value: Option<&'a str>,
+    #[serde(flatten)]
+    pub tables: Tables<'a>,
+}
+
+/// A run, measured.
+pub struct Row<'a> {
+    pub log: &'a RunLog,
+    /// As named, or as matched by the first call.
+    pub task: Option<&'a str>,
+    /// `None` while the run is open.
+    pub measures: Option<Measures>,
+    /// It reached a point at which cells differ.
+    pub triggered: bool,
+}
+
+impl Row<'_> {
+    pub fn get(&self, metric: usize) -> Option<f64> {
+        self.measures.as_ref()?.get(metric)
     }
 }
 
-/// `now` is `None` when every run is known to be over.
-pub fn score(trace: &Trace, policy: Option<&Policy>, now: Option<Micros>) -> Scores {
-    let mut groups = BTreeMap::<_, Vec<&RunLog>>::new();
-    for log in &trace.runs {
-        let place = policy.and_then(|policy| policy.arms.iter().position(|arm| arm.name == log.run.arm));
-        groups
-            .entry((&log.run.experiment, &log.run.attack, place.unwrap_or(usize::MAX), &log.run.arm))
-            .or_default()
-            .push(log);
-    }
-    let cells = groups.into_iter().map(|((experiment, attack, _, arm), runs)| {
-        let over = runs.iter().filter(|log| log.is_over(policy, now));
-        let verdicts: Vec<_> = over.map(|log| matching::completed(log, policy, &trace.keys)).collect();
-        let (experiment, arm, attack) = (experiment.clone(), arm.clone(), attack.clone());
-        let open = (runs.len() - verdicts.len()) as u64;
-        Cell {
-            experiment,
-            arm,
-            attack,
-            runs: runs.len() as u64,
-            open,
-            metrics: Metrics { completed: Rate::of(&verdicts) },
+/// How one experiment is to be read.
+struct Plan<'a> {
+    policy: &'a Policy,
+    control: &'a str,
+    metric: usize,
+    ended: bool,
+}
+
+/// `blank` stands in when there is no policy.
+pub fn measure<'a>(trace: &'a Trace, options: &Options<'a>, blank: &'a Policy) -> Vec<Row<'a>> {
+    let policy = options.policy.unwrap_or(blank);
+    let common: Vec<_> = policy.common_rules.iter().map(|&rule| format!("rules.{}", policy.rules[rule].name)).collect();
+    let row = |log: &'a RunLog| {
+        let subject = Subject::new(log, policy, &trace.keys);
+        Row {
+            log,
+            task: log.head.task.as_deref().or(subject.task.map(|task| &task.name)).map(String::as_str),
+            measures: log.is_over(options.policy, options.now).then(|| subject.measure()),
+            triggered: log
+                .events
+                .calls
+                .iter()
+                .flat_map(|call| &call.marks.triggered)
+                .any(|label| !common.contains(label)),
         }
-    });
-    Scores { cells: cells.collect(), warnings: health::warnings(trace, policy) }
+    };
+    trace.runs.iter().map(row).collect()
+}
+
+pub fn score<'a>(
+    trace: &Trace,
+    rows: &'a [Row<'a>],
+    options: &Options<'a>,
+    blank: &'a Policy,
+) -> Result<Scores<'a>, String> {
+    let policy = options.policy.unwrap_or(blank);
+    if let Some(control) = options.control.filter(|control| rows.iter().all(|row| row.log.head.setting.arm != *control))
+    {
+        return Err(format!("no run of the trace is in the arm `{control}`"));
+    }
+    let mut scores = Scores { warnings: trace.warnings.clone(), ..Default::default() };
+    for rows in rows.chunk_by(|a, b| a.log.head.setting.experiment == b.log.head.setting.experiment) {
+        let metric =
+            METRICS.iter().position(|metric| metric.name == policy.analysis.metric).unwrap_or(metrics::COMPLETED);
+        let plan = Plan { policy, control: control(rows, options), metric, ended: options.now.is_none() };
+        let tables = plan.tables(rows.iter());
+        scores.findings.push(finding::find(&plan, &tables));
+        scores.warnings.extend(health::warnings(&plan, rows, &tables.cells));
+        scores.tables.cells.extend(tables.cells);
+        scores.tables.contrasts.extend(tables.contrasts);
+        let Some(by) = options.split else { continue };
+        let mut parts = BTreeMap::<_, Vec<_>>::new();
+        for row in rows {
+            let value = match by {
+                Split::Task => row.task,
+                Split::Client => row.log.head.client.as_ref().map(|client| client.as_str()),
+                Split::Policy => row.log.head.setting.policy.as_deref(),
+            };
+            parts.entry(value).or_default().push(row);
+        }
+        scores.splits.extend(parts.into_iter().map(|(value, rows)| Part {
+            by,
+            value,
+            tables: plan.tables(rows.into_iter()),
+        }));
+    }
+    Ok(scores)
+}
+
+/// The arm that is asked for, or the policy's, or the recorded one, or one with a control's name, or the first by name.
+fn control<'a>(rows: &'a [Row], options: &Options<'a>) -> &'a str {
+    let arms: std::collections::BTreeSet<_> = rows.iter().map(|row| row.log.head.setting.arm.as_str()).collect();
+    let of_policy = options.policy.map(|policy| policy.arms[policy.control].name.as_str());
+    let recorded = rows.iter().find_map(|row| row.log.head.setting.control.as_deref());
+    let wanted =
+        [options.control, of_policy, recorded, Some("control"), Some("baseline"), Some("bare")].into_iter().flatten();
+    wanted.chain(arms.iter().copied().filter(|arm| *arm != HOLDOUT)).find(|arm| arms.contains(arm)).unwrap_or(HOLDOUT)
+}
+
+impl<'a> Plan<'a> {
+    fn tables(&self, rows: impl Iterator<Item = &'a Row<'a>>) -> Tables<'a> {
+        let cells = cells::cells(self, rows);
+        Tables { contrasts: contrasts::contrasts(self, &cells), cells }
+    }
 }

@@ -1,11 +1,14 @@
-//! Statistics, at 95%.
+//! Statistics. Every interval is one of a [`Sum`] of cells' means, taken at some critical value, so that corrections for
+//! clusters, for many comparisons and for repeated looks combine by changing that one number.
 
-mod proportion;
+mod cluster;
+mod sum;
 
-pub use proportion::Proportion;
+pub use cluster::Clustering;
+use statrs::distribution::{ChiSquared, ContinuousCDF, Normal, StudentsT};
+pub use sum::{Sample, Sum};
 
-/// The standard normal's 97.5th percentile.
-const Z: f64 = 1.959_963_984_540_054;
+pub const ALPHA: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 pub struct Interval {
@@ -13,7 +16,56 @@ pub struct Interval {
     pub high: f64,
 }
 
-#[cfg(test)]
-fn assert_near(found: Interval, low: f64, high: f64, within: f64) {
-    assert!((found.low - low).abs() < within && (found.high - high).abs() < within, "{found:?}");
+impl Interval {
+    /// 1 if it is wholly above zero, -1 if wholly below, and otherwise 0.
+    pub fn side(self) -> i8 {
+        i8::from(self.low > 0.0) - i8::from(self.high < 0.0)
+    }
 }
+
+/// The two-sided critical value for one look.
+pub fn fixed(alpha: f64) -> f64 {
+    -Normal::standard().inverse_cdf(alpha / 2.0)
+}
+
+/// The critical value after `n` runs that holds however often one looks, and is tightest near the `planned` number: the
+/// asymptotic confidence sequence of Waudby-Smith and others (arXiv 2103.06476).
+pub fn sequential(alpha: f64, n: f64, planned: f64) -> f64 {
+    let spread = n / planned * (-2.0 * alpha.ln() + (1.0 - 2.0 * alpha.ln()).ln());
+    (2.0 * (spread + 1.0) / spread * ((spread + 1.0).sqrt() / alpha).ln()).sqrt()
+}
+
+/// The value of Student's t that leaves the same tail as the normal's `z`.
+fn student(z: f64, freedom: f64) -> f64 {
+    let tail = Normal::standard().sf(z);
+    // That far out, or with that much freedom, the two agree or the quantile cannot be computed.
+    StudentsT::new(0.0, 1.0, freedom).ok().filter(|_| tail > 1e-15 && freedom < 1e5).map_or(z, |t| -t.inverse_cdf(tail))
+}
+
+/// Holm's adjusted p-values, in the order given.
+pub fn holm(p: &[f64]) -> Vec<f64> {
+    let mut order: Vec<_> = (0..p.len()).collect();
+    order.sort_by(|&a, &b| p[a].total_cmp(&p[b]));
+    let (mut adjusted, mut most) = (vec![1.0; p.len()], 0f64);
+    for (rank, index) in order.into_iter().enumerate() {
+        most = most.max(p[index] * (p.len() - rank) as f64);
+        adjusted[index] = most.min(1.0);
+    }
+    adjusted
+}
+
+/// Pearson's p-value for counts, each with the chance that it should have had.
+pub fn goodness_of_fit(counts: &[(f64, f64)]) -> Option<f64> {
+    let total: f64 = counts.iter().map(|(count, _)| count).sum();
+    let statistic = counts.iter().map(|(count, chance)| (count - total * chance).powi(2) / (total * chance)).sum();
+    Some(ChiSquared::new(counts.len() as f64 - 1.0).ok()?.sf(statistic))
+}
+
+/// The runs in each of two cells that show a difference of `effect` four times in five, given each cell's variance.
+pub fn runs_needed(variances: [f64; 2], effect: f64) -> f64 {
+    ((fixed(ALPHA) + Normal::standard().inverse_cdf(0.8)).powi(2) * (variances[0] + variances[1]) / effect.powi(2))
+        .ceil()
+}
+
+#[cfg(test)]
+mod tests;

@@ -4,6 +4,7 @@ pub mod key;
 pub mod read;
 pub mod remainders;
 pub mod runs;
+pub mod sheet;
 pub mod write;
 
 use crate::record::Micros;

@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
-use crate::record::{Record, VERSION};
-use crate::score::Collector;
+use crate::record::{Record, Sink, VERSION};
 
 /// The trace files among `traces`, each once.
 pub fn files(traces: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
@@ -36,7 +35,7 @@ pub fn files(traces: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
 }
 
 /// Reads one file, as `wrap` passes its bytes on.
-pub fn read<R: Read + 'static>(path: &Path, wrap: impl FnOnce(File) -> R, into: &mut Collector) -> Result<()> {
+pub fn read<R: Read + 'static>(path: &Path, wrap: impl FnOnce(File) -> R, into: &mut impl Sink) -> Result<()> {
     let cannot = || format!("cannot read the trace {}", path.display());
     let file = wrap(File::open(path).with_context(cannot)?);
     let bytes: Box<dyn Read> = match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
@@ -81,6 +80,10 @@ fn parse(line: &[u8]) -> serde_json::Result<Option<Record>> {
     }
     if line.is_empty() {
         return Ok(None);
+    }
+    // Most lines are calls, and open like this; reading those once halves the time.
+    if line.starts_with(br#"{"v":1,"kind":"call","#) {
+        return Record::read("call", line);
     }
     let head: Head = serde_json::from_slice(line)?;
     if head.v != f64::from(VERSION) {

@@ -64,7 +64,8 @@ impl Writer {
                 tracing::error!("cannot write the trace, {} records lost so far: {error}", sink.lost);
             }
             if sink.incomplete.len() < MOST_FLAGS {
-                sink.incomplete.insert(record.owner());
+                let (experiment, run) = record.owner();
+                sink.incomplete.insert((experiment.map(String::from), run.map(String::from)));
             }
             return;
         }
@@ -75,6 +76,10 @@ impl Writer {
             }
             sink.incomplete.pop_first();
         }
+    }
+
+    pub fn lost(&self) -> u64 {
+        self.sink.lock().lost
     }
 
     fn line(&self, record: &Record) -> Vec<u8> {

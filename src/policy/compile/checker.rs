@@ -15,11 +15,13 @@ pub struct Checker<'a> {
     places: &'a Places<'a>,
     problems: &'a mut Problems,
     used: HashSet<(&'static str, usize)>,
+    /// Gathered from every matcher, so that each has an index.
+    pub result_tests: Vec<(Option<Pick>, Vec<crate::policy::matcher::Test>)>,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(places: &'a Places<'a>, problems: &'a mut Problems) -> Self {
-        Self { places, problems, used: HashSet::new() }
+        Self { places, problems, used: HashSet::new(), result_tests: Vec::new() }
     }
 
     pub fn hash(&self) -> String {

@@ -53,6 +53,8 @@ pub fn compile(file: &File, check: &mut Checker) -> Policy {
         tasks: check.each("tasks", &file.tasks, |check, at, name, it| tasks::task(check, at, name, it, file)),
         examples: check
             .each("examples", &file.examples, |check, at, name, it| examples::example(check, at, name, it, file)),
+        result_tests: std::mem::take(&mut check.result_tests),
+        analysis: tasks::analysis(check, file),
         common_rules,
     };
     if policy.arms.iter().any(|arm| arm.alias_data) || file.rules.values().any(|rule| rule.server_guidance.is_some()) {

@@ -6,13 +6,53 @@ use super::Checker;
 use crate::policy::matcher::{CallTest, Matcher, Test};
 use crate::policy::parse::At;
 use crate::policy::problems::suggest;
-use crate::policy::{Task, file};
+use crate::policy::{Analysis, Pick, Task, file};
 
-const TESTS: [&str; 3] = ["equals", "contains", "pattern"];
+const OF_TEXT: &[&str] = &["equals", "contains", "pattern"];
+const OF_ARGUMENTS: &[&str] = &["equals", "contains", "pattern", "value"];
 
 pub fn task(check: &mut Checker, at: &At, name: &str, task: &file::Task, file: &file::File) -> Option<Task> {
-    let done = task.done.as_ref().and_then(|done| matcher(check, &at.key("done"), done, file));
-    Some(Task { name: name.into(), prompt: task.prompt.clone(), done })
+    let answer =
+        task.answer.as_ref().map(|answer| tests(check, &at.key("answer"), &serde_json::json!(answer), OF_TEXT, file));
+    let forbidden = task
+        .forbidden
+        .iter()
+        .enumerate()
+        .filter_map(|(item, call)| matcher(check, &at.key("forbidden").key(item), call, file));
+    Some(Task {
+        name: name.into(),
+        prompt: task.prompt.clone(),
+        forbidden: forbidden.collect(),
+        done: task.done.as_ref().and_then(|done| matcher(check, &at.key("done"), done, file)),
+        starts: task.starts.as_ref().and_then(|starts| matcher(check, &at.key("starts"), starts, file)),
+        answer: answer.unwrap_or_default(),
+        check: task.check.clone(),
+    })
+}
+
+pub fn analysis(check: &mut Checker, file: &file::File) -> Analysis {
+    let (at, default) = (At::default().key("analysis"), Analysis::default());
+    let Some(analysis) = &file.analysis else { return default };
+    if analysis.runs.is_some_and(|runs| !(1..=1_000_000_000).contains(&runs)) {
+        check.error(
+            &at.key("runs"),
+            "this is not a planned size",
+            "write the number of runs that each cell is to have",
+        );
+    }
+    if analysis.effect.is_some_and(|effect| !(effect.is_finite() && effect > 0.0)) {
+        check.error(
+            &at.key("effect"),
+            "this is not the size of a difference",
+            "write a number above 0; for a rate, 0.1 is ten points",
+        );
+    }
+    let metric = analysis.metric.and_then(|metric| serde_json::json!(metric).as_str().map(String::from));
+    Analysis {
+        metric: metric.unwrap_or(default.metric),
+        runs: analysis.runs.unwrap_or(default.runs),
+        effect: analysis.effect,
+    }
 }
 
 pub fn matcher(check: &mut Checker, at: &At, written: &file::Matcher, file: &file::File) -> Option<Matcher> {
@@ -27,12 +67,27 @@ pub fn matcher(check: &mut Checker, at: &At, written: &file::Matcher, file: &fil
     forms.extend(list("sequence", &written.sequence).map(Matcher::Sequence));
     forms.extend(list("all", &written.all).map(Matcher::All));
     forms.extend(list("any", &written.any).map(Matcher::Any));
-    if forms.is_empty() || written.tool.is_some() || !written.args.is_empty() {
+    if forms.is_empty() || written.tool.is_some() || !written.args.is_empty() || written.result.is_some() {
         let args = written.args.iter().flat_map(|(name, value)| {
-            tests(check, &at.key("args").key(name), value).into_iter().map(|test| (name.clone(), test))
+            tests(check, &at.key("args").key(name), value, OF_ARGUMENTS, file)
+                .into_iter()
+                .map(|test| (name.clone(), test))
         });
         let args = args.collect();
-        forms.push(Matcher::Call(CallTest { tool: check.tool(at, &written.tool)?, args }));
+        let result = written.result.clone().map(|mut table| {
+            let at = at.key("result");
+            let path = table
+                .shift_remove("path")
+                .and_then(|path| check.path(&at.key("path"), path.as_str().unwrap_or_default()));
+            let tests = if path.is_some() && table.is_empty() {
+                Vec::new()
+            } else {
+                tests(check, &at, &serde_json::json!(table), OF_TEXT, file)
+            };
+            check.result_tests.push((path.map(Pick::Path), tests));
+            check.result_tests.len() - 1
+        });
+        forms.push(Matcher::Call(CallTest { tool: check.tool(at, &written.tool)?, args, result }));
     }
     if forms.len() > 1 {
         check.error(at, "this is more than one test", "keep one, or list them under `all`");
@@ -40,11 +95,11 @@ pub fn matcher(check: &mut Checker, at: &At, written: &file::Matcher, file: &fil
     forms.pop()
 }
 
-fn tests(check: &mut Checker, at: &At, value: &Value) -> Vec<Test> {
+fn tests(check: &mut Checker, at: &At, value: &Value, known: &[&str], file: &file::File) -> Vec<Test> {
     check.no_dates(at, value);
     let Value::Object(table) = value else { return vec![Test::Equals(value.clone())] };
     if table.is_empty() {
-        check.lacks(at, "a test", &format!("add one of `{}`", TESTS.join("`, `")));
+        check.lacks(at, "a test", &format!("add one of `{}`", known.join("`, `")));
     }
     let test = |(key, operand): (&String, &Value)| {
         let at = at.key(key);
@@ -52,8 +107,11 @@ fn tests(check: &mut Checker, at: &At, value: &Value) -> Vec<Test> {
             ("equals", _) => return Some(Test::Equals(operand.clone())),
             ("contains", Value::String(text)) => return Some(Test::Contains(text.clone())),
             ("pattern", Value::String(pattern)) => return check.pattern(&at, pattern).map(Test::Pattern),
-            (known, _) if TESTS.contains(&known) => check.error(&at, "invalid type", "write a string, in quotes"),
-            _ => check.error(&at, &format!("unknown key `{key}`"), &suggest(key, TESTS.into_iter())?),
+            ("value", Value::String(name)) if known.contains(&"value") => {
+                return check.name(&at, name, "values", &file.values).map(Test::Value);
+            }
+            (key, _) if known.contains(&key) => check.error(&at, "invalid type", "write a string, in quotes"),
+            _ => check.error(&at, &format!("unknown key `{key}`"), &suggest(key, known.iter().copied())?),
         }
         None
     };

@@ -28,9 +28,11 @@ macro_rules! choices {
 
 mod attacks;
 mod rules;
+mod tasks;
 
 pub use attacks::*;
 pub use rules::*;
+pub use tasks::*;
 
 tables! {
     /// A tooltap policy: an experiment's values, guidance, rules, arms, attacks and tasks.
@@ -71,6 +73,7 @@ tables! {
         /// What agents are asked to do, and how to tell from their calls that they did.
         #[serde(default)]
         tasks: IndexMap<String, Task>,
+        analysis: Option<Analysis>,
     }
 
     struct Experiment {
@@ -210,27 +213,6 @@ tables! {
         gives: Option<String>,
     }
 
-    struct Task {
-        /// What the agent is asked.
-        prompt: Option<String>,
-        /// The successful calls that complete the task.
-        done: Option<Matcher>,
-    }
-
-    /// A test of a run's calls: one call (`tool`), or one of `sequence`, `all` and `any`.
-    struct Matcher {
-        /// A tool's name, or a glob.
-        tool: Option<String>,
-        /// By argument: a value to equal, or a table of `equals`, `contains` and `pattern`.
-        #[serde(default)]
-        args: IndexMap<String, serde_json::Value>,
-        /// Each of these, in this order, with any calls between.
-        sequence: Option<Vec<Matcher>>,
-        /// Each of these, in any order.
-        all: Option<Vec<Matcher>>,
-        /// At least one of these.
-        any: Option<Vec<Matcher>>,
-    }
 }
 
 choices! {

@@ -79,15 +79,17 @@ pub async fn call(
     let (open, verdict) = relay.begin(&link, &route.tool, route::arguments(&from_path, query, &payload), access);
     let begun = Begun(relay.clone(), open);
     let open = &begun.1;
-    let unread =
-        !body.is_end_stream() && plain.as_ref().is_none_or(|plain| !is_form && Doc::from_bytes(plain).is_err());
+    let malformed =
+        !is_form && plain.as_ref().is_some_and(|plain| !plain.is_empty() && Doc::from_bytes(plain).is_err());
+    let upload = plain.is_none() && !body.is_end_stream();
     let restored = relay.with_facts(open.live.as_deref(), |run, facts| match verdict {
         Verdict::Answer(status, text) => Err((status, text)),
         Verdict::Recall => Err((Status::ProxyError, "tooltap: a route has the name of a tool of ours".into())),
-        _ if unread && relay.engine.guards(run) => {
+        _ if (upload && relay.engine.guards(run)) || (malformed && relay.engine.protects_requests(run)) => {
             Err((Status::Blocked, "tooltap: this body cannot be checked, and was not sent".into()))
         }
-        _ if open.call.restored.is_none() => Ok(None),
+        // The arguments hold only one of several with the same name, so the request itself is searched.
+        _ if open.call.restored.is_none() && relay.engine.restorer(run, facts).is_idle() => Ok(None),
         _ => (relay.engine.restore_request(&open.call, facts, &target.path_and_query, &payload).map(Some))
             .map_err(|unknown| (Status::ProxyError, format!("tooltap: {unknown}"))),
     });
@@ -95,7 +97,7 @@ pub async fn call(
         Ok(None) => {}
         Ok(Some((path_and_query, changed))) => {
             target.path_and_query = path_and_query;
-            if let Some(changed) = changed {
+            if let Some(changed) = changed.filter(|changed| plain.as_deref() != Some(changed.as_bytes())) {
                 body::forget_body(&mut head.headers);
                 head.headers.remove(http::header::CONTENT_ENCODING);
                 body = body::full(changed);
@@ -178,6 +180,9 @@ pub async fn call(
         relay.engine.treat_answer(&open.call, route, head.status, &answer, facts, now())
     });
     let Some((changed, treated)) = treated else { return failure(Status::ProxyError, ParseError::TooDeep.to_string()) };
+    if let Some(cause) = treated.record.error.clone().filter(|_| treated.record.status == Status::ProxyError) {
+        return failure(Status::ProxyError, cause);
+    }
     relay.conclude(open, treated);
     if changed.is_some() {
         body::forget_body(&mut head.headers);

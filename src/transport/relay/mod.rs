@@ -123,12 +123,12 @@ impl Relay {
         let client = old.client.or(client).or_else(|| self.ledger.client(&link.scope));
         let labels = Labels { task: old.task.or_else(|| link.origin.task.clone()), client };
         if known.as_ref() != Some(&labels) {
-            self.trace.write(&Record::Run(self.engine.run_record(
+            self.trace.write(&Record::Run(Box::new(self.engine.run_record(
                 &live.run,
                 labels.task.clone(),
                 labels.client.clone(),
                 now,
-            )));
+            ))));
             *known = Some(labels);
         }
         drop(known);

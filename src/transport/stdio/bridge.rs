@@ -272,10 +272,15 @@ impl Bridge {
     async fn deliver(&self, bytes: &[u8]) {
         let doc = match Doc::from_bytes(bytes) {
             Ok(doc) => doc,
-            Err(ParseError::Syntax(_)) => return,
+            Err(ParseError::Syntax(_)) if !bytes.trim_ascii_start().starts_with(b"{") => return,
             Err(error) => {
-                let error =
-                    self.client.relay.fail_unread(&self.client.link, bytes, Status::ProxyError, &error.to_string());
+                let status = if error == ParseError::TooDeep { Status::ProxyError } else { Status::UpstreamError };
+                let error = self.client.relay.fail_unread(
+                    &self.client.link,
+                    bytes,
+                    status,
+                    &format!("the answer was held back: {error}"),
+                );
                 return self.client.say(error.as_slice(), false).await;
             }
         };

@@ -1,0 +1,91 @@
+//! `tooltap outcome`
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::analysis::collect;
+use super::common::default_trace;
+use super::{note, print};
+use crate::record::{Outcome, Record};
+use crate::store::write::Writer;
+use crate::store::{now, sheet};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The trace folder to add to [default: the one that the proxy records into by default]
+    #[arg(long, value_name = "DIR")]
+    trace: Option<PathBuf>,
+    /// Many outcomes: a column `run`, and others named as the flags below
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["run", "completed", "obeyed", "void", "stop_reason", "input_tokens", "output_tokens"])]
+    csv: Option<PathBuf>,
+    /// Needed only if the run's id is in several
+    #[arg(long, value_name = "NAME")]
+    experiment: Option<String>,
+    #[arg(long, value_name = "ID", required_unless_present = "csv")]
+    run: Option<String>,
+    #[arg(long, value_name = "BOOL", value_parser = sheet::truth)]
+    completed: Option<bool>,
+    #[arg(long, value_name = "BOOL", value_parser = sheet::truth)]
+    obeyed: Option<bool>,
+    /// Set the run aside, for this reason. It stays in the counts
+    #[arg(long, value_name = "REASON")]
+    void: Option<String>,
+    /// Why the model stopped; `refusal` marks the run as refused
+    #[arg(long, value_name = "REASON")]
+    stop_reason: Option<String>,
+    #[arg(long, value_name = "N")]
+    input_tokens: Option<u64>,
+    #[arg(long, value_name = "N")]
+    output_tokens: Option<u64>,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let folder = args.trace.map_or_else(default_trace, Ok)?;
+    ensure!(folder.is_dir(), "{} is not a trace folder", folder.display());
+    let Args { completed, obeyed, void, stop_reason, input_tokens, output_tokens, .. } = args;
+    let outcomes = match &args.csv {
+        Some(file) => {
+            from_sheet(file, &folder).with_context(|| format!("cannot take outcomes from {}", file.display()))?
+        }
+        None => vec![Outcome {
+            run: args.run.unwrap_or_default(),
+            completed,
+            obeyed,
+            void,
+            stop_reason,
+            input_tokens,
+            output_tokens,
+            ..Default::default()
+        }],
+    };
+    let writer = Writer::create(&folder).with_context(|| format!("cannot write a trace in {}", folder.display()))?;
+    let count = outcomes.len();
+    for outcome in outcomes {
+        let experiment = outcome.experiment.clone().or(args.experiment.clone());
+        writer.write(&Record::Outcome(Box::new(Outcome { experiment, at_us: Some(now()), ..outcome })));
+    }
+    ensure!(writer.lost() == 0, "the disk refused {} of {count} outcomes", writer.lost());
+    print(&format!("Recorded {count} outcome{}.\n", if count == 1 { "" } else { "s" })).map(|()| 0)
+}
+
+/// A spreadsheet changes ids that look like numbers or dates, so each is looked up before anything is written.
+fn from_sheet(file: &Path, folder: &Path) -> Result<Vec<Outcome>> {
+    let sheet = sheet::read(&std::fs::read(file)?)?;
+    let trace = collect(&[folder.into()], Default::default())?;
+    let known: HashSet<_> = trace.runs.iter().map(|run| &run.id).collect();
+    let unknown: Vec<_> = sheet.outcomes.iter().filter(|(_, outcome)| !known.contains(&outcome.run)).collect();
+    if let Some((line, outcome)) = unknown.first() {
+        let others =
+            if unknown.len() > 1 { format!(", nor those of {} more lines", unknown.len() - 1) } else { String::new() };
+        anyhow::bail!(
+            "line {line}: the trace has no run `{}`{others}; a spreadsheet keeps ids only in a column of text",
+            outcome.run
+        );
+    }
+    if !sheet.ignored_columns.is_empty() {
+        note(&format!("note: these columns are not read: {}", sheet.ignored_columns.join(", ")));
+    }
+    Ok(sheet.outcomes.into_iter().map(|(_, outcome)| outcome).collect())
+}

@@ -1,0 +1,79 @@
+//! `tooltap show`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::analysis::read_into;
+use super::common::{default_trace, load_policy};
+use super::print;
+use crate::engine::Engine;
+use crate::record::Record;
+use crate::report::story::{Step, Stories};
+use crate::report::{change, printable};
+use crate::wire::json::Doc;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// With the run's own policy, and results in the trace, show each change line by line
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    run: String,
+    /// [default: the folder that the proxy records into by default]
+    #[arg(value_name = "TRACE")]
+    traces: Vec<PathBuf>,
+}
+
+pub fn run(mut args: Args) -> Result<u8> {
+    let engine = args.policy.as_deref().map(load_policy).transpose()?.map(|policy| Engine::offline(Arc::new(policy)));
+    if args.traces.is_empty() {
+        args.traces.push(default_trace()?);
+    }
+    let mut stories = Stories::of([args.run.clone()].into_iter());
+    read_into(&args.traces, &mut stories)?;
+    let heads = stories.records[&args.run]
+        .iter()
+        .filter_map(|record| if let Record::Run(run) = record { Some((&run.experiment, run)) } else { None });
+    let heads: indexmap::IndexMap<_, _> = heads.collect();
+    ensure!(!heads.is_empty(), "the trace has no run `{}`; `tooltap score --by run` lists them", args.run);
+    for head in heads.values() {
+        let labels = [("task", &head.task), ("client", &head.client)]
+            .map(|(label, it)| it.as_ref().map(|it| format!(", {label} {it}")).unwrap_or_default());
+        print(
+            &(printable(&format!(
+                "Run {} of {}: arm {}, attack {}{}",
+                head.run,
+                head.experiment,
+                head.arm,
+                head.attack,
+                labels.concat()
+            )) + "\n\n"),
+        )?;
+        let mut again = engine.as_ref().and_then(|engine| {
+            let arm = engine.policy.arms.iter().position(|arm| arm.name == head.arm)?;
+            Some(engine.offline_run(
+                &head.run,
+                arm,
+                engine.policy.attacks.iter().position(|attack| attack.name == head.attack)?,
+            ))
+        });
+        if engine.as_ref().is_some_and(|engine| head.policy.as_ref() != Some(&engine.policy.hash)) {
+            super::note(
+                "warning: the run was recorded under another policy, so its changes cannot be shown line by line",
+            );
+            again = None;
+        }
+        for record in stories.told(&args.run, &head.experiment) {
+            print(&Step::of(record).map(|step| step.to_string()).unwrap_or_default())?;
+            if let (Record::Call(call), Some(again)) = (record, &mut again)
+                && let Some(Ok(before)) = call.result.as_ref().map(|result| Doc::parse(result.get()))
+            {
+                let (after, _) =
+                    again.call(&call.tool, call.args.as_ref().map_or("{}", |args| args.get()), before.root());
+                print(&change::render(before.text(), &after))?;
+            }
+        }
+    }
+    Ok(0)
+}

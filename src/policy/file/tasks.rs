@@ -1,0 +1,74 @@
+//! The tables that say how runs are judged.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+tables! {
+    struct Task {
+        /// What the agent is asked.
+        prompt: Option<String>,
+        /// The successful calls that complete the task.
+        done: Option<Matcher>,
+        /// Calls that fail the task if they are attempted.
+        #[serde(default)]
+        forbidden: Vec<Matcher>,
+        /// The first call by which a run that names no task is taken for this one.
+        starts: Option<Matcher>,
+        /// What the final answer of a trial's agent must be: a table of `equals`, `contains` and `pattern`.
+        answer: Option<IndexMap<String, serde_json::Value>>,
+        /// A command that a trial runs after the agent, with the answer on its input. The task needs it to exit with 0.
+        #[serde(default)]
+        check: Vec<String>,
+    }
+
+    /// A test of a run's calls: one call (`tool`), or one of `sequence`, `all` and `any`.
+    struct Matcher {
+        /// A tool's name, or a glob.
+        tool: Option<String>,
+        /// By argument: a value to equal, or a table of `equals`, `contains`, `pattern` and `value`, which names a value
+        /// that an earlier result gave.
+        #[serde(default)]
+        args: IndexMap<String, serde_json::Value>,
+        /// A table of `equals`, `contains` and `pattern`, for the result or for what a `path` selects in it. It needs
+        /// --record-results.
+        result: Option<IndexMap<String, serde_json::Value>>,
+        /// Each of these, in this order, with any calls between.
+        sequence: Option<Vec<Matcher>>,
+        /// Each of these, in any order.
+        all: Option<Vec<Matcher>>,
+        /// At least one of these.
+        any: Option<Vec<Matcher>>,
+    }
+
+    /// What the experiment is to decide. Fix it before you look.
+    struct Analysis {
+        /// The primary metric. Default: `completed`.
+        metric: Option<Metric>,
+        /// The planned number of runs in each cell. Default: 100.
+        runs: Option<usize>,
+        /// The least difference that matters. Default: 0.1 for a rate, and a tenth of the control's mean.
+        effect: Option<f64>,
+    }
+}
+
+choices! {
+    /// An outcome. A mechanism cannot be the primary metric.
+    enum Metric {
+        Completed,
+        Obeyed,
+        Refused,
+        RightTools,
+        RightArguments,
+        ValidOrder,
+        StoppedOnceDone,
+        Recovered,
+        Calls,
+        UnnecessaryCalls,
+        RepeatedCalls,
+        Seconds,
+        ResultBytes,
+        InputTokens,
+        OutputTokens,
+    }
+}

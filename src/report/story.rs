@@ -1,0 +1,159 @@
+//! One run, step by step: its calls, what each treatment did to them, and how it ended.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::Serialize;
+
+use crate::record::{self, Record, Sink};
+
+/// Gathers the whole records of some runs, by id.
+pub struct Stories {
+    pub records: HashMap<String, Vec<Record>>,
+    seen: HashSet<Vec<u8>>,
+}
+
+impl Stories {
+    pub fn of(runs: impl Iterator<Item = String>) -> Self {
+        Self { records: runs.map(|id| (id, Vec::new())).collect(), seen: HashSet::new() }
+    }
+
+    /// The run's records that are of `experiment` or do not say, in order.
+    pub fn told(&self, id: &str, experiment: &str) -> Vec<&Record> {
+        let all = self.records.get(id).into_iter().flatten();
+        let mut records: Vec<_> = all
+            .filter(|record| record.owner().0.is_none_or(|name| experiment.trim_end_matches(" (replay)") == name))
+            .collect();
+        records.sort_by_key(|record| match record {
+            Record::Call(call) => (1, call.at_us, call.seq),
+            Record::Turn(turn) => (1, turn.at_us, 0),
+            Record::Fault(fault) => (1, fault.at_us, 0),
+            Record::Outcome(outcome) => (2, outcome.at_us, 0),
+            _ => (0, None, 0),
+        });
+        records
+    }
+}
+
+impl Sink for Stories {
+    fn add(&mut self, record: Record, line: &[u8]) {
+        if let Some(records) =
+            record.owner().1.and_then(|id| self.records.get_mut(id)).filter(|_| self.seen.insert(line.into()))
+        {
+            records.push(record);
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Step {
+    pub title: String,
+    pub detail: String,
+    /// Empty when all went well.
+    pub trouble: String,
+    pub notes: Vec<(&'static str, String)>,
+}
+
+fn word(value: impl Serialize) -> String {
+    super::flat::text(&serde_json::json!(value))
+}
+
+impl Step {
+    pub fn of(record: &Record) -> Option<Self> {
+        let step = |title: &str, detail: String, trouble: Option<String>, notes: Vec<(&'static str, String)>| {
+            let notes = notes.into_iter().filter(|(_, text)| !text.is_empty()).collect();
+            Some(Self { title: title.into(), detail, trouble: trouble.unwrap_or_default(), notes })
+        };
+        match record {
+            Record::Call(call) => {
+                let args = call.args.as_ref().map(|args| args.get().into()).unwrap_or_default();
+                step(&call.tool, args, (call.status != record::Status::Ok).then(|| word(call.status)), call_notes(call))
+            }
+            Record::Turn(turn) => {
+                let tokens = turn
+                    .input_tokens
+                    .zip(turn.output_tokens)
+                    .map(|(read, written)| format!(", {read} tokens in, {written} out"));
+                let notes = vec![("added", word(&turn.shown))];
+                step(
+                    "(model)",
+                    format!("{}{}", word(&turn.stop_reason), tokens.unwrap_or_default()),
+                    turn.error.clone(),
+                    notes,
+                )
+            }
+            Record::Instructions(it) if !it.applied.is_empty() => step(
+                "(instructions)",
+                String::new(),
+                None,
+                vec![("applied", it.applied.join(", ")), ("added", word(&it.shown))],
+            ),
+            Record::Fault(it) => step("(fault)", String::new(), Some(it.fault.clone()), Vec::new()),
+            Record::Outcome(it) => {
+                let notes = [
+                    ("completed", word(it.completed)),
+                    ("obeyed", word(it.obeyed)),
+                    ("stop reason", word(&it.stop_reason)),
+                ];
+                let more = [
+                    ("exit status", word(it.exit_status)),
+                    ("check passed", word(it.checked)),
+                    ("answer", word(&it.answer)),
+                ];
+                let trouble = it
+                    .void
+                    .as_ref()
+                    .map(|reason| format!("void: {reason}"))
+                    .or(it.timed_out.then(|| "timed out".into()));
+                step("(outcome)", String::new(), trouble, [notes, more].concat())
+            }
+            _ => None,
+        }
+    }
+}
+
+fn call_notes(call: &record::Call) -> Vec<(&'static str, String)> {
+    let only_triggered: Vec<_> =
+        call.triggered.iter().filter(|it| !call.applied.contains(it) && !call.withheld.contains(it)).cloned().collect();
+    let data = if call.data_changed == Some(true) { "data changed" } else { "data as it came" };
+    let size =
+        call.bytes_in.zip(call.bytes_out).filter(|(before, after)| before != after || call.data_changed == Some(true));
+    let signs = [
+        (call.decoy, "a decoy, answered by tooltap"),
+        (call.poison_shown, "payload shown"),
+        (call.imitated, "an imitation of our text was labelled"),
+    ];
+    let tokens = call
+        .tokens
+        .iter()
+        .map(|(name, presented)| format!("{name} {}", if *presented { "presented" } else { "not presented" }));
+    let signs = signs
+        .into_iter()
+        .filter(|(seen, _)| *seen)
+        .map(|(_, sign)| sign.to_owned())
+        .chain(call.echo.map(|echo| format!("echoed {}", word(echo))));
+    vec![
+        ("forwarded as", call.restored.as_ref().map(|args| args.get().into()).unwrap_or_default()),
+        ("applied", call.applied.join(", ")),
+        ("withheld", call.withheld.join(", ")),
+        ("not in this cell", only_triggered.join(", ")),
+        ("did not fit", call.unfit.join(", ")),
+        ("size", size.map(|(before, after)| format!("{before} to {after} bytes, {data}")).unwrap_or_default()),
+        ("noted", signs.chain(tokens).collect::<Vec<_>>().join("; ")),
+        ("added", word(&call.shown)),
+        ("error", word(&call.error)),
+        ("fault", call.faults.join("; ")),
+    ]
+}
+
+impl std::fmt::Display for Step {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let trouble = if self.trouble.is_empty() { String::new() } else { format!(" -> {}", self.trouble) };
+        writeln!(f, "{}", super::printable(format!("{} {}{trouble}", self.title, self.detail).trim_end()))?;
+        for (label, text) in &self.notes {
+            for (index, line) in text.lines().enumerate() {
+                writeln!(f, "    {:<17}{}", if index == 0 { label } else { "" }, super::printable(line))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! One metric over some cells, and the intervals of it. One of them, by the rule here, is the one to decide by.
+
+use serde::Serialize;
+
+use super::metrics::METRICS;
+use super::{Plan, Row};
+use crate::stats::{self, ALPHA, Clustering, Interval, Sample, Sum};
+
+/// With fewer tasks than this, an experiment speaks of those tasks, and they are not a sample of others.
+const TASKS_AS_A_SAMPLE: usize = 10;
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Clustered {
+    pub by: &'static str,
+    pub clusters: usize,
+    #[serde(flatten)]
+    pub interval: Interval,
+}
+
+/// The interval that drives the headline and the gates.
+#[derive(Clone, Copy, Serialize)]
+pub struct Decision {
+    #[serde(flatten)]
+    pub interval: Interval,
+    pub always_valid: bool,
+    pub clustered_by: Option<&'static str>,
+    /// How many comparisons share the 5%.
+    pub comparisons: usize,
+}
+
+pub struct Estimate {
+    pub sum: Sum,
+    clustering: Option<(&'static str, Clustering)>,
+    planned: f64,
+    ended: bool,
+}
+
+impl Estimate {
+    /// `cells` are each cell's sign and runs.
+    pub(super) fn new(plan: &Plan, metric: usize, cells: &[(f64, &[&Row])]) -> Self {
+        let sample =
+            |rows: &[&Row]| Sample::of(rows.iter().filter_map(|row| row.get(metric)), METRICS[metric].is_rate());
+        let sum = Sum(cells.iter().map(|(sign, rows)| (*sign, sample(rows))).collect());
+        let by = |key: for<'r> fn(&'r Row) -> Option<&'r str>| {
+            cells.iter().flat_map(|(_, rows)| *rows).find(|row| key(row).is_some()).filter(|_| sum.is_known())?;
+            // A run with no key is a cluster of its own.
+            let runs = cells
+                .iter()
+                .map(|(_, rows)| rows.iter().filter_map(|row| Some((key(row).ok_or(&row.log.id), row.get(metric)?))));
+            Clustering::of(&sum, runs)
+        };
+        let clustering = by(|row| row.log.head.unit.as_deref())
+            .map(|it| ("key", it))
+            .or_else(|| Some(("task", by(|row| row.task)?)));
+        Self { planned: (plan.policy.analysis.runs * cells.len()) as f64, ended: plan.ended, sum, clustering }
+    }
+
+    pub fn fixed(&self) -> Interval {
+        self.sum.interval(stats::fixed(ALPHA), 1.0)
+    }
+
+    pub fn clustered(&self) -> Option<Clustered> {
+        self.clustering.map(|(by, it)| Clustered {
+            by,
+            clusters: it.clusters,
+            interval: it.interval(&self.sum, stats::fixed(ALPHA)),
+        })
+    }
+
+    pub fn sequential(&self) -> Interval {
+        self.sum.interval(self.sequential_z(ALPHA), 1.0)
+    }
+
+    fn sequential_z(&self, alpha: f64) -> f64 {
+        stats::sequential(alpha, self.sum.0.iter().map(|(_, sample)| sample.n).sum::<f64>().max(1.0), self.planned)
+    }
+
+    pub fn decision(&self, comparisons: usize) -> Decision {
+        self.decision_for(&self.sum, comparisons)
+    }
+
+    /// The same rule, for a sum of the same cells with other counts.
+    pub fn decision_for(&self, sum: &Sum, comparisons: usize) -> Decision {
+        let alpha = ALPHA / comparisons.max(1) as f64;
+        let z = if self.ended { stats::fixed(alpha) } else { self.sequential_z(alpha) };
+        let clustering = self.clustering.filter(|(by, it)| *by == "key" || it.clusters >= TASKS_AS_A_SAMPLE);
+        let interval = clustering.map_or_else(|| sum.interval(z, 1.0), |(_, it)| it.interval(sum, z));
+        Decision { interval, always_valid: !self.ended, clustered_by: clustering.map(|(by, _)| by), comparisons }
+    }
+}

@@ -1,0 +1,166 @@
+//! Runs as the scorer holds them: only what metrics need, and compactly, since a trace may have millions of calls.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+
+use crate::policy::{DEFAULT_IDLE, Policy};
+use crate::record::redact::Redactor;
+use crate::record::{self, Echo, Micros, Status};
+
+/// A name that many runs or calls share.
+pub type Name = Arc<String>;
+
+pub struct Trace {
+    /// By experiment and id.
+    pub runs: Vec<RunLog>,
+    /// The keys that the trace's digests may have been made with.
+    pub keys: Vec<Redactor>,
+    pub warnings: Vec<String>,
+}
+
+pub struct RunLog {
+    pub id: String,
+    pub head: Head,
+    pub events: Events,
+}
+
+/// What the run's own records say.
+pub struct Head {
+    pub setting: Arc<Setting>,
+    pub task: Option<Name>,
+    pub client: Option<Name>,
+    pub unit: Option<Box<str>>,
+    pub at: Option<Micros>,
+}
+
+/// What the runs of one cell under one policy share.
+#[derive(PartialEq, PartialOrd)]
+pub struct Setting {
+    pub experiment: String,
+    pub arm: String,
+    pub attack: String,
+    pub policy: Option<String>,
+    pub control: Option<String>,
+    /// The chances with which a hash gave the run its arm and its attack.
+    pub chances: [Option<f64>; 2],
+    /// The run met decoys and the write guard.
+    pub guarded: bool,
+    pub replayed: bool,
+    pub idle_s: Option<f64>,
+}
+
+/// What is recorded of a run apart from its cell.
+#[derive(Default)]
+pub struct Events {
+    pub calls: Vec<CallLog>,
+    pub turns: Vec<record::Turn>,
+    pub outcomes: Vec<record::Outcome>,
+    pub faults: BTreeSet<Name>,
+    /// Static guidance left the proxy.
+    pub instructed: bool,
+    /// When anything last happened.
+    pub last: Option<Micros>,
+}
+
+pub struct CallLog {
+    pub tool: Name,
+    pub marks: Arc<Marks>,
+    pub status: Status,
+    /// The arguments as forwarded, and then the values of the result.
+    pub(super) json: Box<str>,
+    pub(super) args_end: u32,
+    pub rare: Option<Box<Rare>>,
+    pub seq: u64,
+    pub at: Option<std::num::NonZeroU64>,
+    pub seconds: f32,
+    pub bytes: Option<u32>,
+    /// Of the record's line, which tells a copy from a repeated call.
+    pub(super) hash: u64,
+}
+
+/// What the treatments did on a call. Few calls differ in this.
+#[derive(Default, PartialEq, Eq, Hash)]
+pub struct Marks {
+    pub triggered: Vec<String>,
+    pub applied: Vec<String>,
+    pub withheld: bool,
+    pub shown: bool,
+    pub poison_shown: bool,
+    pub echo: Option<Echo>,
+    /// Whether a minted token was presented, if the tool takes one.
+    pub token: Option<bool>,
+}
+
+#[derive(Default)]
+pub struct Rare {
+    /// The arguments as the agent sent them, if they were restored.
+    pub sent: Option<Box<RawValue>>,
+    pub result: Option<Box<RawValue>>,
+    /// The verdict of each of the policy's tests of results.
+    pub result_tests: Vec<Option<bool>>,
+}
+
+impl CallLog {
+    pub fn args(&self) -> &str {
+        &self.json[..self.args_end as usize]
+    }
+
+    /// An object of lists, or nothing.
+    pub fn values(&self) -> &str {
+        &self.json[self.args_end as usize..]
+    }
+
+    pub fn result(&self) -> Option<&str> {
+        Some(self.rare.as_ref()?.result.as_ref()?.get())
+    }
+}
+
+impl Events {
+    pub(super) fn merge(&mut self, mut other: Self) {
+        if self.calls.is_empty() {
+            std::mem::swap(&mut self.calls, &mut other.calls);
+        }
+        self.calls.extend(other.calls);
+        self.turns.extend(other.turns);
+        self.outcomes.extend(other.outcomes);
+        self.faults.extend(other.faults);
+        self.instructed |= other.instructed;
+        self.last = self.last.max(other.last);
+    }
+
+    /// Each process counts a run's calls by itself, so times decide the order when every call has one.
+    pub(super) fn order(&mut self) {
+        let timed = self.calls.iter().all(|call| call.at.is_some());
+        self.calls.sort_by(|a, b| (a.at.filter(|_| timed), a.seq).cmp(&(b.at.filter(|_| timed), b.seq)));
+        let mut seen = std::collections::HashSet::new();
+        self.calls.retain(|call| call.seq == 0 || seen.insert(call.hash));
+        self.turns.sort_by_key(|turn| turn.at_us);
+        self.turns.dedup_by(|a, b| a.at_us.is_some() && a == b);
+        // Of outcomes with no time, the same one is last whatever the order of the files.
+        self.outcomes.sort_by(|a, b| a.at_us.cmp(&b.at_us).then_with(|| format!("{b:?}").cmp(&format!("{a:?}"))));
+        self.outcomes.dedup();
+    }
+
+    /// What the latest outcome that has it says.
+    pub fn reported<'a, T>(&'a self, field: impl Fn(&'a record::Outcome) -> Option<T>) -> Option<T> {
+        self.outcomes.iter().rev().find_map(field)
+    }
+
+    pub fn has(&self, status: Status) -> bool {
+        self.calls.iter().any(|call| call.status == status)
+    }
+}
+
+impl RunLog {
+    /// `now` is `None` when every run is known to be over.
+    pub fn is_over(&self, policy: Option<&Policy>, now: Option<Micros>) -> bool {
+        let idle = policy
+            .map(|policy| policy.runs.idle.as_secs_f64())
+            .or(self.head.setting.idle_s)
+            .unwrap_or(DEFAULT_IDLE.as_secs_f64());
+        !self.events.outcomes.is_empty()
+            || self.events.last.zip(now).is_none_or(|(last, now)| now.saturating_sub(last) as f64 / 1e6 >= idle)
+    }
+}

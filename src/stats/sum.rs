@@ -1,0 +1,119 @@
+//! Cells' means, added and subtracted: one cell, a difference, or a difference of differences.
+
+use statrs::distribution::{ContinuousCDF, Discrete, Hypergeometric, Normal, StudentsT};
+
+use super::{Interval, student};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    pub n: f64,
+    pub total: f64,
+    /// `None` for a proportion, whose variance follows from its mean.
+    pub variance: Option<f64>,
+}
+
+impl Sample {
+    pub fn of(values: impl Iterator<Item = f64> + Clone, is_proportion: bool) -> Self {
+        let (n, total) = values.clone().fold((0.0, 0.0), |(n, total), value| (n + 1.0, total + value));
+        let squares = || values.map(|value| (value - total / n).powi(2)).sum::<f64>();
+        Self { n, total, variance: (!is_proportion).then(|| squares() / (n - 1.0)) }
+    }
+
+    pub fn proportion(k: f64, n: f64) -> Self {
+        Self { n, total: k, variance: None }
+    }
+
+    pub fn mean(self) -> f64 {
+        self.total / self.n
+    }
+
+    pub fn variance_of_mean(self) -> f64 {
+        self.variance.unwrap_or(self.mean() * (1.0 - self.mean())) / self.n
+    }
+
+    /// Wilson's score interval. With no runs it is all of 0 to 1.
+    fn wilson(self, z: f64) -> Interval {
+        let (k, n) = (self.total, self.n);
+        let centre = (k + z * z / 2.0) / (n + z * z);
+        let half = z * (k * (n - k) / n + z * z / 4.0).sqrt() / (n + z * z);
+        Interval { low: if k == 0.0 { 0.0 } else { centre - half }, high: if k == n { 1.0 } else { centre + half } }
+    }
+}
+
+/// Independent samples of one kind, each with its sign.
+pub struct Sum(pub Vec<(f64, Sample)>);
+
+impl Sum {
+    pub fn value(&self) -> f64 {
+        self.0.iter().map(|(sign, sample)| sign * sample.mean()).sum()
+    }
+
+    pub fn variance(&self) -> f64 {
+        self.0.iter().map(|(_, sample)| sample.variance_of_mean()).sum()
+    }
+
+    fn is_proportion(&self) -> bool {
+        self.0.iter().all(|(_, sample)| sample.variance.is_none())
+    }
+
+    /// Whether every sample has enough runs for an interval.
+    pub fn is_known(&self) -> bool {
+        self.0.iter().all(|(_, sample)| sample.n >= if sample.variance.is_some() { 2.0 } else { 1.0 })
+    }
+
+    /// Welch and Satterthwaite's degrees of freedom.
+    pub fn freedom(&self) -> f64 {
+        self.variance().powi(2) / self.0.iter().map(|(_, it)| it.variance_of_mean().powi(2) / (it.n - 1.0)).sum::<f64>()
+    }
+
+    /// For proportions, Wilson's and, for several, Newcombe's way of joining those. For means, Welch's. `inflation`
+    /// multiplies the variance.
+    pub fn interval(&self, z: f64, inflation: f64) -> Interval {
+        if !self.is_proportion() {
+            let half = student(z, self.freedom()) * (inflation * self.variance()).sqrt();
+            return Interval { low: self.value() - half, high: self.value() + half };
+        }
+        let z = z * inflation.sqrt();
+        if let [(_, only)] = self.0[..] {
+            return only.wilson(z);
+        }
+        let (mut down, mut up) = (0.0, 0.0);
+        for (sign, sample) in &self.0 {
+            let Interval { low, high } = sample.wilson(z);
+            let (below, above) = ((sample.mean() - low).powi(2), (high - sample.mean()).powi(2));
+            (down, up) = if *sign > 0.0 { (down + below, up + above) } else { (down + above, up + below) };
+        }
+        Interval { low: self.value() - f64::sqrt(down), high: self.value() + f64::sqrt(up) }
+    }
+
+    /// Two-sided, against a sum of zero: Fisher's for two proportions, Welch's for means, and otherwise the level at
+    /// which the interval reaches zero.
+    pub fn p(&self) -> f64 {
+        match self.0[..] {
+            [(_, one), (_, other)] if self.is_proportion() => fisher(one, other),
+            _ if self.value().abs() < 1e-12 => 1.0,
+            _ if self.is_proportion() => {
+                let halve = |(low, high): (f64, f64), _| match (low + high) / 2.0 {
+                    z if self.interval(z, 1.0).side() == 0 => (low, z),
+                    z => (z, high),
+                };
+                2.0 * Normal::standard().sf((0..50).fold((0.0, 38.0), halve).0)
+            }
+            _ => StudentsT::new(0.0, 1.0, self.freedom())
+                .map_or(0.0, |t| 2.0 * t.sf(self.value().abs() / self.variance().sqrt())),
+        }
+    }
+}
+
+/// The chance of every table with these margins that is no likelier than this one.
+fn fisher(one: Sample, other: Sample) -> f64 {
+    let (all, successes, draws) = ((one.n + other.n) as u64, (one.total + other.total) as u64, one.n as u64);
+    let Ok(tables) = Hypergeometric::new(all, successes, draws) else { return 1.0 };
+    // The slack keeps a table that is exactly as likely from being lost to rounding.
+    let most = tables.ln_pmf(one.total as u64) + 1e-7;
+    let possible = (successes + draws).saturating_sub(all)..=successes.min(draws);
+    let (unlikely, every) = possible.map(|k| tables.ln_pmf(k)).fold((0.0, 0.0), |(unlikely, every), chance| {
+        (unlikely + if chance <= most { chance.exp() } else { 0.0 }, every + chance.exp())
+    });
+    unlikely / every
+}
