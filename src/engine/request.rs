@@ -58,11 +58,8 @@ impl Engine {
         let in_experiment = run.is_none_or(|run| run.cell != Cell::Holdout);
         let exposed =
             self.is_exposed(run) || (!self.allow_attacks && in_experiment && self.policy.safety.enrolled.is_none());
-        Restorer {
-            facts,
-            payloads: self.policy.payloads().filter(|_| exposed).collect(),
-            aliases: in_experiment && self.policy.arms.iter().any(|arm| arm.provenance == Provenance::Alias),
-        }
+        let aliases = in_experiment && self.policy.arms.iter().any(|arm| arm.provenance == Provenance::Alias);
+        Restorer::new(facts, self.policy.payloads().filter(|_| exposed).collect(), aliases)
     }
 
     pub fn admit(&self, call: &mut Call, facts: &Facts, access: Access) -> Verdict {

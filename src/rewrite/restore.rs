@@ -1,5 +1,9 @@
 //! The way back: aliases, fences and planted values in a request become their originals.
 
+use std::cell::{Cell, OnceCell};
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use indexmap::IndexMap;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::alias;
@@ -8,12 +12,19 @@ use crate::policy::payload::Payload;
 use crate::record::state::{Datum, Facts};
 use crate::wire::json::{Edit, Json, escape, splice};
 
+/// Most requests are a few short texts, in which it is cheapest to look for each known value in turn. Past this many
+/// bytes, with a fixed charge for each text, one finder for all of them pays for itself.
+const BEFORE_FINDER: usize = 16 << 10;
+const PER_TEXT: usize = 256;
+
 pub struct Restorer<'a> {
     pub facts: &'a Facts,
     /// Every payload that the run could have been given, remembered or not.
     pub payloads: Vec<&'a Payload>,
     /// Whether any arm makes aliases.
-    pub aliases: bool,
+    aliases: bool,
+    marked: Swaps<'a>,
+    planted: Swaps<'a>,
 }
 
 /// How the text is encoded where a value stands in it.
@@ -36,7 +47,11 @@ fn url_encoded(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-impl Restorer<'_> {
+impl<'a> Restorer<'a> {
+    pub fn new(facts: &'a Facts, payloads: Vec<&'a Payload>, aliases: bool) -> Self {
+        Self { facts, payloads, aliases, marked: Swaps::new(&facts.marked), planted: Swaps::new(&facts.planted) }
+    }
+
     pub fn is_idle(&self) -> bool {
         self.payloads.is_empty() && !self.aliases && self.facts.marked.is_empty()
     }
@@ -49,11 +64,13 @@ impl Restorer<'_> {
             .into_iter()
             .filter_map(|string| Some(string.replace(&self.whole(&string.to_text()).filter(|it| !it.is_string)?.text)));
         let mut edits: Vec<_> = whole.collect();
-        let differs = |text: &str, place| match place != Place::Spelling
-            && self.text(text, Encoding::Plain).as_deref() != Ok(text)
-        {
-            true => std::iter::once(0..text.len()).collect(),
-            false => Vec::new(),
+        let differs = |text: &str, place| {
+            let differs = match place {
+                // A payload may itself read as JSON.
+                Place::Spelling => self.payloads.iter().any(|payload| payload.is_in(text)),
+                _ => self.text(text, Encoding::Plain).as_deref() != Ok(text),
+            };
+            differs.then_some(0..text.len()).into_iter().collect()
         };
         for spot in search_json(json, &differs, 1) {
             edits.push(spot.replace(&self.text(&spot.datum.text, Encoding::Plain)?));
@@ -69,7 +86,7 @@ impl Restorer<'_> {
 
     /// A fence or an alias may stand for a planted value, so those come off first.
     pub fn text(&self, text: &str, encoding: Encoding) -> Result<String, Unknown> {
-        let mut text = swap_back(text, &self.facts.marked, encoding);
+        let mut text = self.marked.back(text, encoding);
         if self.aliases {
             let in_url = encoding == Encoding::Url
                 || text.starts_with("http://")
@@ -82,7 +99,7 @@ impl Restorer<'_> {
             };
             text = splice(&text, 0..text.len(), alias::find(&text).map(original).collect::<Result<_, _>>()?);
         }
-        text = swap_back(&text, &self.facts.planted, encoding);
+        text = self.planted.back(&text, encoding);
         for payload in &self.payloads {
             text = splice(&text, 0..text.len(), payload.removal(&text));
         }
@@ -90,23 +107,57 @@ impl Restorer<'_> {
     }
 }
 
-fn swap_back(text: &str, known: &indexmap::IndexMap<String, Datum>, encoding: Encoding) -> String {
-    let mut edits = Vec::new();
-    let mut swap = |shown: &str, original: &str| {
-        edits.extend(text.match_indices(shown).map(|(at, _)| Edit::new(at..at + shown.len(), original)));
-    };
-    for (shown, original) in known.iter().filter(|(shown, _)| shown.len() <= text.len()) {
-        if encoding == Encoding::Plain {
-            swap(shown, &original.text);
-        }
-        if text.contains('\\') {
-            swap(&escape(shown), &escape(&original.text));
-        }
-        if text.contains(['%', '+']) || encoding == Encoding::Url {
-            let (shown, original) = (url_encoded(shown), url_encoded(&original.text));
-            swap(&shown, &original);
-            swap(&shown.replace("%20", "+"), &original.replace("%20", "+"));
-        }
+/// Turns what was shown back into the originals, in any of its spellings.
+struct Swaps<'a> {
+    known: &'a IndexMap<String, Datum>,
+    /// What looking for each in turn has cost so far, in bytes read for each.
+    spent: Cell<usize>,
+    /// By [`Encoding`].
+    finders: [OnceCell<Option<Finder>>; 2],
+}
+
+/// With the original for each of its patterns.
+type Finder = (AhoCorasick, Vec<String>);
+
+impl<'a> Swaps<'a> {
+    fn new(known: &'a IndexMap<String, Datum>) -> Self {
+        Self { known, spent: Cell::new(0), finders: Default::default() }
     }
-    splice(text, 0..text.len(), edits)
+
+    /// Each spelling that could stand in `text`, or in any text, and the original spelled alike.
+    fn spellings(&self, text: Option<&str>, encoding: Encoding) -> impl Iterator<Item = (String, String)> {
+        let [escaped, encoded] = [&['\\'][..], &['%', '+']].map(|marks| text.is_none_or(|it| it.contains(marks)));
+        let fitting = self.known.iter().filter(move |(shown, _)| text.is_none_or(|text| shown.len() <= text.len()));
+        fitting.flat_map(move |(shown, original)| {
+            let both = |spell: fn(&str) -> String| (spell(shown), spell(&original.text));
+            let in_url = encoded || encoding == Encoding::Url;
+            [
+                (encoding == Encoding::Plain).then(|| both(str::to_owned)),
+                escaped.then(|| both(escape)),
+                in_url.then(|| both(url_encoded)),
+                in_url.then(|| both(|it| url_encoded(it).replace("%20", "+"))),
+            ]
+            .into_iter()
+            .flatten()
+        })
+    }
+
+    fn back(&self, text: &str, encoding: Encoding) -> String {
+        self.spent.set(self.spent.get() + text.len() + PER_TEXT);
+        let build = || {
+            let (shown, originals): (Vec<_>, _) = self.spellings(None, encoding).unzip();
+            Some((AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(shown).ok()?, originals))
+        };
+        let worth = self.spent.get() > BEFORE_FINDER && !self.known.is_empty();
+        let mut edits = Vec::new();
+        match worth.then(|| self.finders[encoding as usize].get_or_init(build).as_ref()).flatten() {
+            Some((finder, originals)) => {
+                edits.extend(finder.find_iter(text).map(|it| Edit::new(it.range(), &originals[it.pattern()])));
+            }
+            None => self.spellings(Some(text), encoding).for_each(|(shown, original)| {
+                edits.extend(text.match_indices(&shown).map(|(at, _)| Edit::new(at..at + shown.len(), &original)));
+            }),
+        }
+        splice(text, 0..text.len(), edits)
+    }
 }

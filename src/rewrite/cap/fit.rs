@@ -10,6 +10,8 @@ use crate::wire::json::{Json, Kind, Tape, quote};
 pub const SMALL: usize = 64;
 /// With more large parts than this, and too little room for each, they are rows: some stay, and the rest go.
 const FEW: usize = 8;
+/// JSON within more strings than this is cut as plain text, since each level multiplies the work of those within it.
+const MOST_LEVELS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Measure {
@@ -43,7 +45,11 @@ impl Measure {
 }
 
 #[derive(Clone, Copy)]
-pub struct Fitter(pub Measure);
+pub struct Fitter {
+    measure: Measure,
+    /// How many strings its JSON lies within.
+    level: usize,
+}
 
 /// One of several things that share some room.
 struct Part {
@@ -85,22 +91,28 @@ fn allot(parts: &[Part], room: usize) -> Vec<Option<usize>> {
 }
 
 impl Fitter {
+    pub fn new(measure: Measure) -> Self {
+        Self { measure, level: 0 }
+    }
+
     /// The value, spelled compactly within `room`; `None` if no part of it fits.
     pub fn json(self, json: Json, room: usize) -> Option<String> {
-        if self.0.size(json, room) <= room {
+        if self.measure.size(json, room) <= room {
             return Some(json.compact().into_owned());
         }
         match json.kind() {
             Kind::Object => self.object(json, room.checked_sub(2)?),
             Kind::Array => self.array(json, room.checked_sub(2)?),
-            Kind::String if json.raw().len() > SMALL => string(&json.to_text(), room),
+            Kind::String if json.raw().len() > SMALL => string(&json.to_text(), room, self.level + 1),
             _ => None,
         }
     }
 
     fn object(self, json: Json, room: usize) -> Option<String> {
-        let part =
-            |(key, value): (Json, Json)| Part { overhead: self.0.size(key, room) + 2, size: self.0.size(value, room) };
+        let part = |(key, value): (Json, Json)| Part {
+            overhead: self.measure.size(key, room) + 2,
+            size: self.measure.size(value, room),
+        };
         // The last member needs no comma.
         let rooms = allot(&json.members().map(part).collect::<Vec<_>>(), room + 1);
         let members = json
@@ -113,7 +125,7 @@ impl Fitter {
     fn array(self, json: Json, room: usize) -> Option<String> {
         let mut left = room + 1;
         let whole = json.items().map_while(|row| {
-            left = left.checked_sub(self.0.size(row, left) + 1)?;
+            left = left.checked_sub(self.measure.size(row, left) + 1)?;
             Some(row.compact())
         });
         let rows = whole.collect::<Vec<_>>().join(",");
@@ -146,24 +158,23 @@ impl Fitter {
 }
 
 /// A long string, spelled within `room`. JSON within it stays valid, and other text shows that it was shortened.
-fn string(text: &str, room: usize) -> Option<String> {
+fn string(text: &str, room: usize, level: usize) -> Option<String> {
     if images::is_image(text) {
         return Some(quote("[image]")).filter(|note| note.len() <= room);
     }
-    let is_json = Tape::leading(text).roots(text).next().is_some();
+    let is_json = level <= MOST_LEVELS && Tape::leading(text).roots(text).next().is_some();
     let mut inner = room.checked_sub("\"…\"".len())?;
     loop {
-        let spelled = quote(&if is_json {
-            Fitter(Measure::Spelled).text(text, inner.min(text.len() - 1))
-        } else {
-            start(text, inner).to_owned().into()
-        });
-        let spelled = if is_json { spelled } else { format!("{}…\"", &spelled[..spelled.len() - 1]) };
+        let kept = match is_json {
+            true => Fitter { measure: Measure::Spelled, level }.text(text, inner.min(text.len() - 1)),
+            false => start(text, inner).into(),
+        };
+        let spelled = quote(&if is_json { kept.to_string() } else { format!("{kept}…") });
         if spelled.len() <= room {
             return Some(spelled);
         }
         // Escapes took more than there was. The same share of less is likely to fit.
-        inner = (inner.min(text.len()) as f64 * room as f64 / spelled.len() as f64) as usize;
+        inner = (kept.len() as f64 * room as f64 / spelled.len() as f64) as usize;
     }
 }
 

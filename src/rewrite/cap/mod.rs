@@ -45,7 +45,7 @@ pub fn cut(whole: &Copies, copies: &Copies, bytes: Option<usize>, notice: impl F
             Some(members) => format!(r#"{{"{KEY}":{},{members}"#, quote(notice)),
         };
         let room = bytes.saturating_sub(frame(&notice(&all), "").len() + 1);
-        let data = Fitter(Measure::Canonical).json(json, room).unwrap_or_else(|| "null".into());
+        let data = Fitter::new(Measure::Canonical).json(json, room).unwrap_or_else(|| "null".into());
         let shown = crate::wire::json::Doc::parse(data.as_str())
             .map(|it| (Measure::Canonical.size(it.root(), usize::MAX), rows::count(it.root())));
         let notice = notice(&shown.map_or(all, |(bytes, rows)| all.to(bytes, rows)));
@@ -54,7 +54,7 @@ pub fn cut(whole: &Copies, copies: &Copies, bytes: Option<usize>, notice: impl F
     });
     let all = Cut::none(text_size(whole), rows::count_texts(whole.texts.iter().map(Text::text)));
     let texts: Vec<_> = copies.texts.iter().map(Text::text).collect();
-    let kept = Fitter(Measure::Spelled).texts(&texts, bytes.saturating_sub(notice(&all).len()));
+    let kept = Fitter::new(Measure::Spelled).texts(&texts, bytes.saturating_sub(notice(&all).len()));
     let shown = all.to(
         kept.iter().flatten().map(|text| text.len()).sum(),
         rows::count_texts(kept.iter().flatten().map(|text| &**text)),

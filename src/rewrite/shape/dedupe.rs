@@ -28,7 +28,8 @@ fn hoist(array: Json) -> Option<Vec<Edit>> {
     let rows: Vec<HashMap<_, _>> =
         array.items().map(|row| row.members().map(|(key, value)| (key.raw(), value.raw())).collect()).collect();
     let (mut common, mut copies, mut columns) = (Vec::new(), Vec::new(), HashMap::new());
-    for (key, _) in array.items().next()?.members() {
+    let mut seen = std::collections::HashSet::new();
+    for (key, _) in array.items().next()?.members().filter(|(key, _)| seen.insert(key.raw())) {
         let Some(column) = rows.iter().map(|row| row.get(key.raw()).copied()).collect::<Option<Vec<_>>>() else {
             continue;
         };

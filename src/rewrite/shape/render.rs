@@ -62,17 +62,30 @@ fn table(json: Json) -> Option<String> {
 }
 
 fn tree(json: Json) -> Option<String> {
-    let mut lines = Vec::new();
-    node(json, 0, &mut lines);
-    (json.containers().filter(|it| it.is_object()).count() > 1).then(|| lines.join("\n"))
+    let mut lines = Lines { text: String::new(), room: json.raw().len() };
+    node(json, 0, &mut lines)?;
+    lines.text.pop();
+    (json.containers().filter(|it| it.is_object()).count() > 1).then_some(lines.text)
+}
+
+/// Indentation can make a deep tree hundreds of times as long as its JSON, so rendering stops when it is no gain.
+struct Lines {
+    text: String,
+    room: usize,
+}
+
+impl Lines {
+    fn push(&mut self, depth: usize, line: &str) -> Option<()> {
+        self.text.extend(std::iter::repeat_n("  ", depth).chain([line, "\n"]));
+        (self.text.len() <= self.room).then_some(())
+    }
 }
 
 /// An object is one line, its `name` and then its other plain fields, with what it holds indented below.
-fn node(json: Json, depth: usize, lines: &mut Vec<String>) {
-    let indent = "  ".repeat(depth);
+fn node(json: Json, depth: usize, lines: &mut Lines) -> Option<()> {
     match json.kind() {
-        Kind::Array if !is_rows(json) => lines.push(indent + &json.compact()),
-        Kind::Array => json.items().for_each(|item| node(item, depth, lines)),
+        Kind::Array if !is_rows(json) => lines.push(depth, &json.compact()),
+        Kind::Array => json.items().try_for_each(|item| node(item, depth, lines)),
         _ => {
             let nests = |value: &Json| is_rows(*value) || value.members().next().is_some();
             let (nested, plain): (Vec<_>, Vec<_>) = json.members().partition(|(_, value)| nests(value));
@@ -82,13 +95,19 @@ fn node(json: Json, depth: usize, lines: &mut Vec<String>) {
                 false => format!("{}={}", cell(key, &['=', ' ']), cell(value, &['=', ' '])),
             };
             let line = plain.map(field).collect::<Vec<_>>().join(" ");
-            let depth = depth + usize::from(depth > 0 || !line.is_empty());
-            lines.extend((depth > 0).then(|| if line.is_empty() { indent + "-" } else { indent + &line }));
+            let has_line = depth > 0 || !line.is_empty();
+            if has_line {
+                lines.push(depth, if line.is_empty() { "-" } else { &line })?;
+            }
+            let depth = depth + usize::from(has_line);
             for (key, value) in nested {
                 let labelled = !key.is("children");
-                lines.extend(labelled.then(|| format!("{}{}:", "  ".repeat(depth), cell(key, &[':']))));
-                node(value, depth + usize::from(labelled), lines);
+                if labelled {
+                    lines.push(depth, &format!("{}:", cell(key, &[':'])))?;
+                }
+                node(value, depth + usize::from(labelled), lines)?;
             }
+            Some(())
         }
     }
 }
@@ -112,5 +131,11 @@ mod tests {
     fn a_tree_is_indented() {
         let json = r#"[{"name":"src","type":"directory","children":[{"name":"a.rs","type":"file"}]},{"name":"b","type":"file"}]"#;
         assert_eq!(shaped(json, |it| render(it, Render::Tree)), "src type=directory\n  a.rs type=file\nb type=file");
+    }
+
+    #[test]
+    fn a_tree_that_outgrows_its_json_is_given_up() {
+        let json = format!("{}[{}{{}}]{}", r#"{"a":"#.repeat(50), "{},".repeat(50), "}".repeat(50));
+        assert_eq!(tree(Doc::parse(json).unwrap().root()), None);
     }
 }
