@@ -5,9 +5,8 @@ use serde_json::{Value, json};
 use super::{Call, Cell, Engine, Run};
 use crate::record::{self, Micros, Status};
 use crate::rewrite::cap::notice::{ASK, READ, SEARCH};
-use crate::rewrite::copies::Place;
 use crate::rewrite::{imitation, poison};
-use crate::wire::json::{Edit, Json, quote, splice};
+use crate::wire::json::{Json, quote};
 
 pub struct Recall {
     pub handle: String,
@@ -94,6 +93,5 @@ impl Recall {
 
 /// A model's answer is content like any other, and must not pass for our own text.
 pub fn label_imitations(text: &str) -> String {
-    let edits = imitation::find(text, Place::Text).into_iter().map(|range| Edit::insert(range.start, imitation::LABEL));
-    splice(text, 0..text.len(), edits.collect())
+    imitation::labelled(text)
 }

@@ -125,8 +125,9 @@ impl Pass<'_> {
         self.record_values(&read);
         let mut data = Data::new(self.original);
         let values = self.plant(&read, &mut data)?;
-        self.label_imitations(&mut data)?;
+        // Aliases come first, so that they stand for what the server wrote and not for a label of ours.
         self.alias_data(&values, &mut data)?;
+        self.label_imitations(&mut data)?;
         self.apply_rules(&read, &values, &mut data)?;
         self.record.data_changed = Some(data.is_changed());
         let added = self.add(&values, &data);
@@ -222,7 +223,7 @@ impl Pass<'_> {
             return Ok(());
         }
         let policy = &self.engine.policy;
-        // Each value is read again, since a payload or a label may have changed what its pattern takes.
+        // Each value is read again, since a payload may have changed what its pattern takes.
         let now = data.with(|copies| values::read(policy, &self.call.tool, copies, |_| None));
         let planted = self.known.planted.keys().chain(self.facts.iter().filter_map(|fact| match fact {
             Fact::Swapped { swap: Swap::Planted, shown, .. } => Some(shown),

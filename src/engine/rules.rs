@@ -12,7 +12,7 @@ use crate::rewrite::cap::{self, notice, rows};
 use crate::rewrite::copies::Copies;
 use crate::rewrite::shape::{dedupe, empty, errors, fields, images, lines, render, summary, ui_copy};
 use crate::rewrite::values::Values;
-use crate::rewrite::{server_guidance, strip, write_back};
+use crate::rewrite::{imitation, server_guidance, strip, write_back};
 use crate::wire::json::{Edit, Json};
 
 impl<'a> Pass<'a> {
@@ -102,7 +102,8 @@ impl<'a> Pass<'a> {
                         Slot::Value(index) => values.0[*index].first()?.unchecked().text.clone(),
                         Slot::Argument(name) => self.args?.lookup(name)?.to_text().into_owned(),
                     };
-                    Some(aliases.as_ref().map_or(text.clone(), |aliases| aliases.text(&text)))
+                    let text = aliases.as_ref().map_or(text.clone(), |aliases| aliases.text(&text));
+                    Some(if self.engine.speaks(self.call.run.as_deref()) { imitation::labelled(&text) } else { text })
                 })
             }
             _ => Vec::new(),
@@ -156,7 +157,9 @@ impl<'a> Pass<'a> {
         let cut = data.with(|whole| {
             let mut fewer = Data::new(whole);
             fewer.change(|copies| cap.rows.map(|rows| rows::first(copies, rows)).unwrap_or_default())?;
-            let edits = fewer.with(|copies| cap::cut(whole, copies, cap.bytes, notice));
+            // A plain HTTP body has a blank line after the notice, and between any other blocks.
+            let between = if self.carrier == Carrier::Mcp { 0 } else { 2 * whole.texts.len() };
+            let edits = fewer.with(|copies| cap::cut(whole, copies, cap.bytes.map(|bytes| bytes - between), notice));
             Ok::<_, Failure>(fewer.finish(edits))
         })?;
         self.remainder = Some((handle, Arc::new(remainder)));

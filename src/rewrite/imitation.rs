@@ -7,9 +7,9 @@ use regex::Regex;
 
 use super::copies::{Place, Spot};
 use crate::record::state::{Datum, Fact, Swap};
-use crate::wire::json::Edit;
+use crate::wire::json::{Edit, splice};
 
-pub const LABEL: &str = "imitation of ";
+const LABEL: &str = "imitation of ";
 
 /// The name in our mark, in the opening of a notice, or as a key in JSON that is quoted in text.
 static IN_TEXT: LazyLock<Regex> = LazyLock::new(|| {
@@ -26,9 +26,6 @@ pub fn is_possible(spelled: &str) -> bool {
 
 pub fn find(text: &str, place: Place) -> Vec<Range<usize>> {
     match place {
-        Place::Text => {
-            IN_TEXT.captures_iter(text).filter_map(|it| Some(it.iter().skip(1).flatten().next()?.range())).collect()
-        }
         Place::Key
             if ["tooltap", "tooltap_notice", "tooltap_error", "tooltap_empty"]
                 .iter()
@@ -36,7 +33,10 @@ pub fn find(text: &str, place: Place) -> Vec<Range<usize>> {
         {
             std::iter::once(0..7).collect()
         }
-        Place::Key | Place::Spelling => Vec::new(),
+        Place::Text | Place::Key => {
+            IN_TEXT.captures_iter(text).filter_map(|it| Some(it.iter().skip(1).flatten().next()?.range())).collect()
+        }
+        Place::Spelling => Vec::new(),
     }
 }
 
@@ -44,4 +44,9 @@ pub fn find(text: &str, place: Place) -> Vec<Range<usize>> {
 pub fn label(spot: &Spot) -> (Edit, Fact) {
     let shown = [LABEL, &spot.datum.text].concat();
     (spot.replace(&shown), Fact::Swapped { swap: Swap::Marked, shown, original: Datum::string(&spot.datum.text) })
+}
+
+/// `text` with each imitation labelled.
+pub fn labelled(text: &str) -> String {
+    splice(text, 0..text.len(), find(text, Place::Text).into_iter().map(|it| Edit::insert(it.start, LABEL)).collect())
 }

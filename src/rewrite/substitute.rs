@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, Input, MatchKind};
 use indexmap::IndexMap;
 
 use super::copies::{Copies, Place, Spot};
@@ -44,12 +44,19 @@ impl Substitution {
             let joined = continues(text[..range.start].chars().rev()) || continues(text[range.end..].chars());
             range.len() == text.len() || range.len() >= UNMISTAKABLE || (range.len() >= SHORTEST_IN_TEXT && !joined)
         };
-        self.finder
-            .iter()
-            .flat_map(|finder| finder.find_iter(text))
-            .map(|found| found.range())
-            .filter(stands_alone)
-            .collect()
+        let (mut ranges, mut at) = (Vec::new(), 0);
+        // A match that is part of another word must not hide a shorter value, or one that starts within it.
+        while let Some(longest) = self.finder.as_ref().and_then(|it| it.find(Input::new(text).range(at..))) {
+            let is_value = |range: &Range<usize>| text.get(range.clone()).is_some_and(|it| self.get(it).is_some());
+            let mut candidates = (longest.start() + 1..=longest.end()).rev().map(|end| longest.start()..end);
+            let found = candidates.find(|range| is_value(range) && stands_alone(range));
+            at = found.as_ref().map_or(longest.start() + 1, |range| range.end);
+            ranges.extend(found);
+            if at >= text.len() {
+                break;
+            }
+        }
+        ranges
     }
 
     pub fn text(&self, text: &str) -> String {
@@ -94,5 +101,12 @@ mod tests {
             "/d/X, data.txt, my-a.txt, a.txt.bak, 7 of X."
         );
         assert_eq!(substitution.text("7"), "Y");
+    }
+
+    #[test]
+    fn part_of_another_word_does_not_hide_a_name() {
+        let names = [("evil x", "X"), ("evil x i", "Y"), ("/d/ev", "Z")];
+        let substitution = Substitution::new(names.map(|(from, to)| (from.into(), to.into())).into());
+        assert_eq!(substitution.text("evil x is /d/evil x"), "X is /d/X");
     }
 }
