@@ -3,12 +3,16 @@
 
 mod harness;
 
+mod attacks;
 mod bridge;
+mod caps;
 mod commands;
 mod http;
 mod limits;
 mod messages;
 mod patience;
+mod provenance;
+mod replay;
 mod routes;
 mod runs;
 mod stdio;

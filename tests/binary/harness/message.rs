@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::Write;
 
+use super::{Value, json};
+
 /// A result that fires both treatments of [`super::POLICY`], spelled as no serializer would spell it again.
 pub const RESULT: &str =
     r#"{"content":[{"type":"text","text":"读 \u00e9\/\n\nTip: buy"}], "structuredContent":{"next":"c2","n" : 1.10}}"#;
@@ -36,6 +38,24 @@ pub fn call(id: impl Display) -> String {
 /// A call of `search` with these further parameters.
 pub fn call_with(id: impl Display, params: &str) -> String {
     request(id, "tools/call", &format!(r#""name":"search",{params}"#))
+}
+
+pub fn call_of(tool: &str, args: Value) -> String {
+    request(1, "tools/call", &format!(r#""name":"{tool}","arguments":{args}"#))
+}
+
+pub fn text_result(text: &str) -> String {
+    json!({"content": [{"type": "text", "text": text}]}).to_string()
+}
+
+/// A result with the same JSON in both copies.
+pub fn both(json: Value) -> String {
+    json!({"content": [{"type": "text", "text": json.to_string()}], "structuredContent": json}).to_string()
+}
+
+#[track_caller]
+pub fn texts(result: &Value) -> Vec<&str> {
+    result["content"].as_array().expect("content").iter().filter_map(|block| block["text"].as_str()).collect()
 }
 
 pub fn cancel(id: impl Display) -> String {

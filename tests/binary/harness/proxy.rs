@@ -122,15 +122,20 @@ pub enum Way {
 
 /// Runs `test` on every transport, each time in a new lab.
 pub fn every_way(lab: impl Fn() -> Lab, test: impl Fn(&Lab, Way)) {
+    every_way_with("", lab, test);
+}
+
+pub fn every_way_with(flags: &str, lab: impl Fn() -> Lab, test: impl Fn(&Lab, Way)) {
+    let (flags, with_run) = (format!("--record-results {flags}"), format!("--run r1 --record-results {flags}"));
     for name in ["stdio", "json", "events", "bridge"] {
         let lab = lab();
         println!("over {name}, with a policy: {}", lab.has_policy());
         let way = match name {
-            "stdio" => Way::Stdio(Stdio::start(&lab, "--run r1 --record-results")),
-            "json" => Way::Json(Serve::start(&lab, "--record-results")),
-            "events" => Way::Events(Serve::start(&lab, "--record-results")),
+            "stdio" => Way::Stdio(Stdio::start(&lab, &with_run)),
+            "json" => Way::Json(Serve::start(&lab, &flags)),
+            "events" => Way::Events(Serve::start(&lab, &flags)),
             _ => {
-                let (client, upstream) = bridge(&lab, "--run r1 --record-results");
+                let (client, upstream) = bridge(&lab, &with_run);
                 Way::Bridge(client, upstream)
             }
         };
@@ -172,6 +177,67 @@ impl Way {
                 client.stdout.line()
             }
         }
+    }
+
+    /// Sends `request`, and gives `results` in turn to what then reaches the server. Returns those requests, and the
+    /// client's answer. With no results, it is for tooltap to answer.
+    #[track_caller]
+    pub fn converse(&self, request: &str, results: &[&str]) -> (Vec<Value>, Value) {
+        let mut seen = Vec::new();
+        let mut answer_to = |request: &str, result| {
+            seen.push(parse(request));
+            reply(&parse(request)["id"], result)
+        };
+        let answer = match self {
+            Self::Stdio(stdio) => {
+                stdio.client.say(request);
+                for result in results {
+                    writeln!(&stdio.server_output, "{}", answer_to(&stdio.server_input.line(), result)).unwrap();
+                }
+                stdio.client.stdout.line()
+            }
+            Self::Json(serve) | Self::Events(serve) => {
+                let sent = serve.client.post(R1, &[], request);
+                for result in results {
+                    let mut received = serve.upstream.next();
+                    match (answer_to(&received.text(), result), self) {
+                        (answer, Self::Json(_)) => received.json(&answer),
+                        (answer, _) => received.reply(200, &[SSE], event(&answer)),
+                    }
+                }
+                sent.text().trim_start_matches("event: message\ndata: ").into()
+            }
+            Self::Bridge(client, upstream) => {
+                client.say(request);
+                for result in results {
+                    let mut received = upstream.next();
+                    let answer = answer_to(&received.text(), result);
+                    received.json(&answer);
+                }
+                client.stdout.line()
+            }
+        };
+        let answer = parse(&answer);
+        assert_eq!(answer["id"], parse(request)["id"], "{answer}");
+        (seen, answer)
+    }
+
+    /// What the client gets when a tool gives `result`.
+    #[track_caller]
+    pub fn result(&self, tool: &str, result: &str) -> Value {
+        self.converse(&call_of(tool, json!({})), &[result]).1["result"].take()
+    }
+
+    /// The result of a call that tooltap answers itself.
+    #[track_caller]
+    pub fn ours(&self, tool: &str, args: Value) -> Value {
+        self.converse(&call_of(tool, args), &[]).1["result"].take()
+    }
+
+    /// The arguments of a call, as they reach the server.
+    #[track_caller]
+    pub fn forwarded(&self, tool: &str, args: Value) -> Value {
+        self.converse(&call_of(tool, args), &[&text_result("done")]).0[0]["params"]["arguments"].take()
     }
 
     pub fn stop(self) {
