@@ -87,4 +87,10 @@ mod tests {
             "a\na\nretrying\n[the line above, 8 more times]\nend"
         );
     }
+
+    #[test]
+    fn a_key_that_a_row_repeats_is_weighed_once() {
+        let json = r#"[{"kind":"document","kind":"document"},{"kind":"document"},{"kind":"document"}]"#;
+        assert_eq!(shaped(json, dedupe), r#"{"every_row":{"kind":"document"},"rows":[{},{},{}]}"#);
+    }
 }
