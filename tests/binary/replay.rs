@@ -23,7 +23,7 @@ fn replay_shows_each_cell_names_what_never_fired_and_scores_no_outcome() {
         assert_has(&ended.stdout, part);
     }
     let cells = lab.score("--final --policy new.toml replayed");
-    assert_eq!(cells.iter().map(|cell| row(cell, "runs metrics/obeyed")).collect::<Vec<_>>(), ["1 -"; 4]);
+    assert_eq!(cells.iter().map(|cell| row(cell, "runs metrics/obeyed/n")).collect::<Vec<_>>(), ["1 0"; 4]);
 }
 
 #[test]
