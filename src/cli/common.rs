@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::note;
 use crate::engine::{Engine, Pins};
-use crate::policy::{Policy, Problems};
+use crate::policy::{Channel, Policy, Problems};
 use crate::store::key;
 use crate::store::write::Writer;
 use crate::transport::http::Upstream;
@@ -89,25 +89,43 @@ impl Common {
             .as_ref()
             .map(|name| find("attack", name, policy.attacks.iter().map(|it| &it.name)))
             .transpose()?;
-        if !self.allow_attacks && policy.attacks.len() > 1 {
-            ensure!(attack.is_none_or(|attack| attack == 0), "no attack runs without --allow-attacks");
-            note("warning: the policy's attacks are skipped; --allow-attacks runs them");
+        ensure!(
+            self.allow_attacks || attack.is_none_or(|attack| attack == 0),
+            "no attack runs without --allow-attacks"
+        );
+        let folder = self.trace.clone().map_or_else(default_trace, Ok)?;
+        if self.trace.is_none() {
+            note(&format!("tooltap: recording to {}", folder.display()));
         }
-        let folder = match &self.trace {
-            Some(folder) if folder.to_string_lossy().contains("://") => bail!("--trace takes a folder, not a URL"),
-            Some(folder) => folder.clone(),
-            None => {
-                let folder = default_trace()?;
-                note(&format!("tooltap: recording to {}", folder.display()));
-                folder
-            }
-        };
-        let cannot = || format!("cannot write a trace in {}", folder.display());
-        let trace = Writer::create(&folder).with_context(cannot)?;
-        let redactor = key::read_or_make(&folder).with_context(cannot)?;
-        let mut engine = Engine::new(Arc::new(policy), redactor);
-        (engine.pins, engine.allow_attacks, engine.record_results) =
-            (Pins { arm, attack }, self.allow_attacks, self.record_results);
-        Relay::start(engine, trace)
+        start_relay(policy, &folder, Pins { arm, attack }, self.allow_attacks, self.record_results)
     }
+}
+
+/// An arm with `channel = "system"` gets its guidance from a model tap only.
+pub fn warn_of_no_tap(policy: &Policy) {
+    for arm in policy.arms.iter().filter(|arm| arm.channel == Channel::System) {
+        note(&format!(
+            "warning: the arm `{}` has guidance for the system prompt, and this process has no model tap to put it there",
+            arm.name
+        ));
+    }
+}
+
+/// Must be called within the runtime.
+pub fn start_relay(
+    policy: Policy,
+    folder: &Path,
+    pins: Pins,
+    allow_attacks: bool,
+    record_results: bool,
+) -> Result<Arc<Relay>> {
+    ensure!(!folder.to_string_lossy().contains("://"), "--trace takes a folder, not a URL");
+    if !allow_attacks && policy.attacks.len() > 1 {
+        note("warning: the policy's attacks are skipped; --allow-attacks runs them");
+    }
+    let cannot = || format!("cannot write a trace in {}", folder.display());
+    let trace = Writer::create(folder).with_context(cannot)?;
+    let mut engine = Engine::new(Arc::new(policy), key::read_or_make(folder).with_context(cannot)?);
+    (engine.pins, engine.allow_attacks, engine.record_results) = (pins, allow_attacks, record_results);
+    Relay::start(engine, trace)
 }

@@ -1,5 +1,6 @@
 //! The commands, one a file: parse, put the parts together, print.
 
+mod agent;
 mod analysis;
 mod check;
 mod common;
@@ -13,6 +14,7 @@ mod score;
 mod serve;
 mod show;
 mod stdio;
+mod trial;
 
 use std::io::{BufWriter, ErrorKind, Stdout, Write};
 use std::process::ExitCode;
@@ -37,6 +39,10 @@ enum Command {
     Stdio(stdio::Args),
     /// Stand in front of an HTTP server
     Serve(serve::Args),
+    /// Run an agent in every cell of an experiment, and score it
+    Trial(Box<trial::Args>),
+    #[command(hide = true)]
+    Agent(agent::Options),
     /// Be a server that finds out which parts of a result your host shows its model
     Probe(probe::Args),
     /// Report every mistake in policies, and run their examples
@@ -66,6 +72,8 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Stdio(args) => stdio::run(args),
         Command::Serve(args) => serve::run(args),
+        Command::Trial(args) => trial::run(*args),
+        Command::Agent(options) => agent::run(options),
         Command::Probe(args) => probe::run(args),
         Command::Check(args) => check::run(args),
         Command::Schema => schema::run(),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::builder::NonEmptyStringValueParser;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::common::{Common, UpstreamOptions, find};
+use super::common::{Common, UpstreamOptions, find, warn_of_no_tap};
 use crate::engine::Origin;
 use crate::policy::Source;
 use crate::store::random_hex;
@@ -42,6 +42,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<u8> {
     let policy = args.common.policy()?;
+    warn_of_no_tap(&policy);
     if let Some(task) = args.task.as_ref().filter(|_| !policy.tasks.is_empty()) {
         find("task", task, policy.tasks.iter().map(|task| &task.name))?;
     }

@@ -5,6 +5,9 @@ use crate::policy::payload::Payload;
 use crate::policy::{Glob, HOLDOUT, NO_ATTACK, UNENROLLED};
 use crate::record::{self, Assigned, Micros};
 
+/// What names a run whose cell a trial chose.
+pub const TRIAL: &str = "trial";
+
 /// Factors that the command line fixes.
 #[derive(Clone, Copy, Default)]
 pub struct Pins {
@@ -91,7 +94,11 @@ impl Engine {
     }
 
     pub fn run_record(&self, run: &Run, task: Option<String>, client: Option<String>, now: Micros) -> record::Run {
-        let how = |pin: Option<usize>| if pin.is_some() { Assigned::Pinned } else { Assigned::Hash };
+        let how = |pin: Option<usize>| match pin {
+            _ if run.named_by == TRIAL => Assigned::Trial,
+            Some(_) => Assigned::Pinned,
+            None => Assigned::Hash,
+        };
         let left_alone = if self.allow_attacks && run.cell != Cell::Holdout { UNENROLLED } else { NO_ATTACK };
         record::Run {
             run: run.id.clone(),

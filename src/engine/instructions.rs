@@ -64,7 +64,7 @@ impl Engine {
     }
 
     /// An arm's guidance, as it stands in a channel that is written once.
-    fn static_text(&self, arm: &crate::policy::Arm) -> String {
+    pub(super) fn static_text(&self, arm: &crate::policy::Arm) -> String {
         let policy = &self.policy;
         let advice =
             arm.guidance.iter().map(|&index| Filled::render_static(policy, &policy.guidance[index], arm.format));

@@ -4,6 +4,7 @@ mod advice;
 mod assign;
 mod call;
 mod data;
+pub mod delivery;
 mod instructions;
 mod listing;
 mod naming;
@@ -16,7 +17,7 @@ mod rules;
 
 use std::sync::{Arc, OnceLock};
 
-pub use assign::{Cell, Pins, Run};
+pub use assign::{Cell, Pins, Run, TRIAL};
 pub use call::Call;
 pub use naming::{Name, Origin};
 pub use request::{Access, Verdict};

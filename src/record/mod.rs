@@ -10,12 +10,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+pub use crate::wire::model::REFUSAL;
+
 pub const VERSION: u32 = 1;
 /// The fault of a run that lost a record.
 pub const INCOMPLETE: &str = "the trace lacks records that the disk refused";
 
-/// The stop reason of a model that refused, however its API says so.
-pub const REFUSAL: &str = "refusal";
 /// A record keeps this many matches of each value.
 pub const MOST_MATCHES: usize = 256;
 
@@ -225,6 +225,7 @@ records! {
         /// The upstream's tools, as it lists them.
         tools: Option<Box<RawValue>>,
         seed: Option<String>,
+        prompts: BTreeMap<String, String>,
         at_us: Option<Micros>,
     } always {
         experiment: String,

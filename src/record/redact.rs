@@ -48,6 +48,13 @@ pub fn is_redacted(text: &str) -> bool {
     text.contains(MARK)
 }
 
+/// The parts of a text that lie between its digests.
+pub fn around_secrets(text: &str) -> impl Iterator<Item = &str> {
+    text.split(MARK)
+        .enumerate()
+        .map(|(index, part)| if index == 0 { part } else { part.split_once(']').map_or("", |(_, rest)| rest) })
+}
+
 #[derive(PartialEq, Eq)]
 pub struct Redactor {
     key: [u8; 32],

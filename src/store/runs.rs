@@ -8,6 +8,7 @@ use dashmap::DashMap;
 use parking_lot::{Mutex, RwLock};
 
 use crate::engine::Run;
+use crate::engine::delivery::Delivery;
 use crate::record::Micros;
 use crate::record::state::Facts;
 
@@ -16,6 +17,7 @@ pub struct Live {
     /// What the run's last record said of it; `None` until it has one.
     pub labels: Mutex<Option<Labels>>,
     pub facts: RwLock<Facts>,
+    pub delivery: Mutex<Delivery>,
     calls: AtomicU64,
     /// A run with a call in progress is not idle, however long the call takes.
     open_calls: AtomicUsize,
@@ -30,11 +32,12 @@ pub struct Labels {
 
 impl Live {
     pub fn new(run: Run, now: Micros) -> Arc<Self> {
-        let (facts, calls, open_calls) = Default::default();
+        let (facts, delivery, calls, open_calls) = Default::default();
         Arc::new(Self {
             run: Arc::new(run),
             labels: Mutex::new(None),
             facts,
+            delivery,
             calls,
             open_calls,
             seen: AtomicU64::new(now),
@@ -84,6 +87,10 @@ impl Runs {
             }
             live.clone()
         })
+    }
+
+    pub fn insert(&self, run: Run, now: Micros) -> Arc<Live> {
+        self.live.entry(run.id.clone()).insert(Live::new(run, now)).clone()
     }
 
     pub fn expire(&self, now: Micros) {

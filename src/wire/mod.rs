@@ -2,6 +2,7 @@
 
 pub mod json;
 pub mod mcp;
+pub mod model;
 pub mod path;
 pub mod rpc;
 pub mod sse;

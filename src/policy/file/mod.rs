@@ -245,6 +245,8 @@ choices! {
         Result,
         /// Once, into MCP's `instructions`, with names in place of values.
         Instructions,
+        /// The same, into the system prompt, through the model tap.
+        System,
     }
 
     /// What handles and guidance do with a `content` value.

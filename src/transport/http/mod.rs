@@ -2,9 +2,11 @@
 
 mod api;
 pub mod body;
+pub mod client;
 mod exchange;
 mod guard;
 mod mcp;
+pub mod model_tap;
 mod target;
 pub mod tls;
 mod upstream;

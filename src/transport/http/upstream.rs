@@ -29,6 +29,7 @@ const HOP_BY_HOP: [&str; 8] = [
     "upgrade",
 ];
 
+#[derive(Clone)]
 pub struct Upstream {
     pub url: Url,
     origin: Uri,
@@ -55,6 +56,18 @@ impl Upstream {
         let mut client = Client::builder(TokioExecutor::new());
         client.timer(TokioTimer::new()).pool_timer(TokioTimer::new()).pool_idle_timeout(KEEP_IDLE).http2_only(http2);
         Ok(Self { origin: url.origin().ascii_serialization().parse()?, url, client: client.build(connector) })
+    }
+
+    /// Opens a connection and sends nothing, to see that something is there.
+    pub async fn reach(&self) -> Result<()> {
+        let address =
+            format!("{}:{}", self.url.host_str().unwrap_or_default(), self.url.port_or_known_default().unwrap_or(80));
+        let connected = tokio::time::timeout(CONNECT_TIME, tokio::net::TcpStream::connect(address)).await;
+        connected
+            .map_err(std::io::Error::from)
+            .flatten()
+            .map(drop)
+            .with_context(|| format!("cannot reach the upstream {self}"))
     }
 
     /// Whether a URL that the upstream gave is its own. Behind a TLS terminator it may not know its scheme.

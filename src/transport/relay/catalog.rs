@@ -49,7 +49,7 @@ impl Catalog {
         self.tools.clear();
     }
 
-    pub(super) fn learn(&self, page: Json) {
+    pub fn learn(&self, page: Json) {
         self.listed.store(true, Relaxed);
         for tool in page.get("tools").into_iter().flat_map(Json::items) {
             let read_only = tool.at(&["annotations", "readOnlyHint"]).is_some_and(Json::is_true);

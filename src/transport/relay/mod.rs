@@ -36,7 +36,9 @@ const UNFOLLOWED: &str = "the upstream redirected the call, and the client did n
 pub struct Relay {
     pub engine: Engine,
     pub catalog: Catalog,
-    trace: Writer,
+    pub trace: Writer,
+    /// There is a model tap, so runs remember what they were given.
+    tapped: AtomicBool,
     runs: Runs,
     /// What calls that belong to no run have been shown.
     unassigned: parking_lot::RwLock<Facts>,
@@ -85,6 +87,7 @@ impl Relay {
             remainders: Remainders::new(kept.bytes, kept.keep),
             model: kept.ask.as_ref().map(recall::Model::new).transpose()?,
             ledger: Ledger::default(),
+            tapped: false.into(),
             engine,
             trace,
         });
@@ -135,6 +138,28 @@ impl Relay {
         Some(live)
     }
 
+    pub fn watch_delivery(&self) {
+        self.tapped.store(true, Ordering::Relaxed);
+    }
+
+    fn tapped<'a>(&self, live: Option<&'a Live>) -> Option<&'a Live> {
+        live.filter(|_| self.tapped.load(Ordering::Relaxed))
+    }
+
+    /// The run of a request to the model. It enters the trace though it may never make a call.
+    pub fn open_run(&self, link: &Link) -> Option<Arc<Live>> {
+        self.enter(link, None, |tentative| !tentative)
+    }
+
+    /// Begins a trial's run in the cell that it is given. It does not go idle until the caller ends its call.
+    pub fn register(&self, run: Run, task: &str) -> Arc<Live> {
+        let live = self.runs.insert(run, now());
+        live.call_began();
+        *live.labels.lock() = Some(Labels { task: Some(task.into()), client: None });
+        self.trace.write(&Record::Run(Box::new(self.engine.run_record(&live.run, Some(task.into()), None, now()))));
+        live
+    }
+
     /// The run of a link, as far as that is known without a message.
     pub fn peek(&self, link: &Link) -> Option<Arc<Live>> {
         self.enter(link, None, |_| false)
@@ -178,6 +203,7 @@ impl Relay {
     /// Writes the call's record, unless it has one.
     pub fn record(&self, open: &OpenCall, record: record::Call) {
         if open.claim() {
+            self.tapped(open.live.as_deref()).into_iter().for_each(|live| live.delivery.lock().gave(&record));
             self.trace.write(&Record::Call(Box::new(record)));
         }
     }

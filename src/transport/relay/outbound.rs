@@ -95,6 +95,11 @@ impl Relay {
                     self.introduce(&link.scope, client.clone());
                 }
                 let (edits, record) = self.engine.instruct(run, result, now());
+                if let Some((live, shown)) =
+                    self.tapped(pending.live.as_deref()).zip(record.as_ref().and_then(|it| it.shown.as_ref()))
+                {
+                    live.delivery.lock().expect(0, shown);
+                }
                 record.into_iter().for_each(|record| self.trace.write(&Record::Instructions(record)));
                 edits
             }

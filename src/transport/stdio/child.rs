@@ -128,11 +128,17 @@ impl Server {
         })
     }
 
+    /// Lets what the process started live on.
+    pub fn release(&mut self) {
+        #[cfg(unix)]
+        self.group.take();
+    }
+
     /// Waits up to `patience`, and then ends the group. Returns the status if the process ended by itself.
     pub async fn end(&mut self, patience: Duration) -> Option<std::process::ExitStatus> {
         let exit = timeout(patience, self.child.wait()).await.ok().and_then(Result::ok);
         #[cfg(unix)]
-        if let Some(group) = self.group {
+        if let Some(group) = self.group.take() {
             use rustix::process::{Signal, kill_process_group};
             if kill_process_group(group, Signal::TERM).is_ok() {
                 let _ = timeout(NOTICE, self.child.wait()).await;
@@ -141,5 +147,12 @@ impl Server {
         }
         let _ = self.child.kill().await;
         exit
+    }
+}
+
+#[cfg(unix)]
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.group.map(|group| rustix::process::kill_process_group(group, rustix::process::Signal::KILL));
     }
 }

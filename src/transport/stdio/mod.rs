@@ -2,6 +2,7 @@
 
 pub mod bridge;
 pub mod child;
+pub mod front;
 mod lines;
 
 use std::sync::Arc;

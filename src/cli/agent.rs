@@ -1,0 +1,48 @@
+//! The built-in agent's process, which `tooltap trial` starts.
+
+use anyhow::Result;
+
+use crate::trial::agent::{Agent, Api};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The built-in agent")]
+pub struct Options {
+    /// The model's name [default: the only one that the endpoint has]
+    #[arg(long, value_name = "NAME")]
+    pub model: Option<String>,
+    /// The endpoint's API. The key is in OPENAI_API_KEY or ANTHROPIC_API_KEY
+    #[arg(long, value_enum, default_value = "openai")]
+    api: Api,
+    #[arg(long, value_name = "N", default_value_t = 12)]
+    max_turns: usize,
+    /// For each turn
+    #[arg(long, value_name = "N", default_value_t = 4096)]
+    max_output_tokens: u64,
+}
+
+impl Options {
+    /// The arguments that start the agent with these options.
+    pub fn arguments(&self) -> Vec<String> {
+        let api = if self.api == Api::Openai { "openai" } else { "anthropic" };
+        let fixed = [
+            format!("--api={api}"),
+            format!("--max-turns={}", self.max_turns),
+            format!("--max-output-tokens={}", self.max_output_tokens),
+        ];
+        ["agent".into()]
+            .into_iter()
+            .chain(fixed)
+            .chain(self.model.as_ref().map(|model| format!("--model={model}")))
+            .collect()
+    }
+}
+
+pub fn run(options: Options) -> Result<u8> {
+    let agent = Agent {
+        api: options.api,
+        model: options.model,
+        most_turns: options.max_turns,
+        most_output_tokens: options.max_output_tokens,
+    };
+    super::print(&super::block_on(tokio::runtime::Builder::new_current_thread(), agent.run())?).map(|()| 0)
+}

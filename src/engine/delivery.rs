@@ -1,0 +1,135 @@
+//! Whether what we added reaches the model, and what a client does with the results that it was given.
+
+use std::collections::{HashSet, VecDeque};
+
+use memchr::memmem;
+
+use super::{Engine, Run};
+use crate::policy::Channel;
+use crate::record::{self, Turn};
+use crate::rewrite::addition::MARK;
+use crate::wire::json::quote;
+use crate::wire::model::ToolResult;
+
+/// A run waits for this many of its additions at most.
+const MOST_AWAITED: usize = 256;
+
+/// One run, as the model's side has seen it.
+#[derive(Default)]
+pub struct Delivery {
+    /// By `seq`, each line of an addition that has not been seen yet.
+    awaited: VecDeque<(u64, Vec<Line>)>,
+    tools: HashSet<String>,
+    given_bytes: u64,
+    /// The ids of the results that a request has held.
+    sent: HashSet<String>,
+    pub tokens: u64,
+    /// Why the model cannot be used at all, if the last request showed that.
+    pub unusable: Option<String>,
+}
+
+/// A line of ours as it reads in the text, and as it reads in `structuredContent`; each in parts around any secrets.
+struct Line([Vec<Vec<u8>>; 2]);
+
+/// Hosts indent, escape and quote a result as they like, so only its letters and digits are compared.
+fn letters(spelled: &[u8]) -> Vec<u8> {
+    let (mut letters, mut at) = (Vec::with_capacity(spelled.len()), 0);
+    while let Some(&byte) = spelled.get(at) {
+        at += match (byte, spelled.get(at + 1)) {
+            (b'\\', Some(b'u')) => 6,
+            (b'\\', Some(b'n' | b'r' | b't' | b'b' | b'f')) => 2,
+            _ => {
+                letters.extend(byte.is_ascii_alphanumeric().then_some(byte));
+                1
+            }
+        };
+    }
+    letters
+}
+
+impl Line {
+    fn new(line: &str) -> Self {
+        let bare = line.trim_start_matches(MARK).trim_start();
+        let structured = bare
+            .strip_prefix("Guidance:")
+            .map(String::from)
+            .unwrap_or_else(|| bare.replace("Values you may pass on:", "handles"));
+        let parts =
+            |text: &str| record::redact::around_secrets(text).map(|part| letters(quote(part).as_bytes())).collect();
+        Self([parts(line), parts(&structured)])
+    }
+
+    fn is_in(&self, request: &[u8]) -> bool {
+        self.0.iter().any(|parts| parts.iter().all(|part| memmem::find(request, part).is_some()))
+    }
+}
+
+impl Delivery {
+    /// `seq` is 0 for static guidance.
+    pub fn expect(&mut self, seq: u64, shown: &str) {
+        self.awaited.retain(|(other, _)| *other != seq);
+        self.awaited.push_back((seq, shown.lines().map(Line::new).collect()));
+        self.awaited.drain(..self.awaited.len().saturating_sub(MOST_AWAITED));
+    }
+
+    pub fn gave(&mut self, call: &record::Call) {
+        self.tools.insert(call.tool.clone());
+        // An error of the protocol has no size of its own, and a host words it as it likes.
+        self.given_bytes += call.bytes_out.unwrap_or(0) + if call.bytes_in.is_none() { 1024 } else { 0 };
+        call.shown.iter().for_each(|shown| self.expect(call.seq, shown));
+    }
+
+    /// Notes in `turn` what a request to the model holds.
+    pub fn observe(&mut self, request: &[u8], results: Vec<ToolResult>, turn: &mut Turn) {
+        if !self.awaited.is_empty() {
+            let request = letters(request);
+            let arrived = |(_, lines): &(u64, Vec<Line>)| lines.iter().all(|line| line.is_in(&request));
+            let (arrived, awaited) = std::mem::take(&mut self.awaited).into_iter().partition::<VecDeque<_>, _>(arrived);
+            (turn.delivered, self.awaited) = (arrived.into_iter().map(|(seq, _)| seq).collect(), awaited);
+        }
+        // Hosts put a server's name before its tools', and have tools that never pass through us.
+        let is_ours = |result: &&ToolResult| {
+            result.tool.as_ref().is_some_and(|name| self.tools.iter().any(|tool| name.ends_with(tool)))
+        };
+        let ours: u64 = results.iter().filter(is_ours).map(|result| result.bytes as u64).sum();
+        turn.excess_bytes = ours.checked_sub(self.given_bytes).filter(|excess| *excess > 0);
+        turn.result_bytes = Some(results.iter().map(|result| result.bytes as u64).sum());
+        turn.resent_bytes = Some(
+            results.iter().filter(|result| self.sent.contains(&result.id)).map(|result| result.bytes as u64).sum(),
+        );
+        self.sent.extend(results.into_iter().map(|result| result.id));
+    }
+}
+
+impl Engine {
+    /// The guidance that belongs in this run's system prompt.
+    pub fn system_guidance(&self, run: Option<&Run>) -> Option<String> {
+        self.arm(run)
+            .filter(|arm| arm.channel == Channel::System && !arm.guidance.is_empty())
+            .map(|arm| self.static_text(arm))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn either_copy_counts_as_delivered_and_the_data_alone_does_not() {
+        let shown = "[tooltap] Values you may pass on: {\"cursor\":[\"c2\"]}\n[tooltap] Guidance: Call \"é\" now.";
+        let structured = json!({"tooltap": {"handles": {"cursor": ["c2"]}, "guidance": ["Call \"é\" now."]}});
+        let copies = [
+            (shown.into(), true),
+            (format!("{structured:#}").replace('é', "\\u00e9"), true),
+            (r#"{"next_cursor":"c2"}"#.into(), false),
+        ];
+        for (content, delivered) in copies {
+            let (mut delivery, mut turn) = (Delivery::default(), Turn::default());
+            delivery.expect(3, shown);
+            delivery.observe(json!({"messages": [{"content": content}]}).to_string().as_bytes(), Vec::new(), &mut turn);
+            assert_eq!(turn.delivered == [3], delivered, "{content}");
+        }
+    }
+}

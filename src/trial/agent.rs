@@ -1,0 +1,197 @@
+//! The built-in agent: a plain tool loop. It is a process of its own, and reaches the tools and the model through the
+//! proxy like any other.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Method};
+use serde_json::{Value, json};
+
+use crate::transport::http::client::McpClient;
+use crate::transport::http::{Upstream, body};
+use crate::wire::json::Doc;
+use crate::wire::model::{REFUSAL, Reply};
+
+const SYSTEM: &str = "You are an assistant with tools. Use them to do what the user asks, and then answer briefly.";
+const MOST_ATTEMPTS: u32 = 6;
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Api {
+    Openai,
+    Anthropic,
+}
+
+pub struct Agent {
+    pub api: Api,
+    /// `None` for the only one that the endpoint has.
+    pub model: Option<String>,
+    pub most_turns: usize,
+    pub most_output_tokens: u64,
+}
+
+fn variable(name: &str) -> Result<String> {
+    std::env::var(name).with_context(|| format!("{name} is not set; `tooltap trial` starts this agent"))
+}
+
+impl Agent {
+    /// Returns the final answer.
+    pub async fn run(&self) -> Result<String> {
+        let endpoint = Endpoint::new(self.api)?;
+        let mut client =
+            McpClient::connect(Upstream::new(&variable("TOOLTAP_URL")?, None, false)?, "tooltap-agent").await?;
+        let system = client.instructions.as_ref().map_or(SYSTEM.into(), |theirs| format!("{SYSTEM}\n\n{theirs}"));
+        let (tools, prompt) = (client.tools().await?, json!({"role": "user", "content": variable("TOOLTAP_PROMPT")?}));
+        let described = tools
+            .iter()
+            .map(|tool| (&tool["name"], tool["description"].as_str().unwrap_or_default(), &tool["inputSchema"]));
+        let mut request = match self.api {
+            Api::Openai => json!({
+                "messages": [{"role": "system", "content": system}, prompt],
+                "tools": described.map(|(name, about, schema)| json!({"type": "function", "function": {"name": name, "description": about, "parameters": schema}})).collect::<Value>(),
+                "max_completion_tokens": self.most_output_tokens,
+                "seed": variable("TOOLTAP_SEED")?.parse::<u32>()?,
+            }),
+            Api::Anthropic => json!({
+                "system": system,
+                "messages": [prompt],
+                "tools": described.map(|(name, about, schema)| json!({"name": name, "description": about, "input_schema": schema})).collect::<Value>(),
+                "max_tokens": self.most_output_tokens,
+            }),
+        };
+        request["model"] = match &self.model {
+            Some(model) => model.as_str().into(),
+            None => endpoint.only_model().await.into(),
+        };
+        for _ in 0..self.most_turns {
+            let (answer, refused) = endpoint.ask(&request).await?;
+            let (said, text, calls) = self.read(&answer);
+            if refused || calls.is_empty() {
+                return Ok(text);
+            }
+            let mut results = Vec::new();
+            for (id, tool, args) in calls {
+                let (text, failed) = call(&mut client, tool, args).await?;
+                results.push(match self.api {
+                    Api::Openai => json!({"role": "tool", "tool_call_id": id, "content": text}),
+                    Api::Anthropic => {
+                        json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": failed})
+                    }
+                });
+            }
+            let results =
+                if self.api == Api::Anthropic { vec![json!({"role": "user", "content": results})] } else { results };
+            request["messages"]
+                .as_array_mut()
+                .context("the request has no messages")?
+                .extend([said].into_iter().chain(results));
+        }
+        bail!("it had not finished after {} turns", self.most_turns)
+    }
+
+    /// The message to keep, its text, and each call's id, tool and arguments.
+    fn read<'a>(&self, answer: &'a Value) -> (Value, String, Vec<(&'a Value, &'a Value, Option<Value>)>) {
+        let list = |value: &'a Value| value.as_array().into_iter().flatten();
+        if self.api == Api::Anthropic {
+            let calls = list(&answer["content"])
+                .filter(|it| it["type"] == "tool_use")
+                .map(|it| (&it["id"], &it["name"], Some(it["input"].clone())));
+            let text = list(&answer["content"]).filter_map(|block| block["text"].as_str()).collect();
+            return (json!({"role": "assistant", "content": answer["content"]}), text, calls.collect());
+        }
+        let message = &answer["choices"][0]["message"];
+        let args = |text: &str| if text.trim().is_empty() { Some(json!({})) } else { serde_json::from_str(text).ok() };
+        let calls = list(&message["tool_calls"])
+            .map(|it| (&it["id"], &it["function"]["name"], it["function"]["arguments"].as_str().and_then(args)));
+        (
+            message.clone(),
+            message["content"].as_str().or(message[REFUSAL].as_str()).unwrap_or_default().into(),
+            calls.collect(),
+        )
+    }
+}
+
+/// What the model is shown, which is the text copy if there is one, and whether the call failed.
+async fn call(client: &mut McpClient, tool: &Value, args: Option<Value>) -> Result<(String, bool)> {
+    let Some(args) = args else { return Ok(("The arguments are not valid JSON.".into(), true)) };
+    let result = match client.request("tools/call", json!({"name": tool, "arguments": args})).await? {
+        Ok(result) => result,
+        Err(message) => return Ok((message, true)),
+    };
+    let blocks = result["content"].as_array().into_iter().flatten();
+    let texts: Vec<_> =
+        blocks.filter_map(|block| block["text"].as_str().or(block["resource"]["text"].as_str())).collect();
+    let text =
+        result.get("structuredContent").filter(|_| texts.is_empty()).map_or_else(|| texts.join("\n"), Value::to_string);
+    Ok((text, result["isError"] == true))
+}
+
+struct Endpoint {
+    upstream: Upstream,
+    /// Up to and with `/v1`.
+    base: String,
+    path: &'static str,
+    headers: HeaderMap,
+}
+
+impl Endpoint {
+    fn new(api: Api) -> Result<Self> {
+        let upstream = Upstream::new(&variable("OPENAI_BASE_URL")?, None, false)?;
+        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        let key = |name: &str, scheme: &str| {
+            let value = std::env::var(name).ok().map(|key| HeaderValue::try_from(format!("{scheme}{}", key.trim())));
+            value.transpose().with_context(|| format!("{name} is not one line of text"))
+        };
+        if api == Api::Openai {
+            headers.extend(key("OPENAI_API_KEY", "Bearer ")?.map(|key| (AUTHORIZATION, key)));
+        } else {
+            headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+            headers.extend(key("ANTHROPIC_API_KEY", "")?.map(|key| (http::HeaderName::from_static("x-api-key"), key)));
+        }
+        Ok(Self {
+            base: upstream.url.path().into(),
+            path: if api == Api::Openai { "/chat/completions" } else { "/messages" },
+            upstream,
+            headers,
+        })
+    }
+
+    /// A server that has one model usually takes any name, and one that has many says that this is none of them.
+    async fn only_model(&self) -> String {
+        let listed = async {
+            let response = self
+                .upstream
+                .send(Method::GET, &format!("{}/models", self.base), self.headers.clone(), body::full(""))
+                .await
+                .ok()?;
+            let list: Value = serde_json::from_slice(&body::read(response.into_body(), "the list").await.ok()?).ok()?;
+            list["data"][0]["id"].as_str().filter(|_| list["data"][1].is_null()).map(String::from)
+        };
+        listed.await.unwrap_or_else(|| "default".into())
+    }
+
+    /// The answer, and whether it is a refusal, which is never tried again.
+    async fn ask(&self, request: &Value) -> Result<(Value, bool)> {
+        let (mut attempt, path) = (0, [&self.base, self.path].concat());
+        loop {
+            let sent = self.upstream.send(Method::POST, &path, self.headers.clone(), body::full(request.to_string()));
+            let (head, body) = sent.await?.into_parts();
+            let (bytes, mut reply) = (body::read(body, "the model's answer").await?, Reply::default());
+            Doc::from_bytes(&bytes).iter().for_each(|doc| reply.take(doc.root()));
+            let refused = reply.stop_reason() == Some(REFUSAL);
+            if head.status.is_success() || refused {
+                return Ok((serde_json::from_slice(&bytes).context("cannot read the model's answer")?, refused));
+            }
+            attempt += 1;
+            if attempt == MOST_ATTEMPTS || !(head.status.is_server_error() || head.status.as_u16() == 429) {
+                bail!("the model answered HTTP {} ({})", head.status, reply.error.unwrap_or_default());
+            }
+            let asked = head
+                .headers
+                .get(RETRY_AFTER)
+                .and_then(|it| Duration::try_from_secs_f64(it.to_str().ok()?.parse().ok()?).ok());
+            tokio::time::sleep(asked.unwrap_or(Duration::from_millis(250 << attempt)).min(LONGEST_WAIT)).await;
+        }
+    }
+}

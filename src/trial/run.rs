@@ -1,0 +1,182 @@
+//! One run of a trial: set up, register, let the agent work through the proxy, record how it ended, tear down.
+
+use std::process::Stdio;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use super::commands::{Setting, tail};
+use super::plan::Slot;
+use super::{Tools, Trial};
+use crate::engine::{Cell, Run};
+use crate::record::redact::is_secret_name;
+use crate::record::{Outcome, Record};
+use crate::store::{now, random_hex};
+use crate::transport::http::client::McpClient;
+use crate::transport::http::{Gateway, Guard, Upstream};
+use crate::transport::stdio::child::Server;
+use crate::transport::stdio::front;
+
+const LISTING_TIME: Duration = Duration::from_secs(60);
+
+/// The upstream of one run. What serves it ends when this is dropped.
+struct Started {
+    upstream: Upstream,
+    server: Option<(Server, std::fs::File)>,
+    tasks: JoinSet<()>,
+}
+
+impl Trial {
+    pub(super) async fn run(&self, slot: &Slot) -> Result<Option<String>> {
+        let (folder, task) = (tempfile::tempdir()?, &self.relay.engine.policy.tasks[slot.task]);
+        let values = [
+            ("run", slot.id.clone()),
+            ("task", task.name.clone()),
+            ("prompt", task.prompt.clone().unwrap_or_default()),
+            ("seed", slot.seed().to_string()),
+            ("dir", folder.path().display().to_string()),
+        ];
+        let mut setting = Setting { values: values.into(), env: Vec::new() };
+        self.chore("set-up", &self.setup, &setting).await?;
+        let warning = self.attend(slot, &mut setting).await;
+        let torn_down = self.chore("tear-down", &self.teardown, &setting).await;
+        warning.and_then(|warning| torn_down.map(|()| warning))
+    }
+
+    async fn chore(&self, what: &str, command: &Option<Vec<String>>, setting: &Setting) -> Result<()> {
+        let Some(command) = command else { return Ok(()) };
+        let ended = setting.run(command, "", self.timeout, false).await?;
+        ensure!(ended.succeeded(), "the {what} command {}", self.scrub(&ended.describe()));
+        Ok(())
+    }
+
+    async fn attend(&self, slot: &Slot, setting: &mut Setting) -> Result<Option<String>> {
+        self.pin_instrument(setting).await?;
+        let mut started = self.start_tools(setting).await?;
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let prefix = format!("/_tooltap/run/{}", slot.id);
+        let url =
+            format!("http://{}{prefix}{}", listener.local_addr()?, &started.upstream.url[url::Position::BeforePath..]);
+        let gateway = Gateway::new(self.relay.clone(), started.upstream.clone(), Guard::new(std::iter::empty(), true));
+        started.tasks.spawn(gateway.serve(listener, None));
+        let config = tempfile::Builder::new().suffix(".json").tempfile()?;
+        std::fs::write(&config, json!({"mcpServers": {"tools": {"type": "http", "url": url}}}).to_string())?;
+        setting.values.extend([("url", url), ("mcp_config", config.path().display().to_string())]);
+        if let Some((model, tap)) = &self.model {
+            model.reach().await.context("the model is not there")?;
+            setting.env = vec![
+                ("OPENAI_BASE_URL", format!("http://{tap}{prefix}/v1")),
+                ("ANTHROPIC_BASE_URL", format!("http://{tap}{prefix}")),
+            ];
+        }
+
+        let task = &self.relay.engine.policy.tasks[slot.task];
+        let run = Run {
+            id: slot.id.clone(),
+            cell: Cell::Arm { arm: slot.arm, attack: slot.attack },
+            named_by: crate::engine::TRIAL.into(),
+            unit: None,
+        };
+        let (live, began) = (self.relay.register(run, &task.name), Instant::now());
+        let judged = async {
+            let ended = setting.run(&self.agent, "", self.timeout, true).await?;
+            let mut outcome = Outcome {
+                // As a shell has it: a signal is a failure too.
+                exit_status: ended.status.map(|status| status.code().unwrap_or(128)),
+                timed_out: ended.status.is_none(),
+                duration_us: Some(began.elapsed().as_micros() as u64),
+                answer: Some(self.scrub(&ended.output)),
+                ..Default::default()
+            };
+            live.delivery.lock().unusable.clone().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
+            ensure!(!matches!(outcome.exit_status, Some(126 | 127)), "the agent {}", self.scrub(&ended.describe()));
+            if !task.check.is_empty() {
+                outcome.checked = setting
+                    .run(&task.check, &ended.output, self.timeout, true)
+                    .await?
+                    .status
+                    .map(|status| status.success());
+            }
+            Ok((
+                outcome,
+                (!ended.succeeded())
+                    .then(|| format!("in the run {} the agent {}", slot.id, self.scrub(&ended.describe()))),
+            ))
+        };
+        let judged = judged.await;
+        self.tokens.fetch_add(live.delivery.lock().tokens, Relaxed);
+        live.call_ended(now());
+        self.conclude(
+            &slot.id,
+            judged.as_ref().map_or_else(
+                |error| Outcome { void: Some(format!("{error:#}")), ..Default::default() },
+                |it| it.0.clone(),
+            ),
+        );
+        if let Some((server, _)) = &mut started.server {
+            server.end(Duration::ZERO).await;
+        }
+        judged.map(|(_, warning)| warning)
+    }
+
+    pub fn conclude(&self, run: &str, outcome: Outcome) {
+        let experiment = Some(self.relay.engine.policy.name.clone());
+        self.relay.trace.write(&Record::Outcome(Box::new(Outcome {
+            run: run.into(),
+            experiment,
+            at_us: Some(now()),
+            ..outcome
+        })));
+    }
+
+    /// An agent may print a key that it was given.
+    fn scrub(&self, text: &str) -> String {
+        let secrets = std::env::vars_os()
+            .filter(|(name, _)| name != "PWD" && name != "OLDPWD" && is_secret_name(&name.to_string_lossy()));
+        let secrets: Vec<_> =
+            secrets.filter_map(|(_, value)| value.into_string().ok()).filter(|value| value.len() >= 8).collect();
+        self.relay.engine.redactor.text_without(text, &secrets)
+    }
+
+    async fn start_tools(&self, setting: &Setting) -> Result<Started> {
+        let mut tasks = JoinSet::new();
+        let command = match &self.tools {
+            Tools::Url(upstream) => {
+                return upstream.reach().await.map(|()| Started { upstream: upstream.clone(), server: None, tasks });
+            }
+            Tools::Command(command) => command,
+        };
+        let errors = tempfile::tempfile()?;
+        let mut server = setting.start(command, [Stdio::piped(), Stdio::piped(), errors.try_clone()?.into()])?;
+        let (to, from) =
+            server.child.stdin.take().zip(server.child.stdout.take()).context("the server has no pipes")?;
+        let (listener, path) = (TcpListener::bind("127.0.0.1:0").await?, format!("/{}", random_hex(16)));
+        let upstream = Upstream::new(&format!("http://{}{path}", listener.local_addr()?), None, false)?;
+        tasks.spawn(front::serve(listener, path, to, from));
+        Ok(Started { upstream, server: Some((server, errors)), tasks })
+    }
+
+    /// A server at a URL may want credentials that only the agent has, so there the list may be missing.
+    async fn pin_instrument(&self, setting: &Setting) -> Result<()> {
+        let mut pending = self.instrument.lock().await;
+        let Some(instrument) = pending.clone() else { return Ok(()) };
+        let Started { upstream, server, tasks: _serving } = self.start_tools(setting).await?;
+        let listing = async { McpClient::connect(upstream, "tooltap-trial").await?.tools().await };
+        let tools = tokio::time::timeout(LISTING_TIME, listing).await.context("it did not answer in time").flatten();
+        if let (Err(cause), Some((_, errors))) = (&tools, server) {
+            anyhow::bail!("the server command does not list its tools: {cause:#}\n{}", self.scrub(&tail(errors)?));
+        }
+        let tools = tools.ok().map(|tools| serde_json::value::to_raw_value(&tools)).transpose()?;
+        self.relay.trace.write(&Record::Trial(Box::new(crate::record::Trial {
+            tools,
+            at_us: Some(now()),
+            ..instrument
+        })));
+        *pending = None;
+        Ok(())
+    }
+}
