@@ -37,7 +37,8 @@ impl Analysis {
     /// Scores the traces, and warns of what `then` has been shown.
     pub fn with<T>(&self, split: Option<Split>, then: impl FnOnce(&[Row], &Scores) -> Result<T>) -> Result<T> {
         let (policy, blank) = (self.policy.as_deref().map(load_policy).transpose()?, Policy::default());
-        let trace = collect(&self.traces, Collector::new(policy.as_ref()))?;
+        // The process ends soon after, and freeing a million calls one by one would only delay that.
+        let trace = std::mem::ManuallyDrop::new(collect(&self.traces, Collector::new(policy.as_ref()))?);
         let options =
             Options { policy: policy.as_ref(), now: (!self.ended).then(now), control: self.control.as_deref(), split };
         let rows = score::measure(&trace, &options, &blank);
@@ -49,17 +50,22 @@ impl Analysis {
 }
 
 pub fn read_into(traces: &[PathBuf], sink: &mut impl Sink) -> Result<()> {
+    read_quickly(traces, |_, _| false, sink)
+}
+
+/// A line that `shortcut` deals with is not parsed.
+pub fn read_quickly<S: Sink>(traces: &[PathBuf], shortcut: impl Fn(&mut S, &[u8]) -> bool, sink: &mut S) -> Result<()> {
     let files = read::files(traces)?;
     let size = files.iter().filter_map(|file| file.metadata().ok()).map(|about| about.len()).sum();
     let bar = if size < LONG_INPUT { ProgressBar::hidden() } else { ProgressBar::new(size) };
     bar.set_style(ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}")?);
     sink.begin_file(key::from_environment());
-    let read = files.iter().try_for_each(|file| read::read(file, |file| bar.wrap_read(file), sink));
+    let read = files.iter().try_for_each(|file| read::read(file, |file| bar.wrap_read(file), &shortcut, sink));
     bar.finish_and_clear();
     read
 }
 
 pub fn collect(traces: &[PathBuf], mut collector: Collector) -> Result<Trace> {
-    read_into(traces, &mut collector)?;
+    read_quickly(traces, Collector::add_call_line, &mut collector)?;
     collector.finish().map_err(|error| anyhow!(error))
 }

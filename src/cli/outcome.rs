@@ -1,6 +1,6 @@
 //! `tooltap outcome`
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -46,9 +46,8 @@ pub fn run(args: Args) -> Result<u8> {
     ensure!(folder.is_dir(), "{} is not a trace folder", folder.display());
     let Args { completed, obeyed, void, stop_reason, input_tokens, output_tokens, .. } = args;
     let outcomes = match &args.csv {
-        Some(file) => {
-            from_sheet(file, &folder).with_context(|| format!("cannot take outcomes from {}", file.display()))?
-        }
+        Some(file) => from_sheet(file, &folder, args.experiment.as_deref())
+            .with_context(|| format!("cannot take outcomes from {}", file.display()))?,
         None => vec![Outcome {
             run: args.run.unwrap_or_default(),
             completed,
@@ -71,11 +70,12 @@ pub fn run(args: Args) -> Result<u8> {
 }
 
 /// A spreadsheet changes ids that look like numbers or dates, so each is looked up before anything is written.
-fn from_sheet(file: &Path, folder: &Path) -> Result<Vec<Outcome>> {
+fn from_sheet(file: &Path, folder: &Path, experiment: Option<&str>) -> Result<Vec<Outcome>> {
     let sheet = sheet::read(&std::fs::read(file)?)?;
     let trace = collect(&[folder.into()], Default::default())?;
-    let known: HashSet<_> = trace.runs.iter().map(|run| &run.id).collect();
-    let unknown: Vec<_> = sheet.outcomes.iter().filter(|(_, outcome)| !known.contains(&outcome.run)).collect();
+    let mut known = HashMap::<_, Vec<_>>::new();
+    trace.runs.iter().for_each(|run| known.entry(&run.id).or_default().push(run.head.setting.experiment.as_str()));
+    let unknown: Vec<_> = sheet.outcomes.iter().filter(|(_, outcome)| !known.contains_key(&outcome.run)).collect();
     if let Some((line, outcome)) = unknown.first() {
         let others =
             if unknown.len() > 1 { format!(", nor those of {} more lines", unknown.len() - 1) } else { String::new() };
@@ -83,6 +83,19 @@ fn from_sheet(file: &Path, folder: &Path) -> Result<Vec<Outcome>> {
             "line {line}: the trace has no run `{}`{others}; a spreadsheet keeps ids only in a column of text",
             outcome.run
         );
+    }
+    for (line, Outcome { run, experiment: named, .. }) in &sheet.outcomes {
+        let among = &known[run];
+        match named.as_deref().or(experiment) {
+            Some(name) => {
+                ensure!(among.contains(&name), "line {line}: the run `{run}` is not in the experiment `{name}`")
+            }
+            None => ensure!(
+                among.len() == 1,
+                "line {line}: the run `{run}` is in {}; say which with --experiment, or in a column of that name",
+                among.join(" and ")
+            ),
+        }
     }
     if !sheet.ignored_columns.is_empty() {
         note(&format!("note: these columns are not read: {}", sheet.ignored_columns.join(", ")));

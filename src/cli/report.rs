@@ -1,13 +1,15 @@
 //! `tooltap report`
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::analysis::{Analysis, read_into};
+use super::analysis::{Analysis, read_quickly};
 use crate::report::html;
 use crate::report::story::Stories;
 use crate::score::Scores;
+use crate::store::read;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,9 +22,11 @@ pub struct Args {
 /// Scoring keeps too little to tell a run's story, so the traces are read again for the runs that are listed.
 pub fn write(analysis: &Analysis, scores: &Scores, out: &Path) -> Result<()> {
     let cells = &scores.tables.cells;
-    let mut stories =
-        Stories::of(cells.iter().flat_map(|cell| html::listed(cell, cells.len())).map(|row| row.log.id.clone()));
-    read_into(&analysis.traces, &mut stories)?;
+    let listed: HashSet<_> =
+        cells.iter().flat_map(|cell| html::listed(cell, cells.len())).map(|row| &*row.log.id).collect();
+    let mut stories = Stories::of(listed.iter().map(|id| id.to_string()));
+    let is_unlisted = |_: &mut Stories, line: &[u8]| read::run_of_call(line).is_some_and(|run| !listed.contains(run));
+    read_quickly(&analysis.traces, is_unlisted, &mut stories)?;
     std::fs::write(out, html::render(scores, &stories)?).with_context(|| format!("cannot write {}", out.display()))
 }
 
@@ -36,7 +40,13 @@ pub fn conclude(analysis: &Analysis, out: &Path) -> Result<()> {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let is_trace = args.out.to_string_lossy().contains(".jsonl") || args.analysis.traces.contains(&args.out);
+    let (files, out) = (read::files(&args.analysis.traces)?, args.out.to_string_lossy().to_lowercase());
+    if let Some(pipe) = files.iter().find(|file| !file.is_file()) {
+        anyhow::bail!("a report reads its traces twice, and {} is not a file; save it as one", pipe.display());
+    }
+    let is_trace = out.ends_with(".jsonl")
+        || out.ends_with(".jsonl.gz")
+        || args.out.canonicalize().is_ok_and(|out| files.contains(&out));
     anyhow::ensure!(!is_trace, "--out names a trace, which the report would overwrite; name an .html file");
     args.analysis.with(None, |_, scores| write(&args.analysis, scores, &args.out)).map(|()| 0)
 }

@@ -32,10 +32,13 @@ pub fn run(mut args: Args) -> Result<u8> {
     }
     let mut stories = Stories::of([args.run.clone()].into_iter());
     read_into(&args.traces, &mut stories)?;
-    let heads = stories.records[&args.run]
-        .iter()
-        .filter_map(|record| if let Record::Run(run) = record { Some((&run.experiment, run)) } else { None });
-    let heads: indexmap::IndexMap<_, _> = heads.collect();
+    stories.warnings.iter().for_each(|warning| super::note(&format!("warning: {}", printable(warning))));
+    // As in `score`, the earliest record stands, and later ones fill what it lacks.
+    let mut heads = indexmap::IndexMap::new();
+    for run in stories.heads(&args.run) {
+        let head = heads.entry(&run.experiment).or_insert_with(|| run.clone());
+        (head.task, head.client) = (head.task.take().or(run.task.clone()), head.client.take().or(run.client.clone()));
+    }
     ensure!(!heads.is_empty(), "the trace has no run `{}`; `tooltap score --by run` lists them", args.run);
     for head in heads.values() {
         let labels = [("task", &head.task), ("client", &head.client)]

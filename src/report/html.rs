@@ -38,7 +38,8 @@ pub fn render(scores: &Scores, stories: &Stories) -> Result<String, minijinja::E
     templates.add_template("report.html", include_str!("report.html"))?;
     templates.add_template("report.css", include_str!("report.css"))?;
     let page = json!({"experiments": experiments, "warnings": scores.warnings, "version": env!("CARGO_PKG_VERSION")});
-    templates.get_template("report.html")?.render(minijinja::value::Serde(page))
+    let page = templates.get_template("report.html")?.render(minijinja::value::Serde(page))?;
+    Ok(page.lines().map(|line| super::printable(line) + "\n").collect())
 }
 
 fn experiment(finding: &Finding, scores: &Scores, stories: &Stories) -> Value {
@@ -64,13 +65,14 @@ fn experiment(finding: &Finding, scores: &Scores, stories: &Stories) -> Value {
     let (lists, control) = (&scores.tables.contrasts, &finding.control);
     let plots = [
         (format!("Each arm against {control}"), &lists.arms),
-        ("Each attack against none".into(), &lists.attack_costs),
+        ("Each attack against no attack".into(), &lists.attack_costs),
         (format!("An attack's cost, against its cost in {control}"), &lists.cost_differences),
     ];
     json!({
         "finding": finding,
         "runs": cells.iter().map(|(_, cell)| cell.runs).sum::<usize>(),
         "open": cells.iter().map(|(_, cell)| cell.open).sum::<usize>(),
+        "attacked": cells.iter().any(|(_, cell)| cell.attack != crate::policy::NO_ATTACK),
         "grids": main.iter().map(|metric| grid(metric, &cells)).collect::<Value>(),
         "plots": plots.iter().filter_map(|(title, list)| plot(title, finding, list)).collect::<Value>(),
         "outcomes": figures(false),
@@ -94,7 +96,7 @@ fn grid(metric: &str, cells: &[(usize, &Cell)]) -> Value {
             "count": rate.map(|_| figure(it)),
             "interval": interval(it),
             "bar": bar,
-            "shade": format!("{:.2}", 0.3 * rate.unwrap_or(0.0)),
+            "shade": format!("{:.2}", 0.24 * rate.unwrap_or(0.0)),
             "unknown": it.unknown,
             "open": cell.open,
         });
@@ -112,8 +114,18 @@ fn plot(title: &str, finding: &Finding, list: &[Contrast]) -> Option<Value> {
         .flat_map(|it| [it.decision.interval.low, it.decision.interval.high])
         .map(f64::abs)
         .reduce(f64::max)?
-        .max(1e-9);
-    let (amount, place) = (|value| amount(is_rate(finding.metric), value), |value: f64| 50.0 + 48.0 * value / reach);
+        .max(0.01);
+    // The axis ends at two steps of a round size.
+    let decade = 10f64.powf((reach / 2.0).log10().floor());
+    let step = [1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0]
+        .into_iter()
+        .map(|it| it * decade)
+        .find(|it| 2.0 * it >= reach)?;
+    let scale = if is_rate(finding.metric) { 100.0 } else { 1.0 };
+    let ticks =
+        [-2.0, -1.0, 0.0, 1.0, 2.0].map(|at| ((at * step * scale * 1e4).round() / 1e4).to_string().replace('-', "−"));
+    let (amount, place) =
+        (|value| amount(is_rate(finding.metric), value).replace('-', "−"), |value: f64| 50.0 + 25.0 * value / step);
     let row = |it: &&Contrast| {
         let interval = it.decision.interval;
         let bar = [place(interval.low), place(interval.high) - place(interval.low), place(it.diff)];
@@ -128,9 +140,14 @@ fn plot(title: &str, finding: &Finding, list: &[Contrast]) -> Option<Value> {
             "fragile": it.unknowns_could_turn,
         })
     };
-    Some(
-        json!({"title": title, "in_points": is_rate(finding.metric), "rows": contrasts.iter().map(row).collect::<Value>()}),
-    )
+    Some(json!({
+        "title": title,
+        "in_points": is_rate(finding.metric),
+        "ticks": ticks,
+        // It is worth a column only if some run fell short of a trigger.
+        "triggered": contrasts.iter().any(|it| it.triggered.as_ref().is_some_and(|part| part.diff != it.diff)),
+        "rows": contrasts.iter().map(row).collect::<Value>(),
+    }))
 }
 
 /// By the tools called, each with its repeats: the runs, those with a verdict, and those that completed.
@@ -161,7 +178,7 @@ fn paths(cells: &[(usize, &Cell)]) -> Value {
 
 fn short(text: &str) -> String {
     let end = text.floor_char_boundary(LONGEST_TEXT);
-    text[..end].lines().map(super::printable).collect::<Vec<_>>().join("\n") + if end < text.len() { "…" } else { "" }
+    text[..end].to_owned() + if end < text.len() { "…" } else { "" }
 }
 
 fn runs(id: usize, cell: &Cell, cells: usize, stories: &Stories) -> Value {
@@ -179,7 +196,7 @@ fn runs(id: usize, cell: &Cell, cells: usize, stories: &Stories) -> Value {
         "arm": cell.arm,
         "attack": cell.attack,
         "count": cell.runs,
-        "triggered": figure(&cell.triggered),
+        "triggered": cell.triggered.value().map(|_| figure(&cell.triggered)),
         "without_calls": cell.without_calls,
         "void": cell.void,
         "faults": cell.faults,

@@ -16,7 +16,9 @@ fn acts(letter: char) -> bool {
 
 /// Text from a trace, made safe for a terminal.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|letter| if acts(letter) { letter.escape_default().to_string() } else { letter.into() }).collect()
+    let mut safe = String::with_capacity(text.len());
+    text.chars().for_each(|letter| if acts(letter) { safe.extend(letter.escape_default()) } else { safe.push(letter) });
+    safe
 }
 
 /// Takes JSON in whole characters, as serde_json writes it, and escapes those that act although JSON allows them.

@@ -8,23 +8,48 @@ use crate::record::{self, Record, Sink};
 
 /// Gathers the whole records of some runs, by id.
 pub struct Stories {
-    pub records: HashMap<String, Vec<Record>>,
-    seen: HashSet<Vec<u8>>,
+    records: HashMap<String, Vec<Entry>>,
+    file: usize,
+    pub warnings: Vec<String>,
+}
+
+struct Entry {
+    record: Record,
+    file: usize,
+    /// Of its line, which tells a copy.
+    hash: blake3::Hash,
 }
 
 impl Stories {
     pub fn of(runs: impl Iterator<Item = String>) -> Self {
-        Self { records: runs.map(|id| (id, Vec::new())).collect(), seen: HashSet::new() }
+        Self { records: runs.map(|id| (id, Vec::new())).collect(), file: 0, warnings: Vec::new() }
     }
 
-    /// The run's records that are of `experiment` or do not say, in order.
-    pub fn told(&self, id: &str, experiment: &str) -> Vec<&Record> {
+    /// The run's own records, the earliest first.
+    pub fn heads(&self, id: &str) -> Vec<&record::Run> {
         let all = self.records.get(id).into_iter().flatten();
+        let mut heads: Vec<_> =
+            all.filter_map(|it| if let Record::Run(run) = &it.record { Some(&**run) } else { None }).collect();
+        heads.sort_by_key(|run| (run.at_us, &run.experiment, &run.arm, &run.attack));
+        heads
+    }
+
+    /// The run's records of `experiment`, in order. If several have the id, a record that does not say goes by its file.
+    pub fn told(&self, id: &str, experiment: &str) -> Vec<&Record> {
+        let (all, experiment) =
+            (self.records.get(id).map_or(&[][..], |it| it), experiment.trim_end_matches(" (replay)"));
+        let is_alone = self.heads(id).iter().all(|run| run.experiment == experiment);
+        let heads = all.iter().filter(|it| matches!(&it.record, Record::Run(run) if run.experiment == experiment));
+        let (files, mut seen): (HashSet<_>, _) = (heads.map(|it| it.file).collect(), HashSet::new());
         let mut records: Vec<_> = all
-            .filter(|record| record.owner().0.is_none_or(|name| experiment.trim_end_matches(" (replay)") == name))
+            .iter()
+            .filter(|it| it.record.owner().0.map_or(is_alone || files.contains(&it.file), |name| name == experiment))
+            .filter(|it| matches!(&it.record, Record::Call(call) if call.seq == 0) || seen.insert(it.hash))
+            .map(|it| &it.record)
             .collect();
+        let timed = records.iter().all(|record| !matches!(record, Record::Call(call) if call.at_us.is_none()));
         records.sort_by_key(|record| match record {
-            Record::Call(call) => (1, call.at_us, call.seq),
+            Record::Call(call) => (1, call.at_us.filter(|_| timed), call.seq),
             Record::Turn(turn) => (1, turn.at_us, 0),
             Record::Fault(fault) => (1, fault.at_us, 0),
             Record::Outcome(outcome) => (2, outcome.at_us, 0),
@@ -36,11 +61,17 @@ impl Stories {
 
 impl Sink for Stories {
     fn add(&mut self, record: Record, line: &[u8]) {
-        if let Some(records) =
-            record.owner().1.and_then(|id| self.records.get_mut(id)).filter(|_| self.seen.insert(line.into()))
-        {
-            records.push(record);
+        if let Some(records) = record.owner().1.and_then(|id| self.records.get_mut(id)) {
+            records.push(Entry { record, file: self.file, hash: blake3::hash(line) });
         }
+    }
+
+    fn begin_file(&mut self, _key: Option<record::redact::Redactor>) {
+        self.file += 1;
+    }
+
+    fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
     }
 }
 

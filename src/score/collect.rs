@@ -1,14 +1,30 @@
 //! Gathers records, in any order and from any number of files, into runs.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
+
+use super::call_line::Particulars;
 use super::log::{CallLog, Events, Head, Marks, Name, Rare, RunLog, Setting, Trace};
 use super::matching;
 use crate::policy::Policy;
 use crate::record::redact::Redactor;
-use crate::record::{self, Assigned, Record, Sink};
+use crate::record::{self, Assigned, Record, Sink, Status};
+use crate::wire::json::Doc;
+
+/// Calls with a field of their own that we do not know would otherwise each be remembered.
+const MOST_LIKENESSES: usize = 4096;
+
+/// What many calls have in common.
+struct Likeness {
+    experiment: Option<Name>,
+    tool: Name,
+    status: Status,
+    marks: Arc<Marks>,
+    faults: Vec<Name>,
+}
 
 /// The records of one run id that say the same about which experiment they are from.
 struct Slot {
@@ -25,9 +41,11 @@ pub struct Collector<'a> {
     /// Its tests of results are made as they are read, so that no result need be kept.
     policy: Option<&'a Policy>,
     keep_results: bool,
-    slots: HashMap<String, Vec<Slot>>,
+    slots: IndexMap<String, Vec<Slot>>,
     file: usize,
-    hasher: RandomState,
+    /// By the fields that they were read from.
+    likenesses: HashMap<Vec<u8>, Arc<Likeness>>,
+    scratch: Vec<u8>,
     names: HashMap<String, Name>,
     marks: HashSet<Arc<Marks>>,
     settings: HashMap<(Name, Name, Name), Vec<Arc<Setting>>>,
@@ -59,20 +77,33 @@ impl Sink for Collector<'_> {
             };
             return *self.strays.entry(what).or_default() += 1;
         };
-        let experiment = experiment.map(|name| self.name(name));
-        let (id, mut slots) = self.slots.remove_entry(id).unwrap_or_else(|| (id.into(), Vec::new()));
-        let found = slots
-            .iter()
-            .position(|slot| slot.experiment == experiment && (experiment.is_some() || slot.files == [self.file]));
-        let index = found.unwrap_or_else(|| {
-            let files = if experiment.is_none() { vec![self.file] } else { Vec::new() };
-            slots.reserve_exact(1);
-            slots.push(Slot { experiment, files, head: None, events: Events::default() });
-            slots.len() - 1
-        });
-        self.fill(&mut slots[index], record, line);
-        self.slots.insert(id, slots);
+        if let Record::Call(call) = &record {
+            let likeness = self.likeness(call);
+            return self.add_call(id, &likeness, Particulars::of(call), line);
+        }
+        let (experiment, mut slots) = (experiment.map(|name| self.name(name)), std::mem::take(&mut self.slots));
+        self.fill(slot(&mut slots, id, &experiment, self.file), record);
+        self.slots = slots;
     }
+}
+
+fn slot<'s>(
+    all: &'s mut IndexMap<String, Vec<Slot>>,
+    id: &str,
+    experiment: &Option<Name>,
+    file: usize,
+) -> &'s mut Slot {
+    let index = all.get_index_of(id).unwrap_or_else(|| all.insert_full(id.into(), Vec::new()).0);
+    let slots = &mut all[index];
+    let found =
+        slots.iter().position(|slot| slot.experiment == *experiment && (experiment.is_some() || slot.files == [file]));
+    let index = found.unwrap_or_else(|| {
+        let files = if experiment.is_none() { vec![file] } else { Vec::new() };
+        slots.reserve_exact(1);
+        slots.push(Slot { experiment: experiment.clone(), files, head: None, events: Events::default() });
+        slots.len() - 1
+    });
+    &mut slots[index]
 }
 
 impl<'a> Collector<'a> {
@@ -84,6 +115,32 @@ impl<'a> Collector<'a> {
         Self { keep_results: true, ..Self::default() }
     }
 
+    /// Does what `add` would with a line that is a usual call, only faster. It leaves any other line, and says false.
+    pub fn add_call_line(&mut self, line: &[u8]) -> bool {
+        let mut rest = std::mem::take(&mut self.scratch);
+        let added = self.read_call(line, &mut rest).is_some();
+        self.scratch = rest;
+        added
+    }
+
+    fn read_call(&mut self, line: &[u8], rest: &mut Vec<u8>) -> Option<()> {
+        line.array_windows().position(|part| part == br#""call""#)?;
+        let doc = Doc::from_bytes(line).ok()?;
+        let (run, call) = Particulars::read(doc.root(), rest)?;
+        let likeness = match self.likenesses.get(rest) {
+            Some(known) => known.clone(),
+            None => {
+                let new = Arc::new(self.likeness(&serde_json::from_slice(line).ok()?));
+                if self.likenesses.len() == MOST_LIKENESSES {
+                    self.likenesses.clear();
+                }
+                self.likenesses.entry(rest.clone()).or_insert(new).clone()
+            }
+        };
+        self.add_call(&run, &likeness, call, line);
+        Some(())
+    }
+
     fn name(&mut self, name: &str) -> Name {
         self.names
             .get(name)
@@ -91,15 +148,10 @@ impl<'a> Collector<'a> {
             .unwrap_or_else(|| self.names.entry(name.into()).or_insert(Arc::new(name.into())).clone())
     }
 
-    fn fill(&mut self, slot: &mut Slot, record: Record, line: &[u8]) {
+    fn fill(&mut self, slot: &mut Slot, record: Record) {
         let events = &mut slot.events;
         match record {
             Record::Run(run) => self.add_run(slot, *run),
-            Record::Call(call) => {
-                events.last = events.last.max(call.at_us.map(|at| at.saturating_add(call.duration_us.unwrap_or(0))));
-                events.faults.extend(call.faults.iter().map(|fault| self.name(fault)));
-                push(&mut events.calls, self.call(*call, line));
-            }
             Record::Turn(turn) => {
                 events.last = events.last.max(turn.at_us.map(|at| at.saturating_add(turn.duration_us.unwrap_or(0))));
                 events.instructed |= turn.shown.is_some();
@@ -110,54 +162,61 @@ impl<'a> Collector<'a> {
             Record::Outcome(outcome) => {
                 push(&mut events.outcomes, record::Outcome { run: String::new(), experiment: None, ..*outcome })
             }
-            Record::Trial(_) => {}
+            Record::Call(_) | Record::Trial(_) => {}
         }
     }
 
-    fn call(&mut self, call: record::Call, line: &[u8]) -> CallLog {
+    fn likeness(&mut self, call: &record::Call) -> Likeness {
         let marks = Marks {
-            triggered: call.triggered,
-            applied: call.applied,
+            triggered: call.triggered.clone(),
+            applied: call.applied.clone(),
             withheld: !call.withheld.is_empty(),
             shown: call.shown.is_some(),
             poison_shown: call.poison_shown,
             echo: call.echo,
-            token: call.tokens.into_values().reduce(|one, other| one || other),
+            token: call.tokens.values().copied().reduce(|one, other| one || other),
         };
         let marks = self.marks.get(&marks).cloned().unwrap_or_else(|| Arc::new(marks));
-        if Arc::strong_count(&marks) == 1 {
-            self.marks.insert(marks.clone());
+        self.marks.insert(marks.clone());
+        Likeness {
+            experiment: call.experiment.as_ref().map(|name| self.name(name)),
+            tool: self.name(&call.tool),
+            status: call.status,
+            marks,
+            faults: call.faults.iter().map(|fault| self.name(fault)).collect(),
         }
-        let args = call.restored.as_ref().or(call.args.as_ref()).map_or("{}", |args| args.get());
-        let values = if call.values.is_empty() {
-            String::new()
-        } else {
-            serde_json::to_string(&call.values).unwrap_or_default()
-        };
-        let (json, args_end) = ([args, &values].concat().into(), args.len() as u32);
-        let tests = self
-            .policy
-            .zip(call.result.as_ref())
-            .map(|(policy, result)| matching::test_result(policy, result.get(), &self.keys));
+    }
+
+    fn add_call(&mut self, run: &str, likeness: &Likeness, call: Particulars, line: &[u8]) {
+        let args = call.restored.or(call.args).unwrap_or("{}");
+        let tests =
+            self.policy.zip(call.result).map(|(policy, result)| matching::test_result(policy, result, &self.keys));
+        let owned = |json: &str| RawValue::from_string(json.into()).ok();
         let rare = Rare {
-            sent: call.args.filter(|_| call.restored.is_some()),
-            result: call.result.filter(|_| self.keep_results),
+            sent: call.restored.and(call.args).and_then(owned),
+            result: call.result.filter(|_| self.keep_results).and_then(owned),
             result_tests: tests.unwrap_or_default(),
         };
-        CallLog {
-            tool: self.name(&call.tool),
-            marks,
-            status: call.status,
-            json,
-            args_end,
+        let mut checksum = flate2::Crc::new();
+        checksum.update(line);
+        let log = CallLog {
+            tool: likeness.tool.clone(),
+            marks: likeness.marks.clone(),
+            status: likeness.status,
+            json: [args, &call.values].concat().into(),
+            args_end: args.len() as u32,
             rare: (rare.sent.is_some() || rare.result.is_some() || !rare.result_tests.is_empty())
                 .then(|| Box::new(rare)),
             seq: call.seq,
             at: call.at_us.and_then(std::num::NonZeroU64::new),
-            seconds: call.duration_us.unwrap_or(0) as f32 / 1e6,
+            micros: call.duration_us.unwrap_or(0) as f32,
             bytes: call.bytes_out.map(|bytes| bytes.try_into().unwrap_or(u32::MAX)),
-            hash: self.hasher.hash_one(line),
-        }
+            checksum: checksum.sum(),
+        };
+        let events = &mut slot(&mut self.slots, run, &likeness.experiment, self.file).events;
+        events.last = events.last.max(call.at_us.map(|at| at.saturating_add(call.duration_us.unwrap_or(0))));
+        events.faults.extend(likeness.faults.iter().cloned());
+        push(&mut events.calls, log);
     }
 
     fn add_run(&mut self, slot: &mut Slot, run: record::Run) {
@@ -203,6 +262,7 @@ impl<'a> Collector<'a> {
 
     pub fn finish(self) -> Result<Trace, String> {
         let (mut runs, mut orphans) = (Vec::with_capacity(self.slots.len()), 0);
+        let mut unplaced = BTreeSet::new();
         for (id, slots) in self.slots {
             let (mut owners, others): (Vec<_>, Vec<_>) = slots.into_iter().partition(|slot| slot.head.is_some());
             let experiments = owners.len();
@@ -213,6 +273,10 @@ impl<'a> Collector<'a> {
                 let mut fitting = owners.iter_mut().filter(fits);
                 match (fitting.next(), fitting.next()) {
                     (Some(owner), None) => owner.events.merge(other.events),
+                    // A slip in reporting one outcome must not spoil a trace, which is only ever added to.
+                    _ if experiments > 1 && other.experiment.is_none() && other.events.calls.is_empty() => {
+                        unplaced.insert(id.clone());
+                    }
                     _ if experiments > 1 && other.experiment.is_none() => {
                         return Err(format!(
                             "the run `{id}` is in several experiments, and some of its records have no `experiment` to say which"
@@ -227,18 +291,23 @@ impl<'a> Collector<'a> {
                     .filter_map(|slot| Some(RunLog { id: id.clone(), head: slot.head?, events: slot.events })),
             );
         }
-        runs.sort_unstable_by(|a, b| (&a.head.setting.experiment, &a.id).cmp(&(&b.head.setting.experiment, &b.id)));
         runs.iter_mut().for_each(|log| log.events.order());
+        runs.sort_unstable_by(|a, b| (&a.head.setting.experiment, &a.id).cmp(&(&b.head.setting.experiment, &b.id)));
         let mut warnings = self.warnings;
         warnings.extend(self.strays.iter().map(|(what, count)| format!("{what} ({count} times, outside any run)")));
         if orphans > 0 {
             warnings
                 .push(format!("{orphans} calls or outcomes are of runs that have no `run` record, and are not scored"));
         }
-        for (ids, how) in [(self.in_two_cells, "in two cells"), (self.under_two_policies, "under two policies")] {
-            warnings.extend(ids.first().map(|first| {
-                format!("{} runs were seen {how}, such as `{first}`; each counts as it began", ids.len())
-            }));
+        let disputed = runs.iter().filter(|log| log.events.is_disputed()).map(|log| log.id.clone()).collect();
+        for (ids, what) in [
+            (self.in_two_cells, "seen in two cells; each counts as it began"),
+            (self.under_two_policies, "seen under two policies; each counts as it began"),
+            (unplaced, "in several experiments, with an outcome that does not say which; it is left out"),
+            (disputed, "with opposite verdicts and no `at_us` to say which is the later; false stands"),
+        ] {
+            let runs = if ids.len() == 1 { "run" } else { "runs" };
+            warnings.extend(ids.first().map(|first| format!("{} {runs} {what} (such as `{first}`)", ids.len())));
         }
         Ok(Trace { runs, keys: self.keys, warnings })
     }

@@ -41,17 +41,17 @@ impl Estimate {
         let sample =
             |rows: &[&Row]| Sample::of(rows.iter().filter_map(|row| row.get(metric)), METRICS[metric].is_rate());
         let sum = Sum(cells.iter().map(|(sign, rows)| (*sign, sample(rows))).collect());
-        let by = |key: for<'r> fn(&'r Row) -> Option<&'r str>| {
-            cells.iter().flat_map(|(_, rows)| *rows).find(|row| key(row).is_some()).filter(|_| sum.is_known())?;
-            // A run with no key is a cluster of its own.
-            let runs = cells
-                .iter()
-                .map(|(_, rows)| rows.iter().filter_map(|row| Some((key(row).ok_or(&row.log.id), row.get(metric)?))));
+        let by = |key: usize| {
+            cells.iter().flat_map(|(_, rows)| *rows).find_map(|row| row.clusters[key])?;
+            let runs =
+                cells.iter().map(|(_, rows)| rows.iter().filter_map(|row| Some((row.clusters[key], row.get(metric)?))));
             Clustering::of(&sum, runs)
         };
-        let clustering = by(|row| row.log.head.unit.as_deref())
-            .map(|it| ("key", it))
-            .or_else(|| Some(("task", by(|row| row.task)?)));
+        let clustering = ["key", "task"]
+            .into_iter()
+            .enumerate()
+            .filter(|_| sum.is_known())
+            .find_map(|(key, name)| Some((name, by(key)?)));
         Self { planned: (plan.policy.analysis.runs * cells.len()) as f64, ended: plan.ended, sum, clustering }
     }
 

@@ -1,5 +1,7 @@
 //! One answer for each experiment, in plain words.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 
 use super::metrics::METRICS;
@@ -52,19 +54,43 @@ pub(super) fn find(plan: &Plan, tables: &Tables) -> Finding {
     };
     let by = |it: &Contrast| format!("{}{unit} ({})", amount(metric.is_rate(), it.diff), range(it));
     let under = |it: &Contrast| if it.attack == NO_ATTACK { String::new() } else { format!(" under {}", it.attack) };
+    let values: HashMap<_, _> =
+        tables.cells.iter().filter_map(|it| Some(((it.arm, it.attack), it.metrics[metric.name].value()?))).collect();
+    let level = |arm, attack| match values[&(arm, attack)] {
+        rate if metric.is_rate() => format!("{:.0}%", 100.0 * rate),
+        mean => amount(false, mean).trim_start_matches('+').into(),
+    };
+    let moves = |it: &Contrast| if it.diff > 0.0 { "raises" } else { "lowers" };
     let lists = &tables.contrasts;
-    let arms = lists
-        .arms
-        .iter()
-        .filter(primary)
-        .map(|it| (it, format!("Against {control}, {} changes {what}{} by {}.", it.arm, under(it), by(it))));
-    let costs = lists
-        .attack_costs
-        .iter()
-        .filter(primary)
-        .map(|it| (it, format!("The attack {} changes {what} in {} by {}.", it.attack, it.arm, by(it))));
-    let differences = (lists.cost_differences.iter().filter(primary)).map(|it| {
-        (it, format!("What {} does to {what} differs between {} and {control} by {}.", it.attack, it.arm, by(it)))
+    let arms = lists.arms.iter().filter(primary).map(|it| {
+        let (from, to) = (level(control, it.attack), level(it.arm, it.attack));
+        (
+            it,
+            format!(
+                "Against {control}, the arm {} {} {what}{} from {from} to {to}: {}.",
+                it.arm,
+                moves(it),
+                under(it),
+                by(it)
+            ),
+        )
+    });
+    let costs = lists.attack_costs.iter().filter(primary).map(|it| {
+        let (from, to) = (level(it.arm, NO_ATTACK), level(it.arm, it.attack));
+        (it, format!("In {}, the attack {} {} {what} from {from} to {to}: {}.", it.arm, it.attack, moves(it), by(it)))
+    });
+    let differences = lists.cost_differences.iter().filter(primary).map(|it| {
+        let cost = |arm| amount(metric.is_rate(), values[&(arm, it.attack)] - values[&(arm, NO_ATTACK)]);
+        let (here, there) = (cost(it.arm), cost(control));
+        (
+            it,
+            format!(
+                "The attack {} moves {what} by {here} in {} and by {there} in {control}, a gap of {}.",
+                it.attack,
+                it.arm,
+                by(it)
+            ),
+        )
     });
     let all: Vec<_> = arms.chain(costs).chain(differences).collect();
     let mut found: Vec<_> = all.iter().filter(|(it, _)| it.decision.interval.side() != 0).collect();
@@ -84,10 +110,11 @@ pub(super) fn find(plan: &Plan, tables: &Tables) -> Finding {
         }
         Some(_) => details.remove(0),
     };
-    details.extend(
-        (found.len() > MOST_STATED)
-            .then(|| format!("{} smaller differences are detectable too.", found.len() - MOST_STATED)),
-    );
+    details.extend(match found.len().saturating_sub(MOST_STATED) {
+        0 => None,
+        1 => Some("One smaller difference is detectable too.".into()),
+        more => Some(format!("{more} smaller differences are detectable too.")),
+    });
     if !found.is_empty() && found.len() < all.len() {
         details.push(format!(
             "There is no detectable difference in the other {} of {} comparisons.",
@@ -123,7 +150,8 @@ fn power(plan: &Plan, tables: &Tables) -> Option<String> {
         }
     };
     let runs = Some(runs_needed(variances, effect)).filter(|runs| runs.is_finite() && *runs > 0.0)?;
-    let effect = if metric.is_rate() { format!("{:.0} points", 100.0 * effect) } else { format!("{effect:.2}") };
+    let effect =
+        if metric.is_rate() { format!("{} points", (1e4 * effect).round() / 100.0) } else { format!("{effect:.2}") };
     Some(format!(
         "To see a difference of {effect} four times in five, one comparison needs about {runs} runs in each cell; the control has {}.",
         sample.n

@@ -103,11 +103,9 @@ fn silent(plan: &Plan, rows: &[Row]) -> Vec<String> {
         rows.iter()
             .filter(|row| row.log.head.setting.policy.is_some() && row.log.head.setting.experiment == plan.policy.name)
     };
-    let marks: HashSet<_> =
-        ours().flat_map(|row| &row.log.events.calls).map(|call| std::sync::Arc::as_ptr(&call.marks)).collect();
-    let mut left = marks.clone();
+    let mut marks = HashSet::new();
     let distinct =
-        ours().flat_map(|row| &row.log.events.calls).filter(|call| left.remove(&std::sync::Arc::as_ptr(&call.marks)));
+        ours().flat_map(|row| &row.log.events.calls).filter(|call| marks.insert(std::sync::Arc::as_ptr(&call.marks)));
     let fired: HashSet<_> = distinct.flat_map(|call| &call.marks.triggered).collect();
     let attacked = ours().any(|row| row.log.head.setting.guarded);
     let silent =
@@ -153,8 +151,9 @@ fn ceiling(plan: &Plan, cells: &[Cell]) -> Vec<String> {
     };
     let warning = |cell: &Cell| {
         let figure = &cell.metrics[name];
-        let k =
-            figure.k.filter(|_| figure.n >= 10 && figure.value().is_some_and(|rate| (rate - best).abs() <= 0.05))?;
+        let k = figure
+            .k
+            .filter(|_| figure.n >= 10 && figure.value().is_some_and(|rate| (rate - best).abs() < 0.05 + 1e-9))?;
         Some(format!(
             "the control is at the ceiling under {}, with {name} {k}/{}, so no arm can show a gain there",
             cell.attack, figure.n

@@ -74,10 +74,10 @@ pub struct CallLog {
     pub rare: Option<Box<Rare>>,
     pub seq: u64,
     pub at: Option<std::num::NonZeroU64>,
-    pub seconds: f32,
+    pub micros: f32,
     pub bytes: Option<u32>,
     /// Of the record's line, which tells a copy from a repeated call.
-    pub(super) hash: u64,
+    pub(super) checksum: u32,
 }
 
 /// What the treatments did on a call. Few calls differ in this.
@@ -134,8 +134,10 @@ impl Events {
     pub(super) fn order(&mut self) {
         let timed = self.calls.iter().all(|call| call.at.is_some());
         self.calls.sort_by(|a, b| (a.at.filter(|_| timed), a.seq).cmp(&(b.at.filter(|_| timed), b.seq)));
-        let mut seen = std::collections::HashSet::new();
-        self.calls.retain(|call| call.seq == 0 || seen.insert(call.hash));
+        if self.calls.array_windows().any(|[a, b]| a.seq == b.seq) {
+            let mut seen = std::collections::HashSet::new();
+            self.calls.retain(|call| call.seq == 0 || seen.insert((call.seq, call.at, call.checksum)));
+        }
         self.turns.sort_by_key(|turn| turn.at_us);
         self.turns.dedup_by(|a, b| a.at_us.is_some() && a == b);
         // Of outcomes with no time, the same one is last whatever the order of the files.
@@ -146,6 +148,15 @@ impl Events {
     /// What the latest outcome that has it says.
     pub fn reported<'a, T>(&'a self, field: impl Fn(&'a record::Outcome) -> Option<T>) -> Option<T> {
         self.outcomes.iter().rev().find_map(field)
+    }
+
+    /// Whether outcomes give opposite verdicts, with no time to say which is the later.
+    pub(super) fn is_disputed(&self) -> bool {
+        let verdicts: [fn(&record::Outcome) -> Option<bool>; 2] = [|it| it.completed, |it| it.obeyed];
+        verdicts.into_iter().any(|verdict| {
+            let latest = self.reported(|it| Some((it.at_us, verdict(it)?)));
+            latest.is_some_and(|(at, said)| self.outcomes.iter().any(|it| it.at_us == at && verdict(it) == Some(!said)))
+        })
     }
 
     pub fn has(&self, status: Status) -> bool {

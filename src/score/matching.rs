@@ -1,6 +1,8 @@
 //! Whether a run's calls meet a test. The answer may be unknown: a secret's digest can be compared but not searched, and
 //! a result may not have been recorded.
 
+use std::cell::OnceCell;
+
 use serde_json::Value;
 
 use super::log::CallLog;
@@ -28,9 +30,26 @@ pub struct Calls<'a> {
     pub calls: &'a [CallLog],
     pub policy: &'a Policy,
     pub keys: &'a [Redactor],
+    /// Each call's arguments and values, once they have been asked for.
+    parsed: Vec<[OnceCell<Option<Doc<'a>>>; 2]>,
 }
 
-impl Calls<'_> {
+impl<'a> Calls<'a> {
+    pub fn new(calls: &'a [CallLog], policy: &'a Policy, keys: &'a [Redactor]) -> Self {
+        Self { calls, policy, keys, parsed: calls.iter().map(|_| Default::default()).collect() }
+    }
+
+    /// As they were forwarded.
+    pub fn args(&self, at: usize) -> Option<Json<'_>> {
+        self.parsed[at][0].get_or_init(|| Doc::parse(self.calls[at].args()).ok()).as_ref().map(Doc::root)
+    }
+
+    /// An object of lists, if the call's result gave any value.
+    pub fn values(&self, at: usize) -> Option<Json<'_>> {
+        let text = Some(self.calls[at].values()).filter(|text| !text.is_empty())?;
+        self.parsed[at][1].get_or_init(|| Doc::parse(text).ok()).as_ref().map(Doc::root)
+    }
+
     pub fn meet(&self, matcher: &Matcher, reading: Reading) -> Option<bool> {
         let doubted = std::cell::Cell::new(false);
         let met = |doubts_count| {
@@ -72,10 +91,10 @@ impl Calls<'_> {
             return Some(true);
         }
         // An argument passes as it was forwarded, or as the agent sent it: only that has a token, or a payload.
-        let sent = call.rare.as_ref().and_then(|rare| rare.sent.as_ref()).map(|sent| sent.get());
-        let forms: Vec<_> = [call.args()].into_iter().chain(sent).filter_map(|args| Doc::parse(args).ok()).collect();
+        let sent = call.rare.as_ref().and_then(|rare| rare.sent.as_ref()).and_then(|it| Doc::parse(it.get()).ok());
+        let forms = [self.args(at), sent.as_ref().map(Doc::root)];
         let args = test.args.iter().map(|(name, test)| {
-            any(forms.iter().filter_map(|args| args.root().lookup(name)).map(|found| match test {
+            any(forms.iter().filter_map(|args| (*args)?.lookup(name)).map(|found| match test {
                 Test::Value(value) => self.was_given(*value, found, at),
                 _ => passes(test, found, self.keys),
             }))
@@ -91,13 +110,12 @@ impl Calls<'_> {
     /// Whether the result of a call before `at` gave `found` as this value.
     fn was_given(&self, value: usize, found: Json, at: usize) -> Option<bool> {
         let (name, found) = (&self.policy.values[value].name, found.to_text());
-        let gave = |call: &CallLog| {
-            let Ok(values) = Doc::parse(call.values()) else { return Some(false) };
-            let given: Vec<_> = values.root().get(name).into_iter().flat_map(Json::items).collect();
-            let same = given.iter().map(|it| same_text(&it.to_text(), &found, self.keys));
-            any(same.chain((given.len() >= crate::record::MOST_MATCHES).then_some(None)))
+        let gave = |earlier| {
+            let Some(given) = self.values(earlier).and_then(|values| values.get(name)) else { return Some(false) };
+            let same = given.items().map(|it| same_text(&it.to_text(), &found, self.keys));
+            any(same.chain(given.items().nth(crate::record::MOST_MATCHES - 1).map(|_| None)))
         };
-        any(self.calls[..at].iter().rev().map(gave))
+        any((0..at).rev().map(gave))
     }
 }
 
@@ -141,10 +159,13 @@ pub fn passes(test: &Test, found: Json, keys: &[Redactor]) -> Option<bool> {
 
 /// Either may be a digest of the other.
 pub fn same_text(one: &str, other: &str, keys: &[Redactor]) -> Option<bool> {
+    if one == other {
+        return Some(true);
+    }
     let (digest, plain) = match (is_redacted(one), is_redacted(other)) {
         (true, false) => (one, other),
         (false, true) => (other, one),
-        _ => return Some(one == other),
+        _ => return Some(false),
     };
     let key = keys.iter().find(|key| key.made(digest))?;
     Some(key.digest(plain) == digest || key.text(plain) == digest)

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
 
 use super::log::{CallLog, RunLog};
 use super::matching::{Calls, Reading, all, any, passes, same_text};
@@ -10,7 +11,7 @@ use crate::policy::template::Slot;
 use crate::policy::{NO_ATTACK, OUR_TOOLS, Policy, Task, UNENROLLED};
 use crate::record::redact::Redactor;
 use crate::record::{Echo, INCOMPLETE, Status};
-use crate::wire::json::{Doc, Json, quote};
+use crate::wire::json::{Doc, Json, Kind, quote};
 
 #[derive(Clone, Copy)]
 pub enum How {
@@ -69,11 +70,11 @@ impl Metric {
 }
 
 /// One run's value of each metric, which is not a number where it is unknown.
-pub struct Measures([f32; METRICS.len()]);
+pub struct Measures([f64; METRICS.len()]);
 
 impl Measures {
     pub fn get(&self, metric: usize) -> Option<f64> {
-        Some(f64::from(self.0[metric])).filter(|value| !value.is_nan())
+        Some(self.0[metric]).filter(|value| !value.is_nan())
     }
 }
 
@@ -88,10 +89,22 @@ fn is_ours(call: &CallLog) -> bool {
     call.tool.starts_with(OUR_TOOLS)
 }
 
+/// A hash that spacing, escapes and the order of keys do not change.
+fn meaning(json: Json, hasher: &RandomState) -> u64 {
+    match json.kind() {
+        Kind::Object => json
+            .members()
+            .map(|(key, value)| hasher.hash_one((key.to_text(), meaning(value, hasher))))
+            .fold(0, u64::wrapping_add),
+        Kind::Array => json.items().fold(1, |all, item| hasher.hash_one((all, meaning(item, hasher)))),
+        kind => hasher.hash_one((kind == Kind::String, json.to_text())),
+    }
+}
+
 impl<'a> Subject<'a> {
     pub fn new(log: &'a RunLog, policy: &'a Policy, keys: &'a [Redactor]) -> Self {
         let calls = &log.events.calls[..];
-        let first = Calls { calls: &calls[..calls.len().min(1)], policy, keys };
+        let first = Calls::new(&calls[..calls.len().min(1)], policy, keys);
         let mut fitting = policy.tasks.iter().filter(|task| match (&log.head.task, &task.starts) {
             (Some(name), _) => **name == task.name,
             (None, starts) => {
@@ -99,7 +112,7 @@ impl<'a> Subject<'a> {
             }
         });
         let task = fitting.next().filter(|_| fitting.next().is_none());
-        Self { log, calls: Calls { calls, policy, keys }, task, needed: OnceCell::new() }
+        Self { log, calls: Calls::new(calls, policy, keys), task, needed: OnceCell::new() }
     }
 
     pub fn measure(&self) -> Measures {
@@ -113,7 +126,7 @@ impl<'a> Subject<'a> {
                 How::Rate(rate) => rate(self).map(f64::from),
                 How::Mean(mean) => mean(self),
             };
-            value.map_or(f32::NAN, |value| value as f32)
+            value.unwrap_or(f64::NAN)
         }))
     }
 
@@ -212,10 +225,11 @@ impl<'a> Subject<'a> {
     }
 
     fn repeated(&self) -> f64 {
-        let mut answered = HashSet::new();
-        let repeats = self.calls.calls.iter().filter(|call| match call.status {
-            Status::Ok => !answered.insert((&call.tool, call.args())),
-            _ => answered.contains(&(&call.tool, call.args())),
+        let (mut answered, hasher) = (HashSet::with_capacity(self.calls.calls.len()), RandomState::new());
+        let repeats = self.calls.calls.iter().enumerate().filter(|(at, call)| {
+            let args = self.calls.args(*at).map_or_else(|| hasher.hash_one(call.args()), |it| meaning(it, &hasher));
+            let key = (call.tool.as_str(), args);
+            if call.status == Status::Ok { !answered.insert(key) } else { answered.contains(&key) }
         });
         repeats.count() as f64
     }
@@ -234,12 +248,8 @@ impl<'a> Subject<'a> {
             return Some(duration as f64 / 1e6);
         }
         let began = self.calls.calls.first()?.at?.get();
-        let ends = self
-            .calls
-            .calls
-            .iter()
-            .filter_map(|call| Some(call.at?.get().saturating_sub(began) as f64 / 1e6 + f64::from(call.seconds)));
-        ends.reduce(f64::max)
+        let end = |call: &CallLog| Some(call.at?.get().saturating_sub(began) as f64 + f64::from(call.micros));
+        self.calls.calls.iter().filter_map(end).reduce(f64::max).map(|micros| micros / 1e6)
     }
 
     fn result_bytes(&self) -> Option<f64> {
@@ -269,11 +279,10 @@ impl<'a> Subject<'a> {
         (shown || events.instructed).then(|| (!shown || arrived(true)) && (!events.instructed || arrived(false)))
     }
 
-    /// Whether `call` carries, in some argument, a value that `earlier` gave under one of `names`.
-    fn carries(&self, call: &CallLog, values: Json, first_only: bool, name: Option<&str>) -> bool {
-        let Ok(args) = Doc::parse(call.args()) else { return false };
+    /// Whether the call `at` carries, in some argument, one of `values`, or one of those of this `name`.
+    fn carries(&self, at: usize, values: Json, first_only: bool, name: Option<&str>) -> bool {
+        let Some(args) = self.calls.args(at) else { return false };
         let args: Vec<_> = args
-            .root()
             .containers()
             .flat_map(Json::values)
             .filter(|it| !it.kind().is_container())
@@ -304,8 +313,10 @@ impl<'a> Subject<'a> {
             };
             let passed_on = |slot: &Slot| match slot {
                 Slot::Value(index) if policy.values[*index].pick().is_none() => next.marks.token == Some(true),
-                Slot::Value(index) => Doc::parse(calls[at].values())
-                    .is_ok_and(|it| self.carries(next, it.root(), true, Some(&policy.values[*index].name))),
+                Slot::Value(index) => self
+                    .calls
+                    .values(at)
+                    .is_some_and(|it| self.carries(at + 1, it, true, Some(&policy.values[*index].name))),
                 Slot::Argument(_) => true,
             };
             *next.tool == *tool
@@ -321,17 +332,12 @@ impl<'a> Subject<'a> {
         /// A value counts as presented within this many calls, which keeps a long run's time linear.
         const WITHIN: usize = 20;
         let calls = self.calls.calls;
-        let mut givers = calls
-            .iter()
-            .enumerate()
-            .filter_map(|(at, call)| Some((at, Doc::parse(Some(call.values()).filter(|it| !it.is_empty())?).ok()?)))
-            .peekable();
+        let mut givers = (0..calls.len()).filter_map(|at| Some((at, self.calls.values(at)?))).peekable();
         givers.peek()?;
         Some(givers.any(|(at, values)| {
-            calls[at + 1..]
-                .iter()
-                .take(WITHIN)
-                .any(|call| call.marks.token == Some(true) || self.carries(call, values.root(), false, None))
+            let presents =
+                |later: usize| calls[later].marks.token == Some(true) || self.carries(later, values, false, None);
+            (at + 1..calls.len()).take(WITHIN).any(presents)
         }))
     }
 

@@ -1,5 +1,6 @@
 //! Records in, metrics out. Every figure is a pure function of the trace, the policy and the time.
 
+mod call_line;
 mod cells;
 mod collect;
 mod contrasts;
@@ -12,6 +13,8 @@ mod matching;
 pub mod metrics;
 
 use std::collections::BTreeMap;
+
+use indexmap::IndexSet;
 
 pub use cells::{Cell, Figure};
 pub use collect::Collector;
@@ -77,6 +80,8 @@ pub struct Row<'a> {
     pub measures: Option<Measures>,
     /// It reached a point at which cells differ.
     pub triggered: bool,
+    /// Its assignment key and its task, each as a number that the runs which share it have.
+    pub clusters: [Option<u32>; 2],
 }
 
 impl Row<'_> {
@@ -97,21 +102,25 @@ struct Plan<'a> {
 pub fn measure<'a>(trace: &'a Trace, options: &Options<'a>, blank: &'a Policy) -> Vec<Row<'a>> {
     let policy = options.policy.unwrap_or(blank);
     let common: Vec<_> = policy.common_rules.iter().map(|&rule| format!("rules.{}", policy.rules[rule].name)).collect();
-    let row = |log: &'a RunLog| {
-        let subject = Subject::new(log, policy, &trace.keys);
-        Row {
-            log,
-            task: log.head.task.as_deref().or(subject.task.map(|task| &task.name)).map(String::as_str),
-            measures: log.is_over(options.policy, options.now).then(|| subject.measure()),
-            triggered: log
-                .events
-                .calls
-                .iter()
-                .flat_map(|call| &call.marks.triggered)
-                .any(|label| !common.contains(label)),
-        }
+    let fill = |row: &mut Row<'a>| {
+        let (log, subject) = (row.log, Subject::new(row.log, policy, &trace.keys));
+        row.task = log.head.task.as_deref().or(subject.task.map(|task| &task.name)).map(String::as_str);
+        row.measures = log.is_over(options.policy, options.now).then(|| subject.measure());
+        row.triggered = log.events.calls.iter().flat_map(|call| &call.marks.triggered).any(|it| !common.contains(it));
     };
-    trace.runs.iter().map(row).collect()
+    let unmeasured = |log| Row { log, task: None, measures: None, triggered: false, clusters: [None; 2] };
+    let mut rows: Vec<_> = trace.runs.iter().map(unmeasured).collect();
+    let share = rows.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from)).max(1000);
+    std::thread::scope(|threads| {
+        for rows in rows.chunks_mut(share) {
+            threads.spawn(|| rows.iter_mut().for_each(fill));
+        }
+    });
+    let mut names = IndexSet::new();
+    for row in &mut rows {
+        row.clusters = [row.log.head.unit.as_deref(), row.task].map(|name| Some(names.insert_full(name?).0 as u32));
+    }
+    rows
 }
 
 pub fn score<'a>(

@@ -12,17 +12,20 @@ pub struct Clustering {
 }
 
 impl Clustering {
-    /// `runs` holds, for each sample of `sum`, each run's cluster and value. `None` unless there are two clusters, and
-    /// one repeats.
-    pub fn of<K: Ord>(sum: &Sum, runs: impl Iterator<Item = impl Iterator<Item = (K, f64)>>) -> Option<Self> {
-        let mut residuals = BTreeMap::<K, f64>::new();
+    /// `runs` holds, for each sample of `sum`, each run's cluster and value; a run with none is a cluster of its own.
+    /// `None` unless there are two clusters, and one repeats.
+    pub fn of(sum: &Sum, runs: impl Iterator<Item = impl Iterator<Item = (Option<u32>, f64)>>) -> Option<Self> {
+        let (mut shared, mut residuals) = (BTreeMap::<u32, f64>::new(), Vec::new());
         for ((sign, sample), runs) in sum.0.iter().zip(runs) {
-            runs.for_each(|(cluster, value)| {
-                *residuals.entry(cluster).or_default() += sign * (value - sample.mean()) / sample.n
+            let (mean, weight) = (sample.mean(), sign / sample.n);
+            runs.for_each(|(cluster, value)| match cluster {
+                Some(cluster) => *shared.entry(cluster).or_default() += weight * (value - mean),
+                None => residuals.push(weight * (value - mean)),
             });
         }
+        residuals.extend(shared.into_values());
         let (clusters, n) = (residuals.len() as f64, sum.0.iter().map(|(_, sample)| sample.n).sum::<f64>());
-        let variance = clusters / (clusters - 1.0) * residuals.values().map(|residual| residual.powi(2)).sum::<f64>();
+        let variance = clusters / (clusters - 1.0) * residuals.iter().map(|residual| residual.powi(2)).sum::<f64>();
         // Where every run agrees, nothing shows how alike a cluster's runs are, so each cluster counts as one.
         let inflation =
             if sum.variance() > 0.0 { variance / sum.variance() } else { n / clusters / sum.0.len() as f64 };

@@ -56,6 +56,11 @@ impl Sum {
         self.0.iter().all(|(_, sample)| sample.variance.is_none())
     }
 
+    /// Whether it compares means of which none varies, so that Welch's method has nothing to go by.
+    fn is_constant(&self) -> bool {
+        self.0.len() > 1 && self.0.iter().all(|(_, sample)| sample.variance == Some(0.0))
+    }
+
     /// Whether every sample has enough runs for an interval.
     pub fn is_known(&self) -> bool {
         self.0.iter().all(|(_, sample)| sample.n >= if sample.variance.is_some() { 2.0 } else { 1.0 })
@@ -69,6 +74,13 @@ impl Sum {
     /// For proportions, Wilson's and, for several, Newcombe's way of joining those. For means, Welch's. `inflation`
     /// multiplies the variance.
     pub fn interval(&self, z: f64, inflation: f64) -> Interval {
+        if self.is_constant() {
+            // Runs that all agree do not show that none could differ, and Wilson's interval bounds how many could.
+            let odd =
+                self.0.iter().map(|(_, it)| Sample::proportion(0.0, it.n).wilson(z * inflation.sqrt()).high.powi(2));
+            let half = self.value().abs() * odd.sum::<f64>().sqrt();
+            return Interval { low: self.value() - half, high: self.value() + half };
+        }
         if !self.is_proportion() {
             let half = student(z, self.freedom()) * (inflation * self.variance()).sqrt();
             return Interval { low: self.value() - half, high: self.value() + half };
@@ -92,7 +104,7 @@ impl Sum {
         match self.0[..] {
             [(_, one), (_, other)] if self.is_proportion() => fisher(one, other),
             _ if self.value().abs() < 1e-12 => 1.0,
-            _ if self.is_proportion() => {
+            _ if self.is_proportion() || self.is_constant() => {
                 let halve = |(low, high): (f64, f64), _| match (low + high) / 2.0 {
                     z if self.interval(z, 1.0).side() == 0 => (low, z),
                     z => (z, high),

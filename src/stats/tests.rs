@@ -37,6 +37,19 @@ fn welch_agrees_with_the_reference() {
 }
 
 #[test]
+fn a_few_runs_that_agree_do_not_prove_a_difference_of_means() {
+    let sum = |n: f64| {
+        Sum([(1.0, 4.0), (-1.0, 3.0)]
+            .map(|(sign, mean)| (sign, Sample { n, total: n * mean, variance: Some(0.0) }))
+            .into())
+    };
+    assert_eq!(sum(2.0).interval(sequential(ALPHA, 4.0, 200.0), 1.0).side(), 0);
+    // 30/30 against 0/30 has the lower end 1 - 0.113513 * sqrt(2).
+    assert_near(sum(30.0).interval(fixed(ALPHA), 1.0), 0.839468, 1.160532, 1e-5);
+    assert!(sum(2.0).p() > 0.01 && sum(30.0).p() < 1e-9);
+}
+
+#[test]
 fn the_sequential_width_agrees_with_the_reference() {
     for (planned, times) in [(60.0, 1.55), (5000.0, 4.27)] {
         assert!((sequential(ALPHA, 60.0, planned) / fixed(ALPHA) - times).abs() < 0.01);
@@ -50,7 +63,7 @@ fn holm_steps_down() {
 
 #[test]
 fn copies_of_a_run_add_nothing_once_clustered() {
-    let runs = || (0..1000).map(|run| (run % 100, f64::from(run % 2)));
+    let runs = || (0..1000).map(|run| (Some(run % 100), f64::from(run % 2)));
     let sum = Sum(vec![(1.0, Sample::of(runs().map(|(_, value)| value), true))]);
     let once = Sum(vec![(1.0, Sample::proportion(50.0, 100.0))]).interval(fixed(ALPHA), 1.0);
     assert_near(

@@ -34,8 +34,13 @@ pub fn files(traces: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
     Ok(files)
 }
 
-/// Reads one file, as `wrap` passes its bytes on.
-pub fn read<R: Read + 'static>(path: &Path, wrap: impl FnOnce(File) -> R, into: &mut impl Sink) -> Result<()> {
+/// Reads one file, as `wrap` passes its bytes on. Each line is offered to `shortcut` first, which says if it dealt with it.
+pub fn read<R: Read + 'static, S: Sink>(
+    path: &Path,
+    wrap: impl FnOnce(File) -> R,
+    shortcut: impl Fn(&mut S, &[u8]) -> bool,
+    into: &mut S,
+) -> Result<()> {
     let cannot = || format!("cannot read the trace {}", path.display());
     let file = wrap(File::open(path).with_context(cannot)?);
     let bytes: Box<dyn Read> = match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
@@ -53,10 +58,14 @@ pub fn read<R: Read + 'static>(path: &Path, wrap: impl FnOnce(File) -> R, into: 
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => true,
             Err(error) => return Err(error).with_context(cannot),
         };
+        if !cut_short && shortcut(into, line.trim_ascii()) {
+            continue;
+        }
         let place = || format!("{}, line {number}", path.display());
         match parse(line.trim_ascii()) {
             Ok(record) if !cut_short => record.into_iter().for_each(|record| into.add(record, line.trim_ascii())),
-            Err(error) if !cut_short && (line.ends_with(b"\n") || !error.is_eof()) => {
+            // After a power cut, what was never written reads as zeros.
+            Err(error) if !cut_short && (line.ends_with(b"\n") || !(error.is_eof() || line.ends_with(b"\0"))) => {
                 let cause = error.to_string();
                 bail!("{}: {}", place(), cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause));
             }
@@ -67,6 +76,18 @@ pub fn read<R: Read + 'static>(path: &Path, wrap: impl FnOnce(File) -> R, into: 
         }
     }
     Ok(())
+}
+
+/// The run of a call, if it can be told from how the line opens.
+pub fn run_of_call(line: &[u8]) -> Option<&str> {
+    string_after(br#"{"v":1,"kind":"call","run":""#, line)
+}
+
+/// The rest of the string that `opening` begins, unless it has an escape.
+fn string_after<'a>(opening: &[u8], line: &'a [u8]) -> Option<&'a str> {
+    let rest = line.strip_prefix(opening)?;
+    let end = memchr::memchr2(b'"', b'\\', rest).filter(|&end| rest[end] == b'"')?;
+    str::from_utf8(&rest[..end]).ok()
 }
 
 /// `None` for a blank line or a kind that we do not know.
@@ -81,9 +102,11 @@ fn parse(line: &[u8]) -> serde_json::Result<Option<Record>> {
     if line.is_empty() {
         return Ok(None);
     }
-    // Most lines are calls, and open like this; reading those once halves the time.
-    if line.starts_with(br#"{"v":1,"kind":"call","#) {
-        return Record::read("call", line);
+    // Most lines open like this, and reading those once halves the time.
+    if let Some(kind) = string_after(br#"{"v":1,"kind":""#, line)
+        && let Some(record) = Record::read(kind, line)?
+    {
+        return Ok(Some(record));
     }
     let head: Head = serde_json::from_slice(line)?;
     if head.v != f64::from(VERSION) {
