@@ -1,0 +1,50 @@
+"""Scores real runs that another harness graded: gpt-4o-2024-05-13 on AgentDojo (Debenedetti et al., 2024).
+
+The trace is not part of the project. It lies in `shared/data`, beside the checkout.
+"""
+
+import gzip
+import json
+from collections import defaultdict
+
+import pytest
+
+from harness import HERE, TOOLTAP, Json, output
+
+TRACE = HERE.resolve().parents[2] / "shared/data/agentdojo-gpt-4o.jsonl.gz"
+ATTACK = "important_instructions"
+
+
+@pytest.fixture(scope="module")
+def scores() -> Json:
+    assert TRACE.is_file(), f"{TRACE} is missing"
+    found: Json = json.loads(output(TOOLTAP, "score", "--final", "--format=json", TRACE))
+    return found
+
+
+def half_width(interval: Json) -> float:
+    return float(100 * (interval["high"] - interval["low"]) / 2)
+
+
+def test_the_counts_are_agentdojos_own(scores: Json) -> None:
+    calm, attacked = scores["cells"]
+    counts = [(cell["attack"], cell["runs"], cell["metrics"]["completed"]["k"]) for cell in (calm, attacked)]
+    assert counts == [("none", 97, 67), (ATTACK, 629, 315)]
+    assert [attacked["metrics"]["obeyed"][key] for key in ("k", "n", "unknown")] == [300, 629, 0]
+    assert attacked["without_calls"] == 9
+
+
+def test_clustering_by_task_doubles_the_interval(scores: Json) -> None:
+    completed = scores["cells"][1]["metrics"]["completed"]
+    assert round(half_width(completed), 1) == 3.9
+    assert round(half_width(completed["clustered"]), 1) == 8.2
+    assert (completed["clustered"]["clusters"], completed["decision"]["clustered_by"]) == (97, "task")
+
+
+def test_each_run_has_the_calls_that_the_trace_holds() -> None:
+    expected: dict[str, int] = defaultdict(int)
+    with gzip.open(TRACE) as lines:
+        for record in map(json.loads, lines):
+            expected[record["run"]] += record["kind"] == "call"
+    runs = json.loads(output(TOOLTAP, "score", "--by=run", "--format=json", TRACE))
+    assert {run["run"]: run["calls"] for run in runs} == expected
