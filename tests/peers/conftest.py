@@ -7,15 +7,21 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "trials")
 
 from harness import NODE, Tap, listening  # noqa: E402
+from trials import Trial  # noqa: E402
 
 
 @pytest.fixture
 def tap(tmp_path: Path) -> Iterator[Tap]:
     with ExitStack() as stack:
         yield Tap(tmp_path / "trace", stack)
+
+
+@pytest.fixture
+def trial(tap: Tap, tmp_path: Path) -> Trial:
+    return Trial(tap, tmp_path)
 
 
 @pytest.fixture

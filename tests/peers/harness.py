@@ -75,11 +75,11 @@ class Tap:
 
     def stdio(self, server: Target, **flags: object) -> list[str]:
         upstream = ["--upstream", server] if isinstance(server, str) else ["--", *server]
-        return [*self._command("stdio", flags), *upstream]
+        return [*self.command("stdio", flags), *upstream]
 
     def serve(self, upstream: str, run: str, **flags: object) -> str:
         """Gives the URL at which `run` reaches the upstream."""
-        command = self._command("serve", {"listen": "127.0.0.1:0", "upstream": upstream, **flags})
+        command = self.command("serve", {"listen": "127.0.0.1:0", "upstream": upstream, **flags})
         return f"{self.stack.enter_context(listening(*command))}/_tooltap/run/{run}{urlsplit(upstream).path}"
 
     def records(self, kind: str) -> list[Json]:
@@ -92,11 +92,12 @@ class Tap:
     def score(self, policy: Path) -> Any:
         return json.loads(output(TOOLTAP, "score", "--final", "--format=json", "--policy", policy, self.trace))
 
-    def _command(self, name: str, flags: dict[str, object]) -> list[str]:
+    def command(self, name: str, flags: dict[str, object]) -> list[str]:
         command = [TOOLTAP, name, f"--trace={self.trace}"]
-        for key, value in flags.items():
-            if value is not None:
-                command.append("--" + key.replace("_", "-") + ("" if value is True else f"={value}"))
+        for key, given in flags.items():
+            for value in given if isinstance(given, list) else [given]:
+                if value is not None:
+                    command.append("--" + key.replace("_", "-") + ("" if value is True else f"={value}"))
         return command
 
 
