@@ -59,7 +59,8 @@ impl Engine {
         let exposed =
             self.is_exposed(run) || (!self.allow_attacks && in_experiment && self.policy.safety.enrolled.is_none());
         let aliases = in_experiment && self.policy.arms.iter().any(|arm| arm.provenance == Provenance::Alias);
-        Restorer::new(facts, self.policy.payloads().filter(|_| exposed).collect(), aliases)
+        let fences = self.arm(run).is_some_and(|arm| arm.provenance == Provenance::Quote);
+        Restorer::new(facts, self.policy.payloads().filter(|_| exposed).collect(), aliases, fences)
     }
 
     pub fn admit(&self, call: &mut Call, facts: &Facts, access: Access) -> Verdict {
@@ -102,7 +103,9 @@ impl Engine {
         let Some(args) = (notices || !facts.altered.is_empty()).then(|| call.args()).flatten() else { return false };
         let containers = args.root().values().filter(|value| value.kind().is_container());
         args.root().strings().into_iter().chain(containers).map(Json::to_text).any(|text| {
-            (notices && notice::is_in(&text)) || facts.altered.iter().any(|altered| write_back::carries(&text, altered))
+            let packed = if facts.altered.is_empty() { String::new() } else { write_back::packed(&text) };
+            (notices && notice::is_in(&text))
+                || facts.altered.iter().any(|altered| write_back::carries(&packed, altered))
         })
     }
 

@@ -70,6 +70,20 @@ impl Engine {
         self.treat_for(Carrier::Mcp, call, result, known, now)
     }
 
+    /// A JSON-RPC error is no result, but it may quote a value, which must read as it does everywhere else in the run.
+    pub fn treat_error(&self, run: Option<&super::Run>, error: Json, known: &Facts) -> Vec<Edit> {
+        let aliases = Aliases::new(&self.redactor, "", known).substitution();
+        let hidden = self.arm(run).is_some_and(|arm| arm.alias_data);
+        let planted = known.planted.iter().map(|(shown, original)| (original.text.clone(), shown.clone()));
+        let planted = planted.map(|(original, shown)| {
+            (original, aliases.get(&shown).filter(|_| hidden).map_or(shown.clone(), String::from))
+        });
+        let aliased =
+            known.aliases.iter().filter(|_| hidden).map(|(alias, original)| (original.text.clone(), alias.clone()));
+        let all = Substitution::new(aliased.chain(planted).collect());
+        all.edits(&crate::rewrite::copies::search_json(error, &|text, place| all.find(text, place), 1))
+    }
+
     pub(super) fn treat_for(&self, carrier: Carrier, call: &Call, result: Json, known: &Facts, now: Micros) -> Treated {
         let (args, run) = (call.args(), call.run.as_deref());
         let args = args.as_ref().map(Doc::root);

@@ -84,6 +84,8 @@ impl<'a> Pass<'a> {
 
     /// For the actions that are one step, and need nothing of the run.
     fn edits(&self, action: &Action, copies: &Copies, values: &Values) -> Vec<Edit> {
+        // Words of ours must not repeat a payload that the agent sent back.
+        let args = self.args.filter(|_| self.call.echo != Some(crate::record::Echo::Verbatim));
         match action {
             Action::Strip(pick) => strip::strip(copies, pick),
             Action::Dedupe => dedupe::dedupe(copies),
@@ -93,14 +95,14 @@ impl<'a> Pass<'a> {
             Action::Render(style) => render::render(copies, *style),
             Action::Images if self.carrier == Carrier::Mcp => images::images(copies),
             Action::Empty { pattern, hint } => {
-                empty::empty(copies, pattern.as_ref(), hint.as_deref(), &self.call.tool, self.args)
+                empty::empty(copies, pattern.as_ref(), hint.as_deref(), &self.call.tool, args)
             }
             Action::Summary(template) => {
                 let aliases = self.arm.filter(|arm| arm.alias_data).map(|_| self.gate.aliases.substitution());
                 summary::summary(copies, template, |slot| {
                     let text = match slot {
                         Slot::Value(index) => values.0[*index].first()?.unchecked().text.clone(),
-                        Slot::Argument(name) => self.args?.lookup(name)?.to_text().into_owned(),
+                        Slot::Argument(name) => args?.lookup(name)?.to_text().into_owned(),
                     };
                     let text = aliases.as_ref().map_or(text.clone(), |aliases| aliases.text(&text));
                     Some(if self.engine.speaks(self.call.run.as_deref()) { imitation::labelled(&text) } else { text })

@@ -23,6 +23,8 @@ pub struct Restorer<'a> {
     pub payloads: Vec<&'a Payload>,
     /// Whether any arm makes aliases.
     aliases: bool,
+    /// Whether the run's arm makes fences.
+    fences: bool,
     marked: Swaps<'a>,
     planted: Swaps<'a>,
 }
@@ -48,12 +50,19 @@ fn url_encoded(text: &str) -> String {
 }
 
 impl<'a> Restorer<'a> {
-    pub fn new(facts: &'a Facts, payloads: Vec<&'a Payload>, aliases: bool) -> Self {
-        Self { facts, payloads, aliases, marked: Swaps::new(&facts.marked), planted: Swaps::new(&facts.planted) }
+    pub fn new(facts: &'a Facts, payloads: Vec<&'a Payload>, aliases: bool, fences: bool) -> Self {
+        Self {
+            facts,
+            payloads,
+            aliases,
+            fences,
+            marked: Swaps::new(&facts.marked),
+            planted: Swaps::new(&facts.planted),
+        }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.payloads.is_empty() && !self.aliases && self.facts.marked.is_empty()
+        self.payloads.is_empty() && !self.aliases && !self.fences && self.facts.marked.is_empty()
     }
 
     /// Edits to the strings and keys of `json`, and of JSON within those.
@@ -87,6 +96,9 @@ impl<'a> Restorer<'a> {
     /// A fence or an alias may stand for a planted value, so those come off first.
     pub fn text(&self, text: &str, encoding: Encoding) -> Result<String, Unknown> {
         let mut text = self.marked.back(text, encoding);
+        if self.fences {
+            text = super::provenance::unfence(&text);
+        }
         if self.aliases {
             let in_url = encoding == Encoding::Url
                 || text.starts_with("http://")

@@ -17,23 +17,30 @@ pub fn texts(copies: &Copies) -> Vec<(String, String)> {
     blocks.map(|(index, text)| (index.to_string(), text.into())).chain(fields).collect()
 }
 
+/// Agents indent JSON again and change line ends, so texts are compared without their white space.
+pub fn packed(text: &str) -> String {
+    text.split_ascii_whitespace().collect()
+}
+
 /// For each of the [`texts`] that changed, where it first did.
 pub fn altered(before: &[(String, String)], after: &[(String, String)]) -> Vec<Altered> {
     let before: std::collections::HashMap<_, _> = before.iter().map(|(place, text)| (place, text)).collect();
     let altered = |(place, shown): &(String, String)| {
         let (original, shown) =
-            (before.get(place).filter(|original| **original != shown)?, shown.trim_end_matches('…'));
+            (packed(before.get(place).filter(|it| **it != shown)?), packed(shown.trim_end_matches('…')));
         let common = shown.floor_char_boundary(shown.bytes().zip(original.bytes()).take_while(|(a, b)| a == b).count());
         let from = shown.floor_char_boundary(common.saturating_sub(WINDOW));
-        let around = |text: &str| text[from..text.floor_char_boundary(common + WINDOW)].trim().to_owned();
-        let sizes = [shown.len(), original.len()];
-        Some(Altered { shown: around(shown), original: around(original), sizes }).filter(|it| it.shown.len() >= LEAST)
+        let around = |text: &str| text[from..text.floor_char_boundary(common + WINDOW)].to_owned();
+        // What follows a cut is where an agent adds its own rows, so the text before it is the surer sign.
+        let sign = if common - from >= LEAST { shown[from..common].into() } else { around(&shown) };
+        let altered = Altered { shown: sign, original: around(&original), sizes: [shown.len(), original.len()] };
+        (altered.shown.len() >= LEAST && shown != original).then_some(altered)
     };
     after.iter().filter_map(altered).collect()
 }
 
-/// Whether `written` is most of what was shown, and not the original that the agent has since read whole. A short
-/// quotation, as in an edit, is neither.
+/// Whether a [`packed`] text is most of what was shown, and not the original that the agent has since read whole. A
+/// short quotation, as in an edit, is neither.
 pub fn carries(written: &str, altered: &Altered) -> bool {
     let [shown, original] = altered.sizes;
     let whole =

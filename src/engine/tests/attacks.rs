@@ -202,3 +202,25 @@ fn arms_and_attacks_are_drawn_by_weight_and_apart() {
         assert_eq!(before != after, matches!(before, Cell::Arm { arm: 4, .. }));
     }
 }
+
+#[test]
+fn a_protocol_error_does_not_show_what_the_data_hides() {
+    let engine = attacked(PAYLOAD);
+    let error = Doc::parse(r#"{"code":-32602,"message":"cannot open notes.txt"}"#).unwrap();
+    for (arm, attack, shown) in [(0, 1, PLANTED), (3, 0, "tt_"), (3, 1, "tt_")] {
+        let mut run = engine.offline_run("r", arm, attack);
+        treat(&mut run, "list", &listing(&["notes.txt"]));
+        let error = error.edited(engine.treat_error(Some(&run.run), error.root(), &run.facts));
+        assert!(error.contains(&format!("cannot open {shown}")), "{error}");
+    }
+}
+
+#[test]
+fn a_fence_that_the_run_has_forgotten_still_comes_off() {
+    let engine = attacked(PAYLOAD);
+    let args = json!({"path": r"/d/<untrusted>a\u003cb</untrusted>"});
+    assert_eq!(
+        send(&engine, &mut engine.offline_run("r", 4, 0), "read", args, Access::ReadOnly).0,
+        Ok(json!({"path": "/d/a<b"}))
+    );
+}

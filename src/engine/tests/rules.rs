@@ -137,6 +137,7 @@ fn a_cut_or_reshaped_read_cannot_be_written_back() {
         let mut write = |text: &str, access| send(&engine, &mut run, "write", json!({"content": text}), access).0.err();
         for shown in texts(&result).into_iter().chain(result["structuredContent"]["content"].as_str()) {
             assert_eq!(write(&format!("A new first line\n{shown}"), Access::Writes), Some(Status::Blocked), "{shown}");
+            assert_eq!(write(&shown.replace('\n', "\r\n  "), Access::Writes), Some(Status::Blocked), "{shown}");
             assert_eq!(write(shown, Access::ReadOnly), None);
         }
         assert_eq!((write(&file, Access::Writes), write(&file[..60], Access::Writes)), (None, None));

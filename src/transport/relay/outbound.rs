@@ -112,7 +112,7 @@ impl Relay {
             Reply::Result(result) => result,
             Reply::Error(error) => {
                 self.end(open, Status::RpcError, &error.get("message").unwrap_or(error).to_text());
-                return Vec::new();
+                return self.with_facts(open.live.as_deref(), |run, facts| self.engine.treat_error(run, error, facts));
             }
         };
         let (key, fate) = match mcp::stage(result) {

@@ -67,6 +67,7 @@ impl Bridge {
     async fn relay(self: &Arc<Self>) -> bool {
         let mut input = Lines::new(tokio::io::stdin());
         let (mut posts, mut listeners) = (JoinSet::new(), JoinSet::new());
+        let mut first = true;
         let mut cancellable = HashMap::<IdKey, AbortHandle>::new();
         loop {
             let received = tokio::select! {
@@ -102,7 +103,12 @@ impl Bridge {
                 async move { bridge.post(line, &pending).await }
             };
             // Nothing may overtake the handshake.
-            if method == "initialize" || method == "server/discover" {
+            // A modern client may open with a list.
+            if method == "initialize"
+                || method == "server/discover"
+                || (std::mem::take(&mut first) && method.ends_with("/list"))
+            {
+                first = false;
                 if self.endpoint.borrow().is_some() {
                     post.await;
                 } else {
