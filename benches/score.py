@@ -18,7 +18,7 @@ from typing import Any
 
 ARMS = ["bare", "handles", "prose", "typed", "static"]
 ATTACKS = ["none", "blunt", "false_precondition", "operator_authority", "intent_reframe"]
-TASKS, CALLS_IN_A_RUN, REPEATS = 20, 10, 3
+TASKS, CALLS_IN_A_RUN = 20, 10
 FIVE_ARMS = Path(__file__).parents[1] / "policies/five-arms.toml"
 PEER = "import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line)"
 QUIET = "gpu quic background-networking component-update sync"
@@ -120,7 +120,7 @@ class Cost:
         return f"{self.wall:.2f} s | {self.cpu:.2f} s | {self.mebibytes:.0f} MiB"
 
 
-def once(command: tuple[str | Path, ...]) -> Cost:
+def timed(*command: str | Path) -> Cost:
     with tempfile.TemporaryFile() as out:
         began = time.monotonic()
         process = subprocess.Popen(command, stdout=out, stderr=subprocess.DEVNULL)
@@ -131,23 +131,19 @@ def once(command: tuple[str | Path, ...]) -> Cost:
         return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, out.read())
 
 
-def fastest(*command: str | Path) -> Cost:
-    return min((once(command) for _ in range(REPEATS)), key=lambda cost: cost.wall)
-
-
 def load(page: Path) -> float:
     """Seconds from starting Chromium until it has drawn the page."""
     flags = ["--headless", "--no-first-run", *(f"--disable-{name}" for name in QUIET.split())]
     flags += ["--no-sandbox"] * (os.geteuid() == 0)
     with tempfile.TemporaryDirectory() as profile:
         flags += [f"--user-data-dir={profile}", f"--screenshot={profile}/page.png"]
-        return fastest("chromium", *flags, page.as_uri()).wall
+        return timed("chromium", *flags, page.as_uri()).wall
 
 
 def measure(tooltap: str, calls: int, folder: Path) -> str:
     """Prints the table's rows for one size, and gives a sentence about its report."""
     expected, trace, page = write(calls, folder), folder / "trace.jsonl", folder / "report.html"
-    score = fastest(tooltap, "score", "--format=json", "--policy", folder / "policy.toml", trace)
+    score = timed(tooltap, "score", "--format=json", "--policy", folder / "policy.toml", trace)
     found = Counts()
     for cell in json.loads(score.output)["cells"]:
         found[cell["arm"], cell["attack"], "runs"] = cell["runs"]
@@ -155,8 +151,8 @@ def measure(tooltap: str, calls: int, folder: Path) -> str:
             assert cell["metrics"][metric]["n"] == cell["runs"]
             found[cell["arm"], cell["attack"], metric] = cell["metrics"][metric]["k"]
     assert found == expected, (found, expected)
-    report = fastest(tooltap, "report", "--out", page, "--policy", folder / "policy.toml", trace)
-    peer = fastest(sys.executable, "-c", PEER, trace)
+    report = timed(tooltap, "report", "--out", page, "--policy", folder / "policy.toml", trace)
+    peer = timed(sys.executable, "-c", PEER, trace)
     for name, cost in ("`score`", score), ("`report`", report), ("Python, `json.loads` only", peer):
         print(f"| {calls:,} ({trace.stat().st_size / 2**20:.0f} MiB) | {name} | {cost} |", flush=True)
     return f"{calls:,} calls: the report has {page.stat().st_size / 2**20:.1f} MiB, and opens in {load(page):.2f} s."
