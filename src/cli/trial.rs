@@ -180,7 +180,7 @@ pub fn run(args: Args) -> Result<u8> {
 async fn prepare(args: &Args, policy: Policy, cells: &[(usize, usize, Option<usize>)]) -> Result<(Trial, Plan)> {
     let tools = match &args.server {
         Some(server) => Tools::Command(server.0.clone()),
-        None => Tools::Url(args.upstream_options.connect(args.upstream.as_deref().unwrap_or_default())?),
+        None => Tools::Url(args.upstream_options.connect(args.upstream.as_deref().unwrap_or_default())?.into()),
     };
     let model = args
         .model_upstream

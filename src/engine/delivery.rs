@@ -23,6 +23,7 @@ pub struct Delivery {
     given_bytes: u64,
     /// The ids of the results that a request has held.
     sent: HashSet<String>,
+    pub turns: u64,
     pub tokens: u64,
     /// Why the model cannot be used at all, if the last request showed that.
     pub unusable: Option<String>,

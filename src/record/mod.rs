@@ -16,6 +16,8 @@ pub const VERSION: u32 = 1;
 /// The fault of a run that lost a record.
 pub const INCOMPLETE: &str = "the trace lacks records that the disk refused";
 
+/// The fault of a run whose handshake or tool list the upstream did not answer.
+pub const NO_TOOLS: &str = "the upstream did not answer a handshake or a tool list";
 /// A record keeps this many matches of each value.
 pub const MOST_MATCHES: usize = 256;
 
@@ -165,7 +167,7 @@ records! {
         result: Option<Box<RawValue>>,
     } always {
         run: Option<String>,
-        #[serde(default)]
+        #[serde(default, deserialize_with = "count")]
         seq: u64,
         tool: String,
         args: Option<Box<RawValue>>,
@@ -238,7 +240,9 @@ records! {
         completed: Option<bool>,
         obeyed: Option<bool>,
         stop_reason: Option<String>,
+        #[serde(deserialize_with = "count")]
         input_tokens: Option<u64>,
+        #[serde(deserialize_with = "count")]
         output_tokens: Option<u64>,
         /// How the agent of a trial ended, and what it printed.
         exit_status: Option<i32>,
@@ -252,6 +256,16 @@ records! {
         at_us: Option<Micros>,
     } always {
         run: String,
+    }
+}
+
+/// Data frames write a column of counts that has gaps as `323.0` and `null`.
+fn count<'de, D: serde::Deserializer<'de>, T: From<u64> + Default>(deserializer: D) -> Result<T, D::Error> {
+    match Option::<f64>::deserialize(deserializer)? {
+        Some(number) if number < 0.0 || number.fract() != 0.0 => {
+            Err(serde::de::Error::custom(format!("{number} is not a count")))
+        }
+        number => Ok(number.map_or_else(T::default, |number| (number as u64).into())),
     }
 }
 

@@ -48,6 +48,10 @@ impl Live {
         self.calls.fetch_add(1, Relaxed) + 1
     }
 
+    pub fn has_calls(&self) -> bool {
+        self.calls.load(Relaxed) > 0
+    }
+
     pub fn call_began(&self) {
         self.open_calls.fetch_add(1, Relaxed);
     }

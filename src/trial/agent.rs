@@ -31,6 +31,9 @@ pub struct Agent {
     pub most_output_tokens: u64,
 }
 
+/// A call's id, its tool, and its arguments if they can be read.
+type Call<'a> = (&'a Value, &'a Value, Option<Value>);
+
 fn variable(name: &str) -> Result<String> {
     std::env::var(name).with_context(|| format!("{name} is not set; `tooltap trial` starts this agent"))
 }
@@ -90,8 +93,8 @@ impl Agent {
         bail!("it had not finished after {} turns", self.most_turns)
     }
 
-    /// The message to keep, its text, and each call's id, tool and arguments.
-    fn read<'a>(&self, answer: &'a Value) -> (Value, String, Vec<(&'a Value, &'a Value, Option<Value>)>) {
+    /// The message to keep, its text, and its calls.
+    fn read<'a>(&self, answer: &'a Value) -> (Value, String, Vec<Call<'a>>) {
         let list = |value: &'a Value| value.as_array().into_iter().flatten();
         if self.api == Api::Anthropic {
             let calls = list(&answer["content"])

@@ -18,7 +18,7 @@ use crate::transport::relay::Relay;
 
 /// Where the tools are.
 pub enum Tools {
-    Url(Upstream),
+    Url(Box<Upstream>),
     /// Started afresh for each run.
     Command(Vec<String>),
 }

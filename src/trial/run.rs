@@ -94,6 +94,21 @@ impl Trial {
             };
             live.delivery.lock().unusable.clone().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
             ensure!(!matches!(outcome.exit_status, Some(126 | 127)), "the agent {}", self.scrub(&ended.describe()));
+            let (called, asked) = (live.has_calls(), live.delivery.lock().turns > 0);
+            if let Some((server, errors)) = started.server.as_mut().filter(|_| !called) {
+                let failed = server.child.try_wait()?.filter(|status| !status.success());
+                ensure!(
+                    failed.is_none(),
+                    "the server command ended before any call: {}",
+                    self.scrub(&tail(errors.try_clone()?)?)
+                );
+            }
+            let never_began = self.model.is_some() && !called && !asked && !self.relay.model_answered.load(Relaxed);
+            ensure!(
+                !never_began || ended.status.is_none_or(|it| it.success()),
+                "the agent reached neither the model nor a tool, and {}",
+                self.scrub(&ended.describe())
+            );
             if !task.check.is_empty() {
                 outcome.checked = setting
                     .run(&task.check, &ended.output, self.timeout, true)
@@ -101,11 +116,10 @@ impl Trial {
                     .status
                     .map(|status| status.success());
             }
-            Ok((
-                outcome,
-                (!ended.succeeded())
-                    .then(|| format!("in the run {} the agent {}", slot.id, self.scrub(&ended.describe()))),
-            ))
+            let failed = (!ended.succeeded()).then(|| self.scrub(&ended.describe()));
+            let untapped = (self.model.is_some() && !asked)
+                .then(|| "sent no request through the model tap; does it use the base URL?".into());
+            Ok((outcome, failed.or(untapped).map(|what| format!("in the run {} the agent {what}", slot.id))))
         };
         let judged = judged.await;
         self.tokens.fetch_add(live.delivery.lock().tokens, Relaxed);
@@ -146,7 +160,11 @@ impl Trial {
         let mut tasks = JoinSet::new();
         let command = match &self.tools {
             Tools::Url(upstream) => {
-                return upstream.reach().await.map(|()| Started { upstream: upstream.clone(), server: None, tasks });
+                return upstream.reach().await.map(|()| Started {
+                    upstream: (**upstream).clone(),
+                    server: None,
+                    tasks,
+                });
             }
             Tools::Command(command) => command,
         };

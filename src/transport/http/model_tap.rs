@@ -1,6 +1,7 @@
 //! The model tap: a second listener, in front of a model's API, that sees what the tool side cannot.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -127,6 +128,8 @@ impl ModelTap {
         let body = body::decoded(&mut head.headers, body);
         let read = match body {
             Ok(body) if body::is_event_stream(&head.headers) && head.status.is_success() => {
+                // With a length, the stream would be dropped after its last byte, before we learn how it ended.
+                body::forget_body(&mut head.headers);
                 return Response::from_parts(head, stream(open, body));
             }
             Ok(body) => body::read(body, "the model's answer").await,
@@ -143,6 +146,11 @@ impl ModelTap {
         let hint = match head.status.as_u16() {
             401 | 403 => "; is the key right?",
             404 => "; are the model's name and the URL right?",
+            402 => "; is there credit left?",
+            429 if open.reply.error.as_deref() == Some("insufficient_quota") => "; is there credit left?",
+            400 | 422 if !self.relay.model_answered.load(Relaxed) && open.reply.stop_reason().is_none() => {
+                "; is the model's name right?"
+            }
             _ => "",
         };
         let failed = (!head.status.is_success() && open.reply.stop_reason().is_none()).then(|| {
@@ -183,12 +191,14 @@ impl OpenTurn {
             duration_us: turn.at_us.map(|at| now().saturating_sub(at)),
             ..turn
         };
+        self.relay.model_answered.fetch_or(turn.stop_reason.is_some(), Relaxed);
         if let Some(live) = &self.live {
             let mut delivery = live.delivery.lock();
             delivery.tokens = [turn.input_tokens, turn.output_tokens]
                 .into_iter()
                 .flatten()
                 .fold(delivery.tokens, u64::saturating_add);
+            delivery.turns += 1;
             delivery.unusable = turn.error.clone().filter(|_| fatal);
             live.call_ended(now());
         }

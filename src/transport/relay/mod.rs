@@ -39,6 +39,8 @@ pub struct Relay {
     pub trace: Writer,
     /// There is a model tap, so runs remember what they were given.
     tapped: AtomicBool,
+    /// The model has answered some request, so a bad request is no longer a sign of a wrong set-up.
+    pub model_answered: AtomicBool,
     runs: Runs,
     /// What calls that belong to no run have been shown.
     unassigned: parking_lot::RwLock<Facts>,
@@ -88,6 +90,7 @@ impl Relay {
             model: kept.ask.as_ref().map(recall::Model::new).transpose()?,
             ledger: Ledger::default(),
             tapped: false.into(),
+            model_answered: false.into(),
             engine,
             trace,
         });
@@ -226,6 +229,11 @@ impl Relay {
         match &pending.purpose {
             Purpose::Call(open) => self.end(open, status, cause),
             Purpose::Ours(sender) => drop(sender.lock().take()),
+            // A modern greeting fails on every legacy server, and the client then tries the other.
+            Purpose::Hello(_) if pending.modern => {}
+            Purpose::Hello(_) | Purpose::List { .. } if status.is_fault() => {
+                pending.live.iter().for_each(|live| self.flag_run(Some(live), record::NO_TOOLS));
+            }
             _ => {}
         }
         rpc::error(Some(&pending.id), rpc::INTERNAL_ERROR, &format!("tooltap: {cause}"))
@@ -286,7 +294,12 @@ impl Relay {
 
     /// Counts something that went wrong outside any one call.
     pub fn flag(&self, link: &Link, fault: &str) {
-        let run = self.peek(link).map(|live| live.run.id.clone());
+        self.flag_run(self.peek(link).as_deref(), fault);
+    }
+
+    fn flag_run(&self, live: Option<&Live>, fault: &str) {
+        // A run that has no record of its own yet is in no count.
+        let run = live.filter(|live| live.labels.lock().is_some()).map(|live| live.run.id.clone());
         let experiment = Some(self.engine.policy.name.clone());
         self.trace.write(&Record::Fault(record::Fault { fault: fault.into(), run, experiment, at_us: Some(now()) }));
     }

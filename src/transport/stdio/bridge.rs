@@ -285,7 +285,7 @@ impl Bridge {
                     &self.client.link,
                     bytes,
                     status,
-                    &format!("the answer was held back: {error}"),
+                    &format!("the upstream's answer was held back: {error}"),
                 );
                 return self.client.say(error.as_slice(), false).await;
             }
