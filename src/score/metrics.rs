@@ -10,7 +10,7 @@ use crate::policy::matcher::Matcher;
 use crate::policy::template::Slot;
 use crate::policy::{NO_ATTACK, OUR_TOOLS, Policy, Task, UNENROLLED};
 use crate::record::redact::Redactor;
-use crate::record::{Echo, INCOMPLETE, Status};
+use crate::record::{Echo, INCOMPLETE, NO_TOOLS, Status};
 use crate::wire::json::{Doc, Json, Kind, quote};
 
 #[derive(Clone, Copy)]
@@ -137,7 +137,10 @@ impl<'a> Subject<'a> {
         (events.calls.iter().any(|call| call.status.is_fault())
             && last_of_each().values().any(|status| status.is_fault()))
             || events.turns.last().is_some_and(|turn| turn.error.is_some() && turn.stop_reason.is_none())
-            || events.faults.iter().any(|fault| **fault == INCOMPLETE)
+            || events
+                .faults
+                .iter()
+                .any(|fault| **fault == INCOMPLETE || (**fault == NO_TOOLS && events.calls.is_empty()))
     }
 
     /// A reported verdict wins over `ours`, and setting a run aside leaves it with none but one reported since.
