@@ -31,6 +31,15 @@ impl Engine {
         }
     }
 
+    /// A handle ends in a check, which tells one that we gave the run and lost from one that the agent made up.
+    pub(super) fn handle(&self, run: &str, stem: &str) -> String {
+        format!("h{stem}{}", &self.redactor.mint(&["check", run, stem])[..4])
+    }
+
+    pub fn gave_handle(&self, run: Option<&str>, handle: &str) -> bool {
+        handle.get(1..12).is_some_and(|stem| self.handle(run.unwrap_or_default(), stem) == handle)
+    }
+
     /// The record of a call of ours that gave `texts`.
     pub fn recalled(&self, call: &Call, status: Status, texts: &[String], now: Micros) -> record::Call {
         let text = texts.join("\n");

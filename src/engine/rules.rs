@@ -151,8 +151,9 @@ impl<'a> Pass<'a> {
         // A task's result that is delivered again gets the same handle.
         let run = self.call.run.as_ref().map_or("", |run| &run.id);
         let digest = blake3::hash(remainder.text.as_bytes()).to_hex();
-        let handle =
-            format!("h{}", &self.engine.redactor.mint(&["handle", run, &remainder.room.to_string(), &digest])[..15]);
+        let handle = self
+            .engine
+            .handle(run, &self.engine.redactor.mint(&["handle", run, &remainder.room.to_string(), &digest])[..11]);
         let notice = |cut: &_| {
             notice::notice(&handle, remainder.pages(), cap.hint.as_deref(), self.carrier != Carrier::Mcp, cut)
         };

@@ -144,3 +144,13 @@ fn no_process_is_left_when_the_proxy_is_told_to_stop() {
 fn no_process_is_left_when_the_terminal_hangs_up() {
     assert_no_process_is_left(|client| client.signal(Signal::HUP));
 }
+
+#[test]
+fn a_run_whose_handshake_failed_is_not_scored_as_the_agents_failure() {
+    let lab = Lab::treated("[tasks.find]\ndone = { tool = 'search' }");
+    let client = Process::start(&mut lab.proxy("stdio", "--task find -- ./absent"));
+    assert_error(&client.ask(&initialize()), 0, "./absent");
+    client.finish();
+    let completed = &lab.score("--final --policy policy.toml trace")[0]["metrics"]["completed"];
+    assert_eq!(row(completed, "n unknown"), "0 1");
+}

@@ -121,9 +121,13 @@ impl Relay {
     async fn look_up(&self, open: &OpenCall) -> Result<Vec<String>, (Status, String)> {
         let (agents, ours) = (|cause| (Status::ToolError, cause), |cause| (Status::ProxyError, cause));
         let Recall { handle, page, what } = Recall::read(&open.call).map_err(agents)?;
-        let remainder = match self.remainders.get(&handle, open.call.run.as_ref().map(|run| &*run.id), now()) {
+        let run = open.call.run.as_ref().map(|run| &*run.id);
+        let remainder = match self.remainders.get(&handle, run, now()) {
             Found::Live(remainder) => remainder,
             Found::Expired(call) => return Err(ours(format!("This handle has expired. For a new one, call {call}"))),
+            Found::Unknown if self.engine.gave_handle(run, &handle) => {
+                return Err(ours("This handle has expired. Make the call that was cut again, for a new one.".into()));
+            }
             Found::Unknown => {
                 return Err(agents(
                     "This run has no such handle. Make the call that was cut again, for a new one.".into(),
