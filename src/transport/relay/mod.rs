@@ -298,8 +298,7 @@ impl Relay {
     }
 
     fn flag_run(&self, live: Option<&Live>, fault: &str) {
-        // A run that has no record of its own yet is in no count.
-        let run = live.filter(|live| live.labels.lock().is_some()).map(|live| live.run.id.clone());
+        let run = live.map(|live| live.run.id.clone());
         let experiment = Some(self.engine.policy.name.clone());
         self.trace.write(&Record::Fault(record::Fault { fault: fault.into(), run, experiment, at_us: Some(now()) }));
     }
