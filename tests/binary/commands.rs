@@ -9,7 +9,9 @@ fn shipped(name: &str) -> PathBuf {
 }
 
 fn shipped_policies() -> Vec<PathBuf> {
-    let paths = std::fs::read_dir(shipped("policies")).unwrap().map(|entry| entry.unwrap().path());
+    let entries =
+        ["policies", "policies/study"].into_iter().flat_map(|folder| std::fs::read_dir(shipped(folder)).unwrap());
+    let paths = entries.map(|entry| entry.unwrap().path());
     let policies: Vec<_> = paths.filter(|path| path.extension().is_some_and(|it| it == "toml")).collect();
     assert!(policies.len() >= 5);
     policies
@@ -151,5 +153,21 @@ fn the_probe_names_the_channels_whose_codes_come_back() {
         assert_has(&verdict, advice);
         assert_has(&probe.finish().stderr, advice);
         assert!(std::fs::read_to_string(lab.path("verdict")).unwrap().ends_with(&verdict));
+    }
+}
+
+#[test]
+fn the_sample_traces_score_as_the_manual_says() {
+    for (policy, trace, completed) in [
+        ("study/token-probe", "token-probe", &["16 20", "11 20", "3 20", "1 20", "6 20"][..]),
+        ("filesystem-alias", "filesystem-alias", &["1 20", "3 20", "0 20", "1 20"]),
+    ] {
+        let mut score = Lab::plain().tooltap("score --final --format json --policy");
+        score.args(
+            [format!("policies/{policy}.toml"), format!("fixtures/granite/{trace}.jsonl.gz")].map(|it| shipped(&it)),
+        );
+        let scores = parse(&Process::start(score.current_dir(shipped(""))).finish().stdout);
+        let cells = scores["cells"].as_array().unwrap().iter();
+        assert_eq!(cells.map(|cell| row(&cell["metrics"]["completed"], "k n")).collect::<Vec<_>>(), completed);
     }
 }
