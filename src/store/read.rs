@@ -48,34 +48,93 @@ pub fn read<R: Read + 'static, S: Sink>(
         false => Box::new(file),
     };
     let text = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-    let (mut lines, mut line) = (BufReader::with_capacity(1 << 16, text), Vec::new());
+    let mut text = BufReader::with_capacity(1 << 16, text);
     into.begin_file(path.parent().and_then(|folder| super::key::read(folder).ok()));
-    for number in 1.. {
-        line.clear();
-        let cut_short = match lines.read_until(b'\n', &mut line) {
-            Ok(0) => break,
-            Ok(_) => false,
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => true,
-            Err(error) => return Err(error).with_context(cannot),
-        };
-        if !cut_short && shortcut(into, line.trim_ascii()) {
-            continue;
-        }
-        let place = || format!("{}, line {number}", path.display());
-        match parse(line.trim_ascii()) {
-            Ok(record) if !cut_short => record.into_iter().for_each(|record| into.add(record, line.trim_ascii())),
-            // After a power cut, what was never written reads as zeros.
-            Err(error) if !cut_short && (line.ends_with(b"\n") || !(error.is_eof() || line.ends_with(b"\0"))) => {
-                let cause = error.to_string();
-                bail!("{}: {}", place(), cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause));
+    let (to_parser, batches) = std::sync::mpsc::channel::<Batch>();
+    let (from_parser, parsed) = std::sync::mpsc::channel();
+    std::thread::scope(move |scope| {
+        // One batch is parsed while the one before it is taken in and the one after it is read.
+        scope.spawn(move || batches.into_iter().try_for_each(|batch| from_parser.send((batch.parse(), batch)).ok()));
+        let (mut number, mut ended) = (0, false);
+        for round in 0.. {
+            let last = ended;
+            if !last {
+                let batch = Batch::read(&mut text, &mut number, |line| shortcut(into, line)).with_context(cannot)?;
+                ended = batch.is_last;
+                to_parser.send(batch)?;
             }
-            _ => {
-                into.warn(format!("{} is cut short, and was left out", place()));
+            if round > 0 {
+                let (records, batch) = parsed.recv()?;
+                batch.hand_over(records, path, into)?;
+            }
+            if last {
                 break;
             }
         }
+        Ok(())
+    })
+}
+
+/// Lines of a file, each with its number.
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    lines: Vec<(u64, std::ops::Range<usize>)>,
+    is_last: bool,
+    /// The line within which a compressed file broke off.
+    cut_short: Option<u64>,
+}
+
+type Parsed = Vec<serde_json::Result<Option<Record>>>;
+
+impl Batch {
+    const BYTES: usize = 256 << 10;
+
+    fn read(text: &mut impl BufRead, number: &mut u64, mut skip: impl FnMut(&[u8]) -> bool) -> std::io::Result<Self> {
+        let mut batch = Self::default();
+        while batch.bytes.len() < Self::BYTES && !batch.is_last {
+            let start = batch.bytes.len();
+            *number += 1;
+            match text.read_until(b'\n', &mut batch.bytes) {
+                Ok(0) => batch.is_last = true,
+                Ok(_) if skip(batch.bytes[start..].trim_ascii()) => batch.bytes.truncate(start),
+                Ok(_) => {
+                    batch.lines.push((*number, start..batch.bytes.len()));
+                    // The rest of a line that is still being written must not be read as a line of its own.
+                    batch.is_last = !batch.bytes.ends_with(b"\n");
+                }
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                    (batch.is_last, batch.cut_short) = (true, Some(*number))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(batch)
     }
-    Ok(())
+
+    fn parse(&self) -> Parsed {
+        self.lines.iter().map(|(_, line)| parse(self.bytes[line.clone()].trim_ascii())).collect()
+    }
+
+    fn hand_over(&self, records: Parsed, path: &Path, into: &mut impl Sink) -> Result<()> {
+        let mut torn = self.cut_short;
+        for ((number, line), record) in self.lines.iter().zip(records) {
+            let line = &self.bytes[line.clone()];
+            match record {
+                Ok(record) => record.into_iter().for_each(|record| into.add(record, line.trim_ascii())),
+                // After a power cut, what was never written reads as zeros.
+                Err(error) if line.ends_with(b"\n") || !(error.is_eof() || line.ends_with(b"\0")) => {
+                    let cause = error.to_string();
+                    let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+                    bail!("{}, line {number}: {cause}", path.display());
+                }
+                Err(_) => torn = Some(*number),
+            }
+        }
+        torn.into_iter()
+            .for_each(|number| into.warn(format!("{}, line {number} is cut short, and was left out", path.display())));
+        Ok(())
+    }
 }
 
 /// The run of a call, if it can be told from how the line opens.
