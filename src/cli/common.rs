@@ -6,10 +6,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::note;
+use super::trace::TraceOptions;
 use crate::engine::{Engine, Pins};
 use crate::policy::{Channel, Policy, Problems};
 use crate::store::key;
-use crate::store::write::Writer;
 use crate::transport::http::Upstream;
 use crate::transport::relay::Relay;
 
@@ -18,9 +18,8 @@ pub struct Common {
     /// The experiment. Without one, traffic is forwarded unchanged and recorded
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// The folder to record into [default: tooltap/traces in the user's data folder]
-    #[arg(long, value_name = "DIR")]
-    trace: Option<PathBuf>,
+    #[command(flatten)]
+    trace: TraceOptions,
     /// Put every run in this arm
     #[arg(long, value_name = "NAME")]
     arm: Option<String>,
@@ -51,10 +50,6 @@ impl UpstreamOptions {
     }
 }
 
-pub fn default_trace() -> Result<PathBuf> {
-    Ok(dirs::data_local_dir().context("there is no data folder; name a trace folder")?.join("tooltap/traces"))
-}
-
 pub fn read_policy(path: &Path) -> Result<(Option<Policy>, Problems)> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read the policy {}", path.display()))?;
     Ok(Policy::read(&path.display().to_string(), &bytes))
@@ -81,7 +76,7 @@ impl Common {
     }
 
     /// Must be called within the runtime.
-    pub fn start(&self, policy: Policy) -> Result<Arc<Relay>> {
+    pub async fn start(&self, policy: Policy) -> Result<Arc<Relay>> {
         let arm =
             self.arm.as_ref().map(|name| find("arm", name, policy.arms.iter().map(|arm| &arm.name))).transpose()?;
         let attack = self
@@ -93,11 +88,7 @@ impl Common {
             self.allow_attacks || attack.is_none_or(|attack| attack == 0),
             "no attack runs without --allow-attacks"
         );
-        let folder = self.trace.clone().map_or_else(default_trace, Ok)?;
-        if self.trace.is_none() {
-            note(&format!("tooltap: recording to {}", folder.display()));
-        }
-        start_relay(policy, &folder, Pins { arm, attack }, self.allow_attacks, self.record_results)
+        start_relay(policy, &self.trace, Pins { arm, attack }, self.allow_attacks, self.record_results).await
     }
 }
 
@@ -112,20 +103,20 @@ pub fn warn_of_no_tap(policy: &Policy) {
 }
 
 /// Must be called within the runtime.
-pub fn start_relay(
+pub async fn start_relay(
     policy: Policy,
-    folder: &Path,
+    trace: &TraceOptions,
     pins: Pins,
     allow_attacks: bool,
     record_results: bool,
 ) -> Result<Arc<Relay>> {
-    ensure!(!folder.to_string_lossy().contains("://"), "--trace takes a folder, not a URL");
     if !allow_attacks && policy.attacks.len() > 1 {
         note("warning: the policy's attacks are skipped; --allow-attacks runs them");
     }
-    let cannot = || format!("cannot write a trace in {}", folder.display());
-    let trace = Writer::create(folder).with_context(cannot)?;
-    let mut engine = Engine::new(Arc::new(policy), key::read_or_make(folder).with_context(cannot)?);
+    let trace = trace.open().await?;
+    let key = key::read_or_make(trace.folder())
+        .with_context(|| format!("cannot keep a key in {}", trace.folder().display()))?;
+    let mut engine = Engine::new(Arc::new(policy), key);
     (engine.pins, engine.allow_attacks, engine.record_results) = (pins, allow_attacks, record_results);
     Relay::start(engine, trace)
 }

@@ -14,6 +14,7 @@ mod score;
 mod serve;
 mod show;
 mod stdio;
+mod trace;
 mod trial;
 
 use std::io::{BufWriter, ErrorKind, Stdout, Write};

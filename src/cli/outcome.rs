@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::analysis::collect;
-use super::common::default_trace;
+use super::trace::default_trace;
 use super::{note, print};
 use crate::record::{Outcome, Record};
 use crate::store::write::Writer;

@@ -69,7 +69,7 @@ pub fn run(args: Args) -> Result<u8> {
         let address = listener.local_addr()?;
         let loops = upstream.url.socket_addrs(|| None).ok().filter(|_| upstream.url.port() == Some(address.port()));
         ensure!(!loops.is_some_and(|it| it.contains(&address)), "the upstream is tooltap's own address, {address}");
-        let relay = args.common.start(policy)?;
+        let relay = args.common.start(policy).await?;
         let guard = |upstream: &Upstream, address: SocketAddr| {
             Guard::new(
                 args.allow_host.iter().cloned().chain(upstream.url.host_str().map(String::from)),
@@ -90,7 +90,7 @@ pub fn run(args: Args) -> Result<u8> {
             () = Gateway::new(relay.clone(), upstream, guard).serve(listener, tls) => {}
             () = stop => {}
         }
-        relay.stop();
+        relay.stop().await;
         Ok(0)
     })
 }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::analysis::read_into;
-use super::common::{default_trace, load_policy};
+use super::common::load_policy;
 use super::print;
+use super::trace::default_trace;
 use crate::engine::Engine;
 use crate::record::Record;
 use crate::report::story::{Step, Stories};

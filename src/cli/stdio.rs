@@ -60,7 +60,7 @@ pub fn run(args: Args) -> Result<u8> {
     let upstream = args.upstream.map(|url| args.upstream_options.connect(&url)).transpose()?;
     let headers = args.header_env.iter().map(|flag| header(flag)).collect::<Result<HeaderMap>>()?;
     super::block_on(tokio::runtime::Builder::new_current_thread(), async {
-        let client = Client::new(args.common.start(policy)?, origin);
+        let client = Client::new(args.common.start(policy).await?, origin);
         Ok(match upstream {
             Some(upstream) => bridge::run(client, upstream, headers).await?,
             None => child::run(&client, &args.command[0], &args.command[1..]).await?,

@@ -168,7 +168,7 @@ pub fn run(args: Args) -> Result<u8> {
     let interrupted = super::block_on(tokio::runtime::Builder::new_multi_thread(), async {
         let (trial, plan) = prepare(&args, policy, &cells).await?;
         let interrupted = drive(&trial, &plan, args.jobs.get()).await;
-        trial.relay.stop();
+        trial.relay.stop().await;
         interrupted
     })?;
     if interrupted {
@@ -187,7 +187,8 @@ async fn prepare(args: &Args, policy: Policy, cells: &[(usize, usize, Option<usi
         .as_ref()
         .map(|url| Upstream::new(url, None, false).context("bad --model-upstream"))
         .transpose()?;
-    let relay = start_relay(policy, &args.trace, Default::default(), args.allow_attacks, args.record_results)?;
+    let trace = super::trace::TraceOptions::folder(args.trace.clone());
+    let relay = start_relay(policy, &trace, Default::default(), args.allow_attacks, args.record_results).await?;
     let policy = relay.engine.policy.clone();
     let mut earlier = Earlier { experiment: policy.name.clone(), ..Default::default() };
     read_into(std::slice::from_ref(&args.trace), &mut earlier)?;

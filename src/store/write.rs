@@ -16,6 +16,7 @@ const MOST_FLAGS: usize = 100_000;
 
 pub struct Writer {
     name: String,
+    folder: std::path::PathBuf,
     count: AtomicU64,
     sink: Mutex<Sink>,
 }
@@ -51,7 +52,7 @@ impl Writer {
         let began = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string().replace([':', '-'], "");
         let file = options.append(true).create_new(true).open(folder.join(format!("{began}-{name}.jsonl")))?;
         let sink = Sink { file, size: 0, lost: 0, incomplete: BTreeSet::new() };
-        Ok(Self { name, count: AtomicU64::new(0), sink: Mutex::new(sink) })
+        Ok(Self { name, folder: folder.into(), count: AtomicU64::new(0), sink: Mutex::new(sink) })
     }
 
     /// Hands the record to the operating system. If that refuses it, traffic goes on and the loss is counted.
@@ -76,6 +77,19 @@ impl Writer {
             }
             sink.incomplete.pop_first();
         }
+    }
+
+    /// Where this process keeps its files.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The process is about to end.
+    pub async fn close(&self) {}
+
+    /// Bytes of records that have yet to reach a database.
+    pub fn backlog(&self) -> u64 {
+        0
     }
 
     pub fn lost(&self) -> u64 {

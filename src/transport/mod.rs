@@ -21,10 +21,10 @@ pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
         let mut hang_up = signal(SignalKind::hangup())?;
         Ok(async move {
             tokio::select! {
-                           _ = terminate.recv() => {}
-                           _ = interrupt.recv() => {}
-            _ = hang_up.recv() => {}
-                       }
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+                _ = hang_up.recv() => {}
+            }
         })
     }
     #[cfg(not(unix))]

@@ -304,8 +304,9 @@ impl Relay {
     }
 
     /// Records every call that is still open.
-    pub fn stop(&self) {
+    pub async fn stop(&self) {
         self.ledger.drain().iter().for_each(|open| self.give_up(open));
+        self.trace.close().await;
     }
 
     fn deadline(&self) -> record::Micros {

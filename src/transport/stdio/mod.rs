@@ -110,6 +110,6 @@ impl Client {
         let answered = std::mem::take(&mut *self.answering.lock().await).join_all();
         let _ = tokio::time::timeout(GRACE, answered).await;
         self.relay.close(&self.link.scope, Status::Cancelled, "the client left during the call");
-        self.relay.stop();
+        self.relay.stop().await;
     }
 }
