@@ -7,9 +7,12 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "trials")
+pytest.register_assert_rewrite("deployed", "harness", "reader", "replicas", "trials")
 
 from harness import NODE, Tap, listening  # noqa: E402
+from reader import Library  # noqa: E402
+from replicas import Fleet  # noqa: E402
+from servers import Valkey  # noqa: E402
 from trials import Trial  # noqa: E402
 
 
@@ -66,3 +69,28 @@ def fixture_sse_url() -> Iterator[str]:
     """The same on HTTP+SSE."""
     with listening(sys.executable, "-m", "programs.server", "sse") as origin:
         yield f"{origin}/sse"
+
+
+@pytest.fixture(scope="session")
+def library_port() -> Iterator[int]:
+    with listening(sys.executable, "-m", "programs.library") as origin:
+        yield int(origin.rpartition(":")[2])
+
+
+@pytest.fixture
+def library(library_port: int) -> Library:
+    """Our document server on the Python SDK, with nothing received yet."""
+    library = Library(library_port)
+    library.received()
+    return library
+
+
+@pytest.fixture
+def valkey() -> Iterator[Valkey]:
+    with Valkey() as server:
+        yield server
+
+
+@pytest.fixture
+def fleet(tap: Tap, library: Library, valkey: Valkey) -> Fleet:
+    return Fleet(tap, library.port, valkey.url())
