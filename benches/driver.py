@@ -1,7 +1,7 @@
 """Drives the Rust program in load/, which plays the tool server and its clients and checks every answer."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from subprocess import PIPE
@@ -51,6 +51,8 @@ class Sample:
     p99: float
     cpu: float
     client_cpu: float
+    opening: float
+    """From before connecting, or starting the command, until the warm-up is answered."""
 
 
 @contextmanager
@@ -60,16 +62,19 @@ def upstream(kind: str = "upstream") -> Iterator[tuple[str, Process]]:
         yield read_line(server), server
 
 
-def drive(target: Target, job: Job) -> Sample:
+def drive(target: Target, job: Job, afterwards: Callable[[Process], None] | None = None) -> Sample:
+    """`afterwards` is given the clients' process when the last call is answered, and before they close."""
     whole = vars(job) | {"target": target.where, "treatment": target.treatment, "first_call": target.calls}
     with running(LOAD, "drive", json.dumps(whole, default=str), stdin=PIPE, stdout=PIPE) as client:
-        read_line(client)
+        opening = float(read_line(client))
         before, client_before = target.cpu_seconds(), cpu_seconds(client.pid)
         send_line(client)
         report = json.loads(read_line(client))
         cpu, client_cpu = target.cpu_seconds() - before, cpu_seconds(client.pid) - client_before
+        if afterwards:
+            afterwards(client)
         send_line(client)
         require(client.wait() == 0, "the clients did not close in good order")
     calls, target.calls = report["calls"], report["next_call"]
-    per_call = 1e6 / calls
-    return Sample(calls, calls / report["seconds"], report["p50"], report["p99"], cpu * per_call, client_cpu * per_call)
+    costs = cpu * 1e6 / calls, client_cpu * 1e6 / calls
+    return Sample(calls, calls / report["seconds"], report["p50"], report["p99"], *costs, opening)

@@ -30,6 +30,10 @@ def spread(values: Iterable[float], digits: int = 0) -> str:
     return f"{median(ordered):,.{digits}f} ({ordered[0]:,.{digits}f} to {ordered[-1]:,.{digits}f})"
 
 
+def differences(figure: Callable[[T], float], these: Iterable[T], those: Iterable[T]) -> list[float]:
+    return [figure(this) - figure(that) for this, that in zip(these, those, strict=True)]
+
+
 def middle(values: Iterable[float], digits: int = 0) -> str:
     return f"{median(values):,.{digits}f}"
 

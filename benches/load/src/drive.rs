@@ -1,7 +1,7 @@
 //! The load: each connection sends a call, waits for its answer, checks it, and sends the next.
 //!
-//! It warms up, prints `ready` and waits; then it makes the timed calls, prints a report and waits again. The caller
-//! reads the proxy's CPU clock in those two pauses, which leaves out connecting, TLS handshakes and closing.
+//! It opens and warms up, prints how long that took and waits; then it makes the timed calls, prints a report and waits
+//! again. The caller reads the proxy's CPU clock in those two pauses, which leaves out connecting and closing.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
@@ -103,9 +103,10 @@ pub fn run(job: &Job) -> Result<()> {
     let checker = Checker::new(&job.treatment, job.bytes, job.sse)?;
     let load = Load { job, checker, next_call: job.first_call.into() };
     let open = |_| Ok(Client { link: Link::open(&job.target)?, run: String::new(), made: 0 });
+    let began = Instant::now();
     let mut clients = (0..job.connections).map(open).collect::<Result<Vec<_>>>()?;
     load.phase(&mut clients, job.warm_up * job.connections as u64, f64::INFINITY, None)?;
-    crate::pause("ready")?;
+    crate::pause(&began.elapsed().as_micros().to_string())?;
 
     let began = Instant::now();
     let times = load.phase(&mut clients, job.most_calls, job.seconds, job.per_second)?;

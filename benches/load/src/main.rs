@@ -6,16 +6,18 @@
 mod check;
 mod data;
 mod drive;
+mod hold;
 mod http1;
 mod link;
 mod ping;
 mod server;
 mod streams;
 mod upstream;
+mod upstream_h2;
 
 use anyhow::{Result, bail};
 
-const USAGE: &str = "usage: tooltap-load upstream | stdio | drive JOB | ping ADDRESS COUNT | stream-upstream | \
+const USAGE: &str = "usage: tooltap-load upstream | stdio | drive JOB | ping ADDRESS COUNT | upstream-h2 | \
                      hold ADDRESS COUNT";
 
 fn main() -> Result<()> {
@@ -25,8 +27,8 @@ fn main() -> Result<()> {
         ["stdio"] => upstream::stdio(),
         ["drive", job] => drive::run(&serde_json::from_str(job)?),
         ["ping", address, count] => ping::run(address.parse()?, count.parse()?),
-        ["stream-upstream"] => streams::upstream(),
-        ["hold", address, count] => streams::hold(address.parse()?, count.parse()?),
+        ["upstream-h2"] => upstream_h2::run(),
+        ["hold", address, count] => hold::run(address.parse()?, count.parse()?),
         _ => bail!(USAGE),
     }
 }

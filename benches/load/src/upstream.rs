@@ -9,6 +9,9 @@ use anyhow::Result;
 
 use crate::http1::Reader;
 use crate::server::{Answer, answer};
+use crate::streams::{self, EVENT};
+
+const SSE_HEAD: &str = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
 
 /// One system call where the socket has room, so that the proxy is not woken for a message's head alone.
 fn write(out: &mut impl Write, opening: &str, answer: &Answer, closing: &str) -> io::Result<()> {
@@ -25,13 +28,18 @@ fn write(out: &mut impl Write, opening: &str, answer: &Answer, closing: &str) ->
 fn converse(socket: &TcpStream) -> Result<()> {
     socket.set_nodelay(true)?;
     let (mut reader, mut out) = (Reader::new(socket), socket);
-    while reader.head()?.is_some() {
+    while let Some(start_line) = reader.head()? {
+        if start_line.starts_with("GET ") {
+            out.write_all(SSE_HEAD.as_bytes())?;
+            let (mut socket, chunk) = (socket.try_clone()?, format!("{:x}\r\n{EVENT}\r\n", EVENT.len()));
+            streams::keep(move || socket.write_all(chunk.as_bytes()).is_ok());
+            break;
+        }
         let answer = answer(reader.body()?)?;
         let length = answer.before.len() + answer.rows.len() + answer.after.len();
         if answer.sse {
             let (field, end) = ("event: message\ndata: ", "\n\n");
-            let head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
-            let opening = format!("{head}{:x}\r\n{field}", field.len() + length + end.len());
+            let opening = format!("{SSE_HEAD}{:x}\r\n{field}", field.len() + length + end.len());
             write(&mut out, &opening, &answer, &format!("{end}\r\n0\r\n\r\n"))?;
         } else {
             let head = format!("HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n");
@@ -43,6 +51,7 @@ fn converse(socket: &TcpStream) -> Result<()> {
 
 /// Prints its address, and gives each connection a thread.
 pub fn http() -> Result<()> {
+    streams::send_on_each_line();
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     println!("{}", listener.local_addr()?);
     loop {
