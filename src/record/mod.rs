@@ -15,6 +15,8 @@ pub use crate::wire::model::REFUSAL;
 pub const VERSION: u32 = 1;
 /// The fault of a run that lost a record.
 pub const INCOMPLETE: &str = "the trace lacks records that the disk refused";
+/// The fault of a run of which records were removed for their age.
+pub const EXPIRED: &str = "records of the run have expired";
 
 /// The fault of a run whose handshake or tool list the upstream did not answer.
 pub const NO_TOOLS: &str = "the upstream did not answer a handshake or a tool list";
@@ -190,6 +192,8 @@ records! {
         run: Option<String>,
         experiment: Option<String>,
         at_us: Option<Micros>,
+        /// With no `run`: the fault lasted until then, and may have hit any run of that time.
+        until_us: Option<Micros>,
     } always {
         fault: String,
     }

@@ -1,6 +1,7 @@
 //! Gathers records, in any order and from any number of files, into runs.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -11,7 +12,7 @@ use super::log::{CallLog, Events, Head, Marks, Name, Rare, RunLog, Setting, Trac
 use super::matching;
 use crate::policy::Policy;
 use crate::record::redact::Redactor;
-use crate::record::{self, Assigned, Record, Sink, Status};
+use crate::record::{self, Assigned, EXPIRED, Micros, Record, Sink, Status};
 use crate::wire::json::Doc;
 
 /// Calls with a field of their own that we do not know would otherwise each be remembered.
@@ -53,6 +54,8 @@ pub struct Collector<'a> {
     warnings: Vec<String>,
     /// What was recorded outside any run, and how often.
     strays: BTreeMap<String, u64>,
+    /// Faults that name no run but a time.
+    spells: Vec<(Name, RangeInclusive<Micros>)>,
     in_two_cells: BTreeSet<String>,
     under_two_policies: BTreeSet<String>,
 }
@@ -70,6 +73,11 @@ impl Sink for Collector<'_> {
     fn add(&mut self, record: Record, line: &[u8]) {
         let (experiment, Some(id)) = record.owner() else {
             let what = match record {
+                Record::Fault(record::Fault { fault, at_us: Some(from), until_us: Some(until), .. }) => {
+                    let name = self.name(&fault);
+                    self.spells.push((name, from..=until));
+                    fault
+                }
                 Record::Fault(it) => it.fault,
                 Record::Call(_) => "a call belongs to no run, and is not scored".into(),
                 Record::Turn(_) => "a request to the model belongs to no run".into(),
@@ -262,8 +270,11 @@ impl<'a> Collector<'a> {
 
     pub fn finish(self) -> Result<Trace, String> {
         let (mut runs, mut orphans) = (Vec::with_capacity(self.slots.len()), 0);
-        let mut unplaced = BTreeSet::new();
-        for (id, slots) in self.slots {
+        let (mut unplaced, mut expired) = (BTreeSet::new(), BTreeSet::new());
+        for (id, mut slots) in self.slots {
+            if drop_expired(&mut slots) {
+                expired.insert(id.clone());
+            }
             let (mut owners, others): (Vec<_>, Vec<_>) = slots.into_iter().partition(|slot| slot.head.is_some());
             let experiments = owners.len();
             for other in others {
@@ -292,6 +303,10 @@ impl<'a> Collector<'a> {
             );
         }
         runs.iter_mut().for_each(|log| log.events.order());
+        for (fault, time) in &self.spells {
+            let hit = runs.iter_mut().filter(|log| log.was_open(self.policy, time));
+            hit.for_each(|log| _ = log.events.faults.insert(fault.clone()));
+        }
         runs.sort_unstable_by(|a, b| (&a.head.setting.experiment, &a.id).cmp(&(&b.head.setting.experiment, &b.id)));
         let mut warnings = self.warnings;
         warnings.extend(self.strays.iter().map(|(what, count)| format!("{what} ({count} times, outside any run)")));
@@ -301,6 +316,7 @@ impl<'a> Collector<'a> {
         }
         let disputed = runs.iter().filter(|log| log.events.is_disputed()).map(|log| log.id.clone()).collect();
         for (ids, what) in [
+            (expired, "left out, for records that have expired"),
             (self.in_two_cells, "seen in two cells; each counts as it began"),
             (self.under_two_policies, "seen under two policies; each counts as it began"),
             (unplaced, "in several experiments, with an outcome that does not say which; it is left out"),
@@ -311,6 +327,15 @@ impl<'a> Collector<'a> {
         }
         Ok(Trace { runs, keys: self.keys, warnings })
     }
+}
+
+/// What is left of a run would pass for one that did less. Says whether anything was left.
+fn drop_expired(slots: &mut Vec<Slot>) -> bool {
+    let marked = slots.iter().filter(|slot| slot.events.faults.iter().any(|fault| **fault == EXPIRED));
+    let marked: Vec<_> = marked.map(|slot| slot.experiment.clone()).collect();
+    let is_hit =
+        |slot: &mut Slot| marked.iter().any(|it| it.is_none() || slot.experiment.is_none() || *it == slot.experiment);
+    slots.extract_if(.., is_hit).filter(|slot| slot.head.is_some() || !slot.events.calls.is_empty()).count() > 0
 }
 
 /// Grows by a quarter. Doubling would leave a third of a large trace's memory unused.

@@ -167,11 +167,21 @@ impl Events {
 impl RunLog {
     /// `now` is `None` when every run is known to be over.
     pub fn is_over(&self, policy: Option<&Policy>, now: Option<Micros>) -> bool {
+        !self.events.outcomes.is_empty() || now.is_none_or(|now| self.is_idle(policy, now))
+    }
+
+    /// Whether the run may have made a call at some moment of `time`.
+    pub(super) fn was_open(&self, policy: Option<&Policy>, time: &std::ops::RangeInclusive<Micros>) -> bool {
+        self.head.at.is_some_and(|began| began <= *time.end())
+            && !self.is_idle(policy, *time.start())
+            && self.events.outcomes.iter().all(|outcome| outcome.at_us.is_none_or(|at| at >= *time.start()))
+    }
+
+    fn is_idle(&self, policy: Option<&Policy>, now: Micros) -> bool {
         let idle = policy
             .map(|policy| policy.runs.idle.as_secs_f64())
             .or(self.head.setting.idle_s)
             .unwrap_or(DEFAULT_IDLE.as_secs_f64());
-        !self.events.outcomes.is_empty()
-            || self.events.last.zip(now).is_none_or(|(last, now)| now.saturating_sub(last) as f64 / 1e6 >= idle)
+        self.events.last.is_none_or(|last| now.saturating_sub(last) as f64 / 1e6 >= idle)
     }
 }

@@ -1,10 +1,15 @@
 //! Where things are kept: the state of live runs, and traces.
 
+mod expiry;
+pub mod find;
+mod journal;
 pub mod key;
 pub mod read;
 pub mod remainders;
 pub mod runs;
+mod segment;
 pub mod sheet;
+mod upkeep;
 pub mod write;
 
 use crate::record::Micros;

@@ -1,119 +1,91 @@
-//! Writes a trace. Each process has a file of its own, so that any number can share a folder with no lock.
+//! Writes a trace. Each process has files of its own, so that any number can share a folder, and a thread of its own for
+//! all that may take time.
 
-use std::collections::BTreeSet;
-use std::fs::{DirBuilder, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 
-use crate::record::{Fault, Record, VERSION};
+use super::journal::{Journal, Limits};
+use super::upkeep;
+use crate::record::Record;
 
-/// While the disk refuses records, this many runs are remembered, to be flagged when it takes them again.
-const MOST_FLAGS: usize = 100_000;
+/// How long an ending process waits for its thread. What is left undone, the next process does.
+const CLOSE_WITHIN: Duration = Duration::from_secs(3);
 
 pub struct Writer {
-    name: String,
-    folder: std::path::PathBuf,
-    count: AtomicU64,
-    sink: Mutex<Sink>,
-}
-
-struct Sink {
-    file: File,
-    size: u64,
-    lost: u64,
-    /// The experiments and runs that lost a record.
-    incomplete: BTreeSet<(Option<String>, Option<String>)>,
-}
-
-#[derive(Serialize)]
-struct Line<'a> {
-    v: u32,
-    #[serde(flatten)]
-    record: &'a Record,
-    id: std::fmt::Arguments<'a>,
-    writer: &'a str,
+    journal: Arc<Journal>,
+    /// Tells the thread to finish.
+    closing: CancellationToken,
+    /// The thread has finished, or there is none.
+    closed: CancellationToken,
 }
 
 impl Writer {
+    /// For a command that writes one file and ends.
     pub fn create(folder: &Path) -> io::Result<Self> {
-        let (mut folders, mut options) = (DirBuilder::new(), File::options());
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-            folders.mode(0o700);
-            options.mode(0o600);
-        }
-        folders.recursive(true).create(folder)?;
-        let name = super::random_hex(12);
-        let began = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string().replace([':', '-'], "");
-        let file = options.append(true).create_new(true).open(folder.join(format!("{began}-{name}.jsonl")))?;
-        let sink = Sink { file, size: 0, lost: 0, incomplete: BTreeSet::new() };
-        Ok(Self { name, folder: folder.into(), count: AtomicU64::new(0), sink: Mutex::new(sink) })
+        let writer = Self::new(folder, Limits { file: u64::MAX, spool: None })?;
+        writer.closed.cancel();
+        Ok(writer)
+    }
+
+    /// For a proxy. Files are closed at `size` and compressed, and expire after `keep`.
+    pub fn rotating(folder: &Path, size: u64, keep: Option<Duration>) -> io::Result<Self> {
+        let writer = Self::new(folder, Limits { file: size, spool: None })?;
+        writer.spawn(move |journal, closing| upkeep::run(journal, keep, closing))?;
+        Ok(writer)
+    }
+
+    fn new(folder: &Path, limits: Limits) -> io::Result<Self> {
+        let (closing, closed) = Default::default();
+        Ok(Self { journal: Arc::new(Journal::create(folder, limits)?), closing, closed })
+    }
+
+    fn spawn<F: Future<Output = ()>>(
+        &self,
+        work: impl FnOnce(Arc<Journal>, CancellationToken) -> F + Send + 'static,
+    ) -> io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (journal, closing, closed) = (self.journal.clone(), self.closing.clone(), self.closed.clone().drop_guard());
+        let thread = move || {
+            runtime.block_on(work(journal, closing));
+            drop(closed);
+        };
+        std::thread::Builder::new().name("trace".into()).spawn(thread).map(drop)
     }
 
     /// Hands the record to the operating system. If that refuses it, traffic goes on and the loss is counted.
     pub fn write(&self, record: &Record) {
-        let line = self.line(record);
-        let mut sink = self.sink.lock();
-        if let Err(error) = sink.append(&line) {
-            sink.lost += 1;
-            if sink.lost.is_power_of_two() {
-                tracing::error!("cannot write the trace, {} records lost so far: {error}", sink.lost);
-            }
-            if sink.incomplete.len() < MOST_FLAGS {
-                let (experiment, run) = record.owner();
-                sink.incomplete.insert((experiment.map(String::from), run.map(String::from)));
-            }
-            return;
-        }
-        while let Some((experiment, run)) = sink.incomplete.first().cloned() {
-            let fault = Fault { fault: crate::record::INCOMPLETE.into(), run, experiment, at_us: Some(super::now()) };
-            if sink.append(&self.line(&Record::Fault(fault))).is_err() {
-                break;
-            }
-            sink.incomplete.pop_first();
-        }
+        self.journal.write(record);
     }
 
     /// Where this process keeps its files.
     pub fn folder(&self) -> &Path {
-        &self.folder
+        &self.journal.folder
     }
 
     /// The process is about to end.
-    pub async fn close(&self) {}
+    pub async fn close(&self) {
+        self.journal.mark_at_last();
+        self.closing.cancel();
+        let _ = tokio::time::timeout(CLOSE_WITHIN, self.closed.cancelled()).await;
+    }
 
     /// Bytes of records that have yet to reach a database.
     pub fn backlog(&self) -> u64 {
-        0
+        self.journal.backlog.load(Relaxed)
     }
 
     pub fn lost(&self) -> u64 {
-        self.sink.lock().lost
-    }
-
-    fn line(&self, record: &Record) -> Vec<u8> {
-        let count = self.count.fetch_add(1, Ordering::Relaxed) + 1;
-        let mut line = Vec::with_capacity(1024);
-        serde_json::to_writer(
-            &mut line,
-            &Line { v: VERSION, record, id: format_args!("{}-{count}", self.name), writer: &self.name },
-        )
-        .expect("a record has only string keys");
-        line.push(b'\n');
-        line
+        self.journal.lost.load(Relaxed)
     }
 }
 
-impl Sink {
-    fn append(&mut self, line: &[u8]) -> io::Result<()> {
-        // Part of a line would spoil the next one too.
-        self.file.write_all(line).inspect_err(|_| drop(self.file.set_len(self.size)))?;
-        self.size += line.len() as u64;
-        Ok(())
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.closing.cancel();
     }
 }

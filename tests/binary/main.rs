@@ -21,3 +21,4 @@ mod score_input;
 mod stdio;
 mod streams;
 mod trace;
+mod trace_files;

@@ -300,7 +300,13 @@ impl Relay {
     fn flag_run(&self, live: Option<&Live>, fault: &str) {
         let run = live.map(|live| live.run.id.clone());
         let experiment = Some(self.engine.policy.name.clone());
-        self.trace.write(&Record::Fault(record::Fault { fault: fault.into(), run, experiment, at_us: Some(now()) }));
+        self.trace.write(&Record::Fault(record::Fault {
+            fault: fault.into(),
+            run,
+            experiment,
+            at_us: Some(now()),
+            until_us: None,
+        }));
     }
 
     /// Records every call that is still open.

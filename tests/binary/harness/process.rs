@@ -61,6 +61,10 @@ impl Process {
         Self { child, stdout: Lines::read(|| stdout), stderr: Lines::read(|| stderr) }
     }
 
+    pub fn pid(&self) -> rustix::process::Pid {
+        rustix::process::Pid::from_child(&self.child)
+    }
+
     pub fn say(&self, line: &str) {
         self.child.stdin.as_ref().unwrap().write_all([line, "\n"].concat().as_bytes()).unwrap();
     }
