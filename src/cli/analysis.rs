@@ -11,7 +11,8 @@ use crate::policy::Policy;
 use crate::record::Sink;
 use crate::report::printable;
 use crate::score::log::Trace;
-use crate::score::{self, Collector, Options, Row, Scores, Split};
+use crate::score::{self, CallLine, Collector, Options, Row, Scores, Split};
+use crate::store::read::Shortcut;
 use crate::store::{key, now, read};
 
 /// Less input than this is read before a bar could be.
@@ -50,22 +51,21 @@ impl Analysis {
 }
 
 pub fn read_into(traces: &[PathBuf], sink: &mut impl Sink) -> Result<()> {
-    read_quickly(traces, |_, _| false, sink)
+    read_quickly(traces, &Shortcut { skim: &|_| None, take: |_, (), _| true }, sink)
 }
 
-/// A line that `shortcut` deals with is not parsed.
-pub fn read_quickly<S: Sink>(traces: &[PathBuf], shortcut: impl Fn(&mut S, &[u8]) -> bool, sink: &mut S) -> Result<()> {
+pub fn read_quickly<S: Sink, T: Send>(traces: &[PathBuf], shortcut: &Shortcut<S, T>, sink: &mut S) -> Result<()> {
     let files = read::files(traces)?;
     let size = files.iter().filter_map(|file| file.metadata().ok()).map(|about| about.len()).sum();
     let bar = if size < LONG_INPUT { ProgressBar::hidden() } else { ProgressBar::new(size) };
     bar.set_style(ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}")?);
     sink.begin_file(key::from_environment());
-    let read = files.iter().try_for_each(|file| read::read(file, |file| bar.wrap_read(file), &shortcut, sink));
+    let read = files.iter().try_for_each(|file| read::read(file, |file| bar.wrap_read(file), shortcut, sink));
     bar.finish_and_clear();
     read
 }
 
 pub fn collect(traces: &[PathBuf], mut collector: Collector) -> Result<Trace> {
-    read_quickly(traces, Collector::add_call_line, &mut collector)?;
+    read_quickly(traces, &Shortcut { skim: &CallLine::read, take: Collector::add_call_line }, &mut collector)?;
     collector.finish().map_err(|error| anyhow!(error))
 }

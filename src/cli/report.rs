@@ -25,8 +25,8 @@ pub fn write(analysis: &Analysis, scores: &Scores, out: &Path) -> Result<()> {
     let listed: HashSet<_> =
         cells.iter().flat_map(|cell| html::listed(cell, cells.len())).map(|row| &*row.log.id).collect();
     let mut stories = Stories::of(listed.iter().map(|id| id.to_string()));
-    let is_unlisted = |_: &mut Stories, line: &[u8]| read::run_of_call(line).is_some_and(|run| !listed.contains(run));
-    read_quickly(&analysis.traces, is_unlisted, &mut stories)?;
+    let unlisted = |line: &[u8]| read::run_of_call(line).filter(|run| !listed.contains(run)).map(drop);
+    read_quickly(&analysis.traces, &read::Shortcut { skim: &unlisted, take: |_, (), _| true }, &mut stories)?;
     std::fs::write(out, html::render(scores, &stories)?).with_context(|| format!("cannot write {}", out.display()))
 }
 

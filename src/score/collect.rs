@@ -7,13 +7,12 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
-use super::call_line::Particulars;
+use super::call_line::{CallLine, Particulars};
 use super::log::{CallLog, Events, Head, Marks, Name, Rare, RunLog, Setting, Trace};
 use super::matching;
 use crate::policy::Policy;
 use crate::record::redact::Redactor;
 use crate::record::{self, Assigned, EXPIRED, Micros, Record, Sink, Status};
-use crate::wire::json::Doc;
 
 /// Calls with a field of their own that we do not know would otherwise each be remembered.
 const MOST_LIKENESSES: usize = 4096;
@@ -46,7 +45,6 @@ pub struct Collector<'a> {
     file: usize,
     /// By the fields that they were read from.
     likenesses: HashMap<Vec<u8>, Arc<Likeness>>,
-    scratch: Vec<u8>,
     names: HashMap<String, Name>,
     marks: HashSet<Arc<Marks>>,
     settings: HashMap<(Name, Name, Name), Vec<Arc<Setting>>>,
@@ -87,7 +85,7 @@ impl Sink for Collector<'_> {
         };
         if let Record::Call(call) = &record {
             let likeness = self.likeness(call);
-            return self.add_call(id, &likeness, Particulars::of(call), line);
+            return self.add_call(id, &likeness, Particulars::of(call, line));
         }
         let (experiment, mut slots) = (experiment.map(|name| self.name(name)), std::mem::take(&mut self.slots));
         self.fill(slot(&mut slots, id, &experiment, self.file), record);
@@ -123,30 +121,21 @@ impl<'a> Collector<'a> {
         Self { keep_results: true, ..Self::default() }
     }
 
-    /// Does what `add` would with a line that is a usual call, only faster. It leaves any other line, and says false.
-    pub fn add_call_line(&mut self, line: &[u8]) -> bool {
-        let mut rest = std::mem::take(&mut self.scratch);
-        let added = self.read_call(line, &mut rest).is_some();
-        self.scratch = rest;
-        added
-    }
-
-    fn read_call(&mut self, line: &[u8], rest: &mut Vec<u8>) -> Option<()> {
-        line.array_windows().position(|part| part == br#""call""#)?;
-        let doc = Doc::from_bytes(line).ok()?;
-        let (run, call) = Particulars::read(doc.root(), rest)?;
-        let likeness = match self.likenesses.get(rest) {
+    /// Does what `add` would with the line, only faster. Says false if the line must be read in full after all.
+    pub fn add_call_line(&mut self, call: CallLine, line: &[u8]) -> bool {
+        let likeness = match self.likenesses.get(&call.rest) {
             Some(known) => known.clone(),
             None => {
-                let new = Arc::new(self.likeness(&serde_json::from_slice(line).ok()?));
+                let Ok(record) = serde_json::from_slice(line) else { return false };
+                let new = Arc::new(self.likeness(&record));
                 if self.likenesses.len() == MOST_LIKENESSES {
                     self.likenesses.clear();
                 }
-                self.likenesses.entry(rest.clone()).or_insert(new).clone()
+                self.likenesses.entry(call.rest).or_insert(new).clone()
             }
         };
-        self.add_call(&run, &likeness, call, line);
-        Some(())
+        self.add_call(&call.run, &likeness, call.particulars);
+        true
     }
 
     fn name(&mut self, name: &str) -> Name {
@@ -195,31 +184,27 @@ impl<'a> Collector<'a> {
         }
     }
 
-    fn add_call(&mut self, run: &str, likeness: &Likeness, call: Particulars, line: &[u8]) {
-        let args = call.restored.or(call.args).unwrap_or("{}");
-        let tests =
-            self.policy.zip(call.result).map(|(policy, result)| matching::test_result(policy, result, &self.keys));
-        let owned = |json: &str| RawValue::from_string(json.into()).ok();
+    fn add_call(&mut self, run: &str, likeness: &Likeness, call: Particulars) {
+        let tests = self.policy.zip(call.result.as_deref());
+        let tests = tests.map(|(policy, result)| matching::test_result(policy, result, &self.keys));
         let rare = Rare {
-            sent: call.restored.and(call.args).and_then(owned),
-            result: call.result.filter(|_| self.keep_results).and_then(owned),
+            sent: call.sent,
+            result: call.result.filter(|_| self.keep_results).and_then(|it| RawValue::from_string(it.into()).ok()),
             result_tests: tests.unwrap_or_default(),
         };
-        let mut checksum = flate2::Crc::new();
-        checksum.update(line);
         let log = CallLog {
             tool: likeness.tool.clone(),
             marks: likeness.marks.clone(),
             status: likeness.status,
-            json: [args, &call.values].concat().into(),
-            args_end: args.len() as u32,
+            json: call.json,
+            args_end: call.args_end,
             rare: (rare.sent.is_some() || rare.result.is_some() || !rare.result_tests.is_empty())
                 .then(|| Box::new(rare)),
             seq: call.seq,
             at: call.at_us.and_then(std::num::NonZeroU64::new),
             micros: call.duration_us.unwrap_or(0) as f32,
             bytes: call.bytes_out.map(|bytes| bytes.try_into().unwrap_or(u32::MAX)),
-            checksum: checksum.sum(),
+            checksum: call.checksum,
         };
         let events = &mut slot(&mut self.slots, run, &likeness.experiment, self.file).events;
         events.last = events.last.max(call.at_us.map(|at| at.saturating_add(call.duration_us.unwrap_or(0))));

@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 
+pub use call_line::CallLine;
 pub use cells::{Cell, Figure};
 pub use collect::Collector;
 pub use contrasts::{Contrast, Contrasts};

@@ -34,11 +34,18 @@ pub fn files(traces: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
     Ok(files)
 }
 
-/// Reads one file, as `wrap` passes its bytes on. Each line is offered to `shortcut` first, which says if it dealt with it.
-pub fn read<R: Read + 'static, S: Sink>(
+/// A way past parsing a line in full. `skim` runs on the parser's thread; `take` gets what it gave, and the line, and
+/// says whether that dealt with it.
+pub struct Shortcut<'a, S, T> {
+    pub skim: &'a (dyn Fn(&[u8]) -> Option<T> + Sync),
+    pub take: fn(&mut S, T, &[u8]) -> bool,
+}
+
+/// Reads one file, as `wrap` passes its bytes on.
+pub fn read<R: Read + 'static, S: Sink, T: Send>(
     path: &Path,
     wrap: impl FnOnce(File) -> R,
-    shortcut: impl Fn(&mut S, &[u8]) -> bool,
+    shortcut: &Shortcut<S, T>,
     into: &mut S,
 ) -> Result<()> {
     let cannot = || format!("cannot read the trace {}", path.display());
@@ -54,18 +61,20 @@ pub fn read<R: Read + 'static, S: Sink>(
     let (from_parser, parsed) = std::sync::mpsc::channel();
     std::thread::scope(move |scope| {
         // One batch is parsed while the one before it is taken in and the one after it is read.
-        scope.spawn(move || batches.into_iter().try_for_each(|batch| from_parser.send((batch.parse(), batch)).ok()));
+        let skim = shortcut.skim;
+        scope
+            .spawn(move || batches.into_iter().try_for_each(|batch| from_parser.send((batch.parse(skim), batch)).ok()));
         let (mut number, mut ended) = (0, false);
         for round in 0.. {
             let last = ended;
             if !last {
-                let batch = Batch::read(&mut text, &mut number, |line| shortcut(into, line)).with_context(cannot)?;
+                let batch = Batch::read(&mut text, &mut number).with_context(cannot)?;
                 ended = batch.is_last;
                 to_parser.send(batch)?;
             }
             if round > 0 {
                 let (records, batch) = parsed.recv()?;
-                batch.hand_over(records, path, into)?;
+                batch.hand_over(records, path, shortcut, into)?;
             }
             if last {
                 break;
@@ -85,19 +94,21 @@ struct Batch {
     cut_short: Option<u64>,
 }
 
-type Parsed = Vec<serde_json::Result<Option<Record>>>;
+enum Parsed<T> {
+    Skimmed(T),
+    Whole(serde_json::Result<Option<Record>>),
+}
 
 impl Batch {
     const BYTES: usize = 256 << 10;
 
-    fn read(text: &mut impl BufRead, number: &mut u64, mut skip: impl FnMut(&[u8]) -> bool) -> std::io::Result<Self> {
-        let mut batch = Self::default();
+    fn read(text: &mut impl BufRead, number: &mut u64) -> std::io::Result<Self> {
+        let mut batch = Self { bytes: Vec::with_capacity(Self::BYTES + (16 << 10)), ..Default::default() };
         while batch.bytes.len() < Self::BYTES && !batch.is_last {
             let start = batch.bytes.len();
             *number += 1;
             match text.read_until(b'\n', &mut batch.bytes) {
                 Ok(0) => batch.is_last = true,
-                Ok(_) if skip(batch.bytes[start..].trim_ascii()) => batch.bytes.truncate(start),
                 Ok(_) => {
                     batch.lines.push((*number, start..batch.bytes.len()));
                     // The rest of a line that is still being written must not be read as a line of its own.
@@ -112,14 +123,28 @@ impl Batch {
         Ok(batch)
     }
 
-    fn parse(&self) -> Parsed {
-        self.lines.iter().map(|(_, line)| parse(self.bytes[line.clone()].trim_ascii())).collect()
+    fn parse<T>(&self, skim: impl Fn(&[u8]) -> Option<T>) -> Vec<Parsed<T>> {
+        let lines = self.lines.iter().map(|(_, line)| self.bytes[line.clone()].trim_ascii());
+        lines.map(|line| skim(line).map_or_else(|| Parsed::Whole(parse(line)), Parsed::Skimmed)).collect()
     }
 
-    fn hand_over(&self, records: Parsed, path: &Path, into: &mut impl Sink) -> Result<()> {
+    fn hand_over<S: Sink, T>(
+        &self,
+        records: Vec<Parsed<T>>,
+        path: &Path,
+        shortcut: &Shortcut<S, T>,
+        into: &mut S,
+    ) -> Result<()> {
         let mut torn = self.cut_short;
         for ((number, line), record) in self.lines.iter().zip(records) {
             let line = &self.bytes[line.clone()];
+            let record = match record {
+                Parsed::Whole(record) => record,
+                Parsed::Skimmed(skimmed) => match (shortcut.take)(into, skimmed, line.trim_ascii()) {
+                    true => continue,
+                    false => parse(line.trim_ascii()),
+                },
+            };
             match record {
                 Ok(record) => record.into_iter().for_each(|record| into.add(record, line.trim_ascii())),
                 // After a power cut, what was never written reads as zeros.
