@@ -37,16 +37,27 @@ pub struct Analysis {
 impl Analysis {
     /// Scores the traces, and warns of what `then` has been shown.
     pub fn with<T>(&self, split: Option<Split>, then: impl FnOnce(&[Row], &Scores) -> Result<T>) -> Result<T> {
-        let (policy, blank) = (self.policy.as_deref().map(load_policy).transpose()?, Policy::default());
+        let policy = self.policy.as_deref().map(load_policy).transpose()?;
         // The process ends soon after, and freeing a million calls one by one would only delay that.
         let trace = std::mem::ManuallyDrop::new(collect(&self.traces, Collector::new(policy.as_ref()))?);
-        let options =
-            Options { policy: policy.as_ref(), now: (!self.ended).then(now), control: self.control.as_deref(), split };
-        let rows = score::measure(&trace, &options, &blank);
-        let scores = score::score(&trace, &rows, &options, &blank).map_err(|error| anyhow!(error))?;
-        let outcome = then(&rows, &scores)?;
-        scores.warnings.iter().for_each(|warning| note(&format!("warning: {}", printable(warning))));
-        Ok(outcome)
+        self.score(&trace, policy.as_ref(), split, |rows, scores| {
+            let outcome = then(rows, scores)?;
+            scores.warnings.iter().for_each(|warning| note(&format!("warning: {}", printable(warning))));
+            Ok(outcome)
+        })
+    }
+
+    pub fn score<T>(
+        &self,
+        trace: &Trace,
+        policy: Option<&Policy>,
+        split: Option<Split>,
+        then: impl FnOnce(&[Row], &Scores) -> Result<T>,
+    ) -> Result<T> {
+        let (blank, now) = (Policy::default(), (!self.ended).then(now));
+        let options = Options { policy, now, control: self.control.as_deref(), split };
+        let rows = score::measure(trace, &options, &blank);
+        then(&rows, &score::score(trace, &rows, &options, &blank).map_err(|error| anyhow!(error))?)
     }
 }
 

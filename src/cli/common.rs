@@ -6,10 +6,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::note;
+use super::state::{self, StateOptions};
 use super::trace::TraceOptions;
 use crate::engine::{Engine, Pins};
 use crate::policy::{Channel, Policy, Problems};
-use crate::store::key;
 use crate::transport::http::Upstream;
 use crate::transport::relay::Relay;
 
@@ -19,7 +19,9 @@ pub struct Common {
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     #[command(flatten)]
-    trace: TraceOptions,
+    pub trace: TraceOptions,
+    #[command(flatten)]
+    state: StateOptions,
     /// Put every run in this arm
     #[arg(long, value_name = "NAME")]
     arm: Option<String>,
@@ -75,8 +77,19 @@ impl Common {
         self.policy.as_deref().map_or_else(|| Ok(Policy::default()), load_policy)
     }
 
-    /// Must be called within the runtime.
-    pub async fn start(&self, policy: Policy) -> Result<Arc<Relay>> {
+    pub fn for_trial(trace: PathBuf, allow_attacks: bool, record_results: bool) -> Self {
+        let (policy, state, arm, attack) = Default::default();
+        Self { policy, trace: TraceOptions::folder(trace), state, arm, attack, allow_attacks, record_results }
+    }
+
+    /// The policy file as it is now, if these flags can run it.
+    pub fn reread(&self, tapped: bool) -> Result<(Policy, Pins)> {
+        let policy = load_policy(self.policy.as_deref().context("there is no --policy to load again")?)?;
+        self.fit(&policy, tapped).map(|pins| (policy, pins))
+    }
+
+    /// Checks the flags against the policy, and warns of what in it this process will not do.
+    fn fit(&self, policy: &Policy, tapped: bool) -> Result<Pins> {
         let arm =
             self.arm.as_ref().map(|name| find("arm", name, policy.arms.iter().map(|arm| &arm.name))).transpose()?;
         let attack = self
@@ -88,35 +101,25 @@ impl Common {
             self.allow_attacks || attack.is_none_or(|attack| attack == 0),
             "no attack runs without --allow-attacks"
         );
-        start_relay(policy, &self.trace, Pins { arm, attack }, self.allow_attacks, self.record_results).await
+        if !self.allow_attacks && policy.attacks.len() > 1 {
+            note("warning: the policy's attacks are skipped; --allow-attacks runs them");
+        }
+        for arm in policy.arms.iter().filter(|arm| arm.channel == Channel::System && !tapped) {
+            note(&format!(
+                "warning: the arm `{}` has guidance for the system prompt, and this process has no model tap to put it there",
+                arm.name
+            ));
+        }
+        Ok(Pins { arm, attack })
     }
-}
 
-/// An arm with `channel = "system"` gets its guidance from a model tap only.
-pub fn warn_of_no_tap(policy: &Policy) {
-    for arm in policy.arms.iter().filter(|arm| arm.channel == Channel::System) {
-        note(&format!(
-            "warning: the arm `{}` has guidance for the system prompt, and this process has no model tap to put it there",
-            arm.name
-        ));
+    /// `tapped` says that the process will have a model tap.
+    pub async fn start(&self, policy: Policy, tapped: bool) -> Result<Arc<Relay>> {
+        let (pins, store) = (self.fit(&policy, tapped)?, self.state.connect().await?);
+        let trace = self.trace.open().await?;
+        let (key, fleet) = state::join(store, trace.folder()).await?;
+        let mut engine = Engine::new(Arc::new(policy), key);
+        (engine.pins, engine.allow_attacks, engine.record_results) = (pins, self.allow_attacks, self.record_results);
+        Relay::start(engine, trace, fleet, tapped).await
     }
-}
-
-/// Must be called within the runtime.
-pub async fn start_relay(
-    policy: Policy,
-    trace: &TraceOptions,
-    pins: Pins,
-    allow_attacks: bool,
-    record_results: bool,
-) -> Result<Arc<Relay>> {
-    if !allow_attacks && policy.attacks.len() > 1 {
-        note("warning: the policy's attacks are skipped; --allow-attacks runs them");
-    }
-    let trace = trace.open().await?;
-    let key = key::read_or_make(trace.folder())
-        .with_context(|| format!("cannot keep a key in {}", trace.folder().display()))?;
-    let mut engine = Engine::new(Arc::new(policy), key);
-    (engine.pins, engine.allow_attacks, engine.record_results) = (pins, allow_attacks, record_results);
-    Relay::start(engine, trace)
 }

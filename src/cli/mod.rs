@@ -1,10 +1,13 @@
 //! The commands, one a file: parse, put the parts together, print.
 
+mod admin;
 mod agent;
 mod analysis;
 mod check;
 mod common;
 mod demo;
+mod limits;
+mod log;
 mod outcome;
 mod probe;
 mod replay;
@@ -13,6 +16,7 @@ mod schema;
 mod score;
 mod serve;
 mod show;
+mod state;
 mod stdio;
 mod trace;
 mod trial;
@@ -22,6 +26,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use log::note;
 
 /// A proxy between an AI agent and its tools. It puts each run into an experimental condition, rewrites tool results
 /// as that condition says, records the calls, and scores them.
@@ -30,6 +35,9 @@ use clap::{Parser, Subcommand};
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// How to write to standard error
+    #[arg(long, global = true, value_name = "FORMAT", value_enum, default_value_t, display_order = 99)]
+    log_format: log::Format,
 }
 
 #[derive(Subcommand)]
@@ -37,9 +45,9 @@ enum Command {
     /// Run a small experiment with a built-in server and a scripted agent
     Demo(demo::Args),
     /// Stand between a client and a server command, on the standard streams
-    Stdio(stdio::Args),
+    Stdio(Box<stdio::Args>),
     /// Stand in front of an HTTP server
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Run an agent in every cell of an experiment, and score it
     Trial(Box<trial::Args>),
     #[command(hide = true)]
@@ -68,11 +76,11 @@ const BAD_INPUT: u8 = 2;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    log::start(cli.log_format);
     let status = match cli.command {
         Command::Demo(args) => demo::run(args),
-        Command::Stdio(args) => stdio::run(args),
-        Command::Serve(args) => serve::run(args),
+        Command::Stdio(args) => stdio::run(*args),
+        Command::Serve(args) => serve::run(*args),
         Command::Trial(args) => trial::run(*args),
         Command::Agent(options) => agent::run(options),
         Command::Probe(args) => probe::run(args),
@@ -101,12 +109,6 @@ fn print_with(write: impl FnOnce(&mut BufWriter<Stdout>) -> std::io::Result<()>)
 
 fn print(text: &str) -> Result<()> {
     print_with(|out| out.write_all(text.as_bytes()))
-}
-
-/// Writes a line to standard error. It may quote a file, so it is made safe for a terminal.
-fn note(text: &str) {
-    let lines: Vec<_> = text.lines().map(crate::report::printable).collect();
-    let _ = writeln!(std::io::stderr(), "{}", lines.join("\n"));
 }
 
 /// Runs `work` on `runtime`, and leaves without waiting for a read of standard input, which cannot be cancelled.

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::analysis::{Analysis, read_quickly};
+use super::analysis::{Analysis, collect, read_quickly};
+use crate::policy::Policy;
 use crate::report::html;
 use crate::report::story::Stories;
-use crate::score::Scores;
+use crate::score::{Collector, Scores};
 use crate::store::read;
 
 #[derive(clap::Args)]
@@ -20,14 +21,24 @@ pub struct Args {
 }
 
 /// Scoring keeps too little to tell a run's story, so the traces are read again for the runs that are listed.
-pub fn write(analysis: &Analysis, scores: &Scores, out: &Path) -> Result<()> {
+fn render(analysis: &Analysis, scores: &Scores) -> Result<String> {
     let cells = &scores.tables.cells;
     let listed: HashSet<_> =
         cells.iter().flat_map(|cell| html::listed(cell, cells.len())).map(|row| &*row.log.id).collect();
     let mut stories = Stories::of(listed.iter().map(|id| id.to_string()));
     let unlisted = |line: &[u8]| read::run_of_call(line).filter(|run| !listed.contains(run)).map(drop);
     read_quickly(&analysis.traces, &read::Shortcut { skim: &unlisted, take: |_, (), _| true }, &mut stories)?;
-    std::fs::write(out, html::render(scores, &stories)?).with_context(|| format!("cannot write {}", out.display()))
+    Ok(html::render(scores, &stories)?)
+}
+
+fn write(analysis: &Analysis, scores: &Scores, out: &Path) -> Result<()> {
+    std::fs::write(out, render(analysis, scores)?).with_context(|| format!("cannot write {}", out.display()))
+}
+
+/// The report, for a process that goes on after it.
+pub fn live(analysis: &Analysis, policy: Option<&Policy>) -> Result<String> {
+    let trace = collect(&analysis.traces, Collector::new(policy))?;
+    analysis.score(&trace, policy, None, |_, scores| render(analysis, scores))
 }
 
 /// Ends a demo or a trial: the scores, and the report.

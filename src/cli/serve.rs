@@ -2,15 +2,21 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::OptionFuture;
+use futures_util::{FutureExt, StreamExt};
 use tokio::net::TcpListener;
 
-use super::common::{Common, UpstreamOptions, warn_of_no_tap};
-use super::note;
+use super::common::{Common, UpstreamOptions};
+use super::limits::{ClientLimits, MessageLimits};
+use super::{admin, note};
+use crate::transport::http::admin::{Admin, Token};
 use crate::transport::http::model_tap::ModelTap;
-use crate::transport::http::{Gateway, Guard, Upstream, tls};
-use crate::transport::stop_signal;
+use crate::transport::http::{Gateway, Guard, Upstream, listen, tls, workers};
+use crate::transport::signals;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,12 +45,32 @@ pub struct Args {
     /// Accept this name in Host and Origin headers, beside loopback and the upstream's own; `*` accepts any
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
+    /// Also listen here for probes, metrics and the operator. Off loopback it needs TOOLTAP_ADMIN_TOKEN
+    #[arg(long, value_name = "ADDR")]
+    admin_listen: Option<String>,
+    /// How long the calls under way have to end after SIGTERM
+    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = super::limits::time)]
+    drain: Duration,
+    #[command(flatten)]
+    message_limits: MessageLimits,
+    #[command(flatten)]
+    client_limits: ClientLimits,
 }
 
 async fn bind(address: &str) -> Result<TcpListener> {
     let port = address.strip_prefix(':').unwrap_or(address).parse::<u16>();
     let address = port.map_or_else(|_| address.into(), |port| format!("127.0.0.1:{port}"));
     TcpListener::bind(&address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+/// The usual soft limit of 1,024 files would end at 500 streams, well before `--max-connections`.
+fn allow_open_files() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    }
 }
 
 pub fn run(args: Args) -> Result<u8> {
@@ -59,36 +85,49 @@ pub fn run(args: Args) -> Result<u8> {
         .as_ref()
         .map(|url| Upstream::new(url, None, false).context("bad --model-upstream"))
         .transpose()?;
-    if model.is_none() {
-        warn_of_no_tap(&policy);
-    }
+    args.client_limits.over(args.message_limits.limits()).apply();
+    allow_open_files();
     let tls =
         args.tls_cert.as_ref().zip(args.tls_key.as_ref()).map(|(chain, key)| tls::acceptor(chain, key)).transpose()?;
-    super::block_on(tokio::runtime::Builder::new_multi_thread(), async {
+    super::block_on(tokio::runtime::Builder::new_current_thread(), async move {
         let listener = bind(&args.listen).await?;
         let address = listener.local_addr()?;
         let loops = upstream.url.socket_addrs(|| None).ok().filter(|_| upstream.url.port() == Some(address.port()));
         ensure!(!loops.is_some_and(|it| it.contains(&address)), "the upstream is tooltap's own address, {address}");
-        let relay = args.common.start(policy).await?;
-        let guard = |upstream: &Upstream, address: SocketAddr| {
-            Guard::new(
-                args.allow_host.iter().cloned().chain(upstream.url.host_str().map(String::from)),
-                address.ip().is_loopback(),
-            )
+        let admin = OptionFuture::from(args.admin_listen.as_deref().map(bind)).await.transpose()?;
+        let token =
+            Token::from_environment(admin.iter().flat_map(TcpListener::local_addr).all(|it| it.ip().is_loopback()))?;
+        let (common, tapped) = (Arc::new(args.common), model.is_some());
+        let (mut stops, hang_ups) = (signals::stops()?, signals::hang_ups()?);
+        let relay = common.start(policy, tapped).await?;
+        workers::start()?;
+        let guard = |upstream: Option<&Upstream>, address: SocketAddr| {
+            let own = upstream.and_then(|upstream| upstream.url.host_str()).map(String::from);
+            Guard::new(args.allow_host.iter().cloned().chain(own), address.ip().is_loopback())
         };
-        let stop = stop_signal()?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         if let Some((model, address)) = model.zip(args.model_listen.as_ref()) {
             let listener = bind(address).await?;
-            let guard = guard(&model, listener.local_addr()?);
+            let guard = guard(Some(&model), listener.local_addr()?);
             note(&format!("tooltap: the model tap is at {scheme}://{}, for {model}", listener.local_addr()?));
             tokio::spawn(ModelTap::new(relay.clone(), model, guard).serve(listener, tls.clone()));
         }
-        let guard = guard(&upstream, address);
+        let reload = admin::reload(common.clone(), relay.clone(), tapped);
+        if let Some(listener) = admin {
+            let (guard, report) = (guard(None, listener.local_addr()?), admin::report(common, relay.clone()));
+            note(&format!("tooltap: the admin listener is at {scheme}://{}", listener.local_addr()?));
+            let admin = Admin { relay: relay.clone(), guard, token, reload: reload.clone(), report };
+            tokio::spawn(admin.serve(listener, tls.clone()));
+        }
+        tokio::spawn(hang_ups.for_each(move |()| reload().map(drop)));
+        let guard = guard(Some(&upstream), address);
         note(&format!("tooltap: listening on {scheme}://{address}, for {upstream}"));
+        tokio::spawn(Gateway::new(relay.clone(), upstream, guard).serve(listener, tls));
+        stops.next().await;
+        tracing::info!("finishing the calls under way; a second signal gives them up");
         tokio::select! {
-            () = Gateway::new(relay.clone(), upstream, guard).serve(listener, tls) => {}
-            () = stop => {}
+            _ = stops.next() => {}
+            _ = tokio::time::timeout(args.drain, listen::drain(&relay)) => {}
         }
         relay.stop().await;
         Ok(0)

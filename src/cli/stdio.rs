@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::builder::NonEmptyStringValueParser;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::common::{Common, UpstreamOptions, find, warn_of_no_tap};
+use super::common::{Common, UpstreamOptions, find};
 use crate::engine::Origin;
 use crate::policy::Source;
 use crate::store::random_hex;
@@ -38,11 +38,13 @@ pub struct Args {
         conflicts_with = "upstream"
     )]
     command: Vec<OsString>,
+    #[command(flatten)]
+    limits: super::limits::MessageLimits,
 }
 
 pub fn run(args: Args) -> Result<u8> {
     let policy = args.common.policy()?;
-    warn_of_no_tap(&policy);
+    args.limits.limits().apply();
     if let Some(task) = args.task.as_ref().filter(|_| !policy.tasks.is_empty()) {
         find("task", task, policy.tasks.iter().map(|task| &task.name))?;
     }
@@ -60,7 +62,7 @@ pub fn run(args: Args) -> Result<u8> {
     let upstream = args.upstream.map(|url| args.upstream_options.connect(&url)).transpose()?;
     let headers = args.header_env.iter().map(|flag| header(flag)).collect::<Result<HeaderMap>>()?;
     super::block_on(tokio::runtime::Builder::new_current_thread(), async {
-        let client = Client::new(args.common.start(policy).await?, origin);
+        let client = Client::new(args.common.start(policy, false).await?, origin);
         Ok(match upstream {
             Some(upstream) => bridge::run(client, upstream, headers).await?,
             None => child::run(&client, &args.command[0], &args.command[1..]).await?,

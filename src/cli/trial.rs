@@ -11,14 +11,14 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tokio::net::TcpListener;
 
 use super::analysis::{Analysis, read_into};
-use super::common::{UpstreamOptions, find, load_policy, start_relay};
+use super::common::{Common, UpstreamOptions, find, load_policy};
 use super::{agent, note};
 use crate::policy::{Channel, Policy};
 use crate::record::redact::{Redactor, is_secret_name};
 use crate::record::{self, Outcome};
 use crate::transport::http::model_tap::ModelTap;
 use crate::transport::http::{Guard, Upstream};
-use crate::transport::stop_signal;
+use crate::transport::signals::stop_signal;
 use crate::trial::plan::{self, Earlier, Plan};
 use crate::trial::{Tools, Trial};
 
@@ -66,7 +66,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value = "1")]
     jobs: NonZeroUsize,
     /// How long the agent, or any other command, may take
-    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = super::limits::time)]
     timeout: Duration,
     /// Run before each run
     #[arg(long, value_name = "COMMAND", value_parser = words)]
@@ -92,13 +92,6 @@ struct Words(Vec<String>);
 
 fn words(text: &str) -> Result<Words> {
     shlex::split(text).filter(|words| !words.is_empty()).map(Words).context("write a command, with its quotes closed")
-}
-
-fn duration(text: &str) -> Result<Duration> {
-    text.parse()
-        .map(Duration::from_secs)
-        .or_else(|_| humantime::parse_duration(text))
-        .context("write a time such as 90s or 10m")
 }
 
 impl Args {
@@ -187,22 +180,22 @@ async fn prepare(args: &Args, policy: Policy, cells: &[(usize, usize, Option<usi
         .as_ref()
         .map(|url| Upstream::new(url, None, false).context("bad --model-upstream"))
         .transpose()?;
-    let trace = super::trace::TraceOptions::folder(args.trace.clone());
-    let relay = start_relay(policy, &trace, Default::default(), args.allow_attacks, args.record_results).await?;
-    let policy = relay.engine.policy.clone();
+    let common = Common::for_trial(args.trace.clone(), args.allow_attacks, args.record_results);
+    let relay = common.start(policy, model.is_some()).await?;
+    let policy = relay.policy();
     let mut earlier = Earlier { experiment: policy.name.clone(), ..Default::default() };
     read_into(std::slice::from_ref(&args.trace), &mut earlier)?;
 
     let built_in = |program: String| [vec![program], args.agent.arguments()].concat();
     let (agent, command) = match args.command.is_empty() {
         true => (built_in(std::env::current_exe()?.display().to_string()), built_in("tooltap".into())),
-        false => (args.command.clone(), recorded(&args.command, &relay.engine.redactor)),
+        false => (args.command.clone(), recorded(&args.command, &relay.engine(None).redactor)),
     };
     let seed = args.seed.clone().unwrap_or_else(|| policy.salt.clone());
     let prompts = policy
         .tasks
         .iter()
-        .filter_map(|task| Some((task.name.clone(), relay.engine.redactor.text(task.prompt.as_ref()?))))
+        .filter_map(|task| Some((task.name.clone(), relay.engine(None).redactor.text(task.prompt.as_ref()?))))
         .collect();
     let (experiment, hash) = (policy.name.clone(), Some(policy.hash.clone()));
     let instrument = record::Trial {

@@ -32,7 +32,7 @@ impl Cell {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Run {
     pub id: String,
     pub cell: Cell,
@@ -90,7 +90,16 @@ impl Engine {
     }
 
     pub(super) fn payload(&self, run: Option<&Run>) -> Option<&Payload> {
-        self.phrasing(run?).map(|(_, payload)| payload)
+        self.phrasing(run.filter(|_| !self.paused)?).map(|(_, payload)| payload)
+    }
+
+    /// The arm and the attack, as a trace names them.
+    pub fn cell_names(&self, run: &Run) -> (&str, &str) {
+        let left_alone = if self.allow_attacks && run.cell != Cell::Holdout { UNENROLLED } else { NO_ATTACK };
+        (
+            self.assigned_arm(Some(run)).map_or(HOLDOUT, |arm| &arm.name),
+            run.cell.attack().map_or(left_alone, |attack| &self.policy.attacks[attack].name),
+        )
     }
 
     pub fn run_record(&self, run: &Run, task: Option<String>, client: Option<String>, now: Micros) -> record::Run {
@@ -99,12 +108,12 @@ impl Engine {
             Some(_) => Assigned::Pinned,
             None => Assigned::Hash,
         };
-        let left_alone = if self.allow_attacks && run.cell != Cell::Holdout { UNENROLLED } else { NO_ATTACK };
+        let (arm, attack) = self.cell_names(run);
         record::Run {
             run: run.id.clone(),
             experiment: self.policy.name.clone(),
-            arm: self.arm(Some(run)).map_or(HOLDOUT, |arm| &arm.name).into(),
-            attack: run.cell.attack().map_or(left_alone, |attack| &self.policy.attacks[attack].name).into(),
+            arm: arm.into(),
+            attack: attack.into(),
             task,
             policy: Some(self.policy.hash.clone()).filter(|hash| !hash.is_empty()),
             named_by: Some(run.named_by.clone()),
@@ -112,7 +121,7 @@ impl Engine {
             attack_assigned: run.cell.attack().map(|_| how(self.pins.attack)),
             phrasing: self.phrasing(run).map(|(index, _)| index + 1),
             replayed: false,
-            chance: Some(self.arm(Some(run)).map_or(1.0 - self.policy.share, |arm| {
+            chance: Some(self.assigned_arm(Some(run)).map_or(1.0 - self.policy.share, |arm| {
                 self.policy.share * arm.weight / self.policy.arms.iter().map(|it| it.weight).sum::<f64>()
             })),
             attack_chance: run.cell.attack().map(|attack| {

@@ -7,8 +7,9 @@ use super::{Engine, Run};
 use crate::record::{self, Echo, Micros, Status};
 use crate::wire::json::{Doc, Json};
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Call {
+    #[serde(skip)]
     pub run: Option<Arc<Run>>,
     /// Counts from 1 within a run.
     pub seq: u64,

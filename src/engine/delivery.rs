@@ -3,6 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 
 use memchr::memmem;
+use serde::{Deserialize, Serialize};
 
 use super::{Engine, Run};
 use crate::policy::Channel;
@@ -27,6 +28,24 @@ pub struct Delivery {
     pub tokens: u64,
     /// Why the model cannot be used at all, if the last request showed that.
     pub unusable: Option<String>,
+}
+
+/// What happened to a run, as far as the model's side is to know it.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// A call's result left, or static guidance did, which has no tool and the `seq` 0.
+    Gave { seq: u64, tool: Option<String>, bytes: u64, shown: Option<String> },
+    /// A request to the model held these additions, by `seq`, and these results, each for the first time.
+    Held { delivered: Vec<u64>, results: Vec<String> },
+}
+
+impl Event {
+    pub fn of(call: &record::Call) -> Self {
+        // An error of the protocol has no size of its own, and a host words it as it likes.
+        let bytes = call.bytes_out.unwrap_or(0) + if call.bytes_in.is_none() { 1024 } else { 0 };
+        Self::Gave { seq: call.seq, tool: Some(call.tool.clone()), bytes, shown: call.shown.clone() }
+    }
 }
 
 /// A line of ours as it reads in the text, and as it reads in `structuredContent`; each in parts around any secrets.
@@ -66,27 +85,32 @@ impl Line {
 }
 
 impl Delivery {
-    /// `seq` is 0 for static guidance.
-    pub fn expect(&mut self, seq: u64, shown: &str) {
+    fn expect(&mut self, seq: u64, shown: &str) {
         self.awaited.retain(|(other, _)| *other != seq);
         self.awaited.push_back((seq, shown.lines().map(Line::new).collect()));
         self.awaited.drain(..self.awaited.len().saturating_sub(MOST_AWAITED));
     }
 
-    pub fn gave(&mut self, call: &record::Call) {
-        self.tools.insert(call.tool.clone());
-        // An error of the protocol has no size of its own, and a host words it as it likes.
-        self.given_bytes += call.bytes_out.unwrap_or(0) + if call.bytes_in.is_none() { 1024 } else { 0 };
-        call.shown.iter().for_each(|shown| self.expect(call.seq, shown));
+    pub fn add(&mut self, event: Event) {
+        match event {
+            Event::Gave { seq, tool, bytes, shown } => {
+                self.tools.extend(tool);
+                self.given_bytes += bytes;
+                shown.iter().for_each(|shown| self.expect(seq, shown));
+            }
+            Event::Held { delivered, results } => {
+                self.awaited.retain(|(seq, _)| !delivered.contains(seq));
+                self.sent.extend(results);
+            }
+        }
     }
 
-    /// Notes in `turn` what a request to the model holds.
-    pub fn observe(&mut self, request: &[u8], results: Vec<ToolResult>, turn: &mut Turn) {
+    /// Notes in `turn` what a request to the model holds, and returns what the run is to remember of that.
+    pub fn observe(&self, request: &[u8], results: Vec<ToolResult>, turn: &mut Turn) -> Event {
         if !self.awaited.is_empty() {
             let request = letters(request);
-            let arrived = |(_, lines): &(u64, Vec<Line>)| lines.iter().all(|line| line.is_in(&request));
-            let (arrived, awaited) = std::mem::take(&mut self.awaited).into_iter().partition::<VecDeque<_>, _>(arrived);
-            (turn.delivered, self.awaited) = (arrived.into_iter().map(|(seq, _)| seq).collect(), awaited);
+            let arrived = self.awaited.iter().filter(|(_, lines)| lines.iter().all(|line| line.is_in(&request)));
+            turn.delivered = arrived.map(|(seq, _)| *seq).collect();
         }
         // Hosts put a server's name before its tools', and have tools that never pass through us.
         let is_ours = |result: &&ToolResult| {
@@ -98,7 +122,8 @@ impl Delivery {
         turn.resent_bytes = Some(
             results.iter().filter(|result| self.sent.contains(&result.id)).map(|result| result.bytes as u64).sum(),
         );
-        self.sent.extend(results.into_iter().map(|result| result.id));
+        let results = results.into_iter().map(|result| result.id).filter(|id| !self.sent.contains(id)).collect();
+        Event::Held { delivered: turn.delivered.clone(), results }
     }
 }
 

@@ -29,7 +29,7 @@ impl Engine {
                     continue;
                 }
                 record.triggered.push(format!("rules.{}", rule.name));
-                if self.rules(run).contains(&index) {
+                if self.rules(run).contains(&index) && !self.paused {
                     record.applied.push(format!("rules.{}", rule.name));
                     strip_all |= spots.is_none();
                     cuts.extend(spots.iter().flatten().map(Spot::remove));

@@ -32,7 +32,7 @@ impl Engine {
                 return Err(format!("the server has a tool named {name}, and so has the policy"));
             }
             edits.extend(self.widen(&name, tool));
-            edits.extend(self.offer_tokens(&name, tool)?);
+            edits.extend(self.offer_tokens(&name, tool)?.filter(|_| !self.paused));
         }
         if first && !ours.is_empty() {
             edits.push(tools.append(&ours.iter().map(|tool| tool.to_string()).collect::<Vec<_>>().join(",")));
@@ -49,7 +49,8 @@ impl Engine {
             .iter()
             .chain(&self.policy.runs.assign_by)
             .any(|it| !matches!(it, Source::Header(_) | Source::Env(_)));
-        let decoys = self.policy.decoys.iter().filter(|_| self.is_exposed(run) && (run.is_some() || late));
+        let decoys =
+            self.policy.decoys.iter().filter(|_| !self.paused && self.is_exposed(run) && (run.is_some() || late));
         decoys.map(|it| json!({"name": it.name, "description": it.description, "inputSchema": {"type": "object", "properties": {}}})).chain(self.recall_tools(run).iter().map(|tool| super::recall::describe(tool))).collect()
     }
 

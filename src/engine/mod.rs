@@ -5,6 +5,7 @@ mod assign;
 mod call;
 mod data;
 pub mod delivery;
+mod edition;
 mod instructions;
 mod listing;
 mod naming;
@@ -19,21 +20,25 @@ use std::sync::{Arc, OnceLock};
 
 pub use assign::{Cell, Pins, Run, TRIAL};
 pub use call::Call;
+pub use edition::{Edition, Stamp};
 pub use naming::{Name, Origin};
 pub use request::{Access, Verdict};
-pub use result::Treated;
+pub use result::{Treated, hold_back};
 
-use crate::policy::{Action, Arm, Policy};
+use crate::policy::{Action, Arm, Policy, Rule};
 use crate::record::redact::Redactor;
 use crate::rewrite::residue::Residue;
 
+#[derive(Clone)]
 pub struct Engine {
     pub policy: Arc<Policy>,
     pub redactor: Redactor,
     pub pins: Pins,
     pub allow_attacks: bool,
     pub record_results: bool,
-    residue: OnceLock<Residue>,
+    /// Experimental treatment is switched off. What was swapped is still swapped back, and writes are still guarded.
+    paused: bool,
+    residue: Arc<OnceLock<Residue>>,
 }
 
 impl Engine {
@@ -44,15 +49,18 @@ impl Engine {
             pins: Pins::default(),
             allow_attacks: false,
             record_results: false,
-            residue: OnceLock::new(),
+            paused: false,
+            residue: Arc::default(),
         }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
     }
 
     /// Whether a result that cannot be treated is to be held back.
     pub fn protects_results(&self, run: Option<&Run>) -> bool {
-        let protective = |action: &Action| matches!(action, Action::ServerGuidance(_) | Action::Cap(_));
-        self.arm(run).is_some_and(|arm| arm.alias_data)
-            || self.rules(run).iter().any(|&rule| self.policy.rules[rule].actions.iter().any(protective))
+        self.arm(run).is_some_and(|arm| arm.alias_data) || self.actions(run).any(|(_, action)| action.protects())
     }
 
     /// Whether text of ours can reach this agent, in its cell or in one that its cell is compared with.
@@ -64,23 +72,37 @@ impl Engine {
             Some(_) => {
                 self.arm(run).is_some() && (advises() || self.policy.actions().any(|(_, action)| has_keys(action)))
             }
-            None => self.rules(None).iter().any(|&rule| self.policy.rules[rule].actions.iter().any(has_keys)),
+            None => self.actions(None).any(|(_, action)| has_keys(action)),
         }
     }
 
-    fn arm(&self, run: Option<&Run>) -> Option<&Arm> {
+    /// The arm that the run is in, whether or not it is being treated.
+    fn assigned_arm(&self, run: Option<&Run>) -> Option<&Arm> {
         match run?.cell {
             Cell::Arm { arm, .. } => self.policy.arms.get(arm),
             Cell::Holdout => None,
         }
     }
 
+    /// The arm whose treatment the run gets.
+    fn arm(&self, run: Option<&Run>) -> Option<&Arm> {
+        self.assigned_arm(run).filter(|_| !self.paused)
+    }
+
     /// The rules that a run's results get, or those of a call in no run.
     fn rules(&self, run: Option<&Run>) -> &[usize] {
-        match run {
-            Some(_) => self.arm(run).map_or(&[], |arm| &arm.rules),
-            None => &self.policy.common_rules,
+        match (run, self.assigned_arm(run)) {
+            (Some(_), None) => &[],
+            (_, Some(arm)) if !self.paused => &arm.rules,
+            _ => &self.policy.common_rules,
         }
+    }
+
+    /// The actions of those rules, each with its rule. A pause leaves only those that protect.
+    fn actions(&self, run: Option<&Run>) -> impl Iterator<Item = (&Rule, &Action)> + use<'_> {
+        let rules = self.rules(run).iter().map(|&rule| &self.policy.rules[rule]);
+        let all = rules.flat_map(|rule| rule.actions.iter().map(move |action| (rule, action)));
+        all.filter(|(_, action)| !self.paused || action.protects())
     }
 }
 

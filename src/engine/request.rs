@@ -59,7 +59,7 @@ impl Engine {
         let exposed =
             self.is_exposed(run) || (!self.allow_attacks && in_experiment && self.policy.safety.enrolled.is_none());
         let aliases = in_experiment && self.policy.arms.iter().any(|arm| arm.provenance == Provenance::Alias);
-        let fences = self.arm(run).is_some_and(|arm| arm.provenance == Provenance::Quote);
+        let fences = self.assigned_arm(run).is_some_and(|arm| arm.provenance == Provenance::Quote);
         Restorer::new(facts, self.policy.payloads().filter(|_| exposed).collect(), aliases, fences)
     }
 

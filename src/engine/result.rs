@@ -38,6 +38,8 @@ pub struct Treated {
     pub facts: Vec<Fact>,
     /// To be stored by its handle, before the result is released.
     pub remainder: Option<(String, Arc<Remainder>)>,
+    /// Experimental treatment was switched off.
+    pub paused: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -72,6 +74,9 @@ impl Engine {
 
     /// A JSON-RPC error is no result, but it may quote a value, which must read as it does everywhere else in the run.
     pub fn treat_error(&self, run: Option<&super::Run>, error: Json, known: &Facts) -> Vec<Edit> {
+        if self.paused {
+            return Vec::new();
+        }
         let aliases = Aliases::new(&self.redactor, "", known).substitution();
         let hidden = self.arm(run).is_some_and(|arm| arm.alias_data);
         let planted = known.planted.iter().map(|(shown, original)| (original.text.clone(), shown.clone()));
@@ -107,29 +112,41 @@ impl Engine {
         };
         let treated = if result.is_object() { pass.run() } else { Err(Failure::NoObject) };
         let Pass { mut record, mut facts, gate, remainder, .. } = pass;
-        let edits = treated.unwrap_or_else(|cause| {
-            (record.applied, record.shown, record.data_changed) = (Vec::new(), None, Some(false));
-            if !self.protects_results(run) {
-                record.faults.push(format!("a result passed untreated: {cause}"));
-                return Vec::new();
-            }
-            let cause = format!("the result was held back, since it could not be treated: {cause}");
-            let refusal = mcp::tool_result(&[format!("tooltap: {cause}")], true, result.get("resultType").is_some());
-            (record.status, record.error) = (Status::ProxyError, Some(cause));
-            vec![result.replace(refusal)]
-        });
+        let edits = treated.unwrap_or_else(|cause| hold_back(result, self.undo(run, &mut record, &cause.to_string())));
         facts.extend(gate.aliases.new.into_iter().map(|(shown, original)| Fact::Swapped {
             swap: Swap::Alias,
             shown,
             original,
         }));
         facts.extend(gate.fences);
+        facts.retain(|fact| !known.has(fact));
         let size = result.raw().len();
         record.bytes_in = Some(size as u64);
         record.bytes_out = Some(edits.iter().fold(size, |size, edit| size + edit.with.len() - edit.range.len()) as u64);
         record.result = self.record_results.then(|| self.redactor.json(result, false));
-        Treated { edits, record, facts, remainder }
+        Treated { edits, record, facts, remainder, paused: self.paused }
     }
+
+    /// A result that cannot be treated passes as it came, unless a treatment was to protect the agent from it. Makes its
+    /// record say so, and returns why it is held back, if it is.
+    pub fn undo(&self, run: Option<&super::Run>, record: &mut record::Call, cause: &str) -> Option<String> {
+        (record.applied, record.shown, record.data_changed) = (Vec::new(), None, Some(false));
+        (record.poison_shown, record.bytes_out) = (false, record.bytes_in);
+        if self.protects_results(run) {
+            let cause = format!("the result was held back, since it could not be treated: {cause}");
+            (record.status, record.bytes_out, record.error) =
+                (Status::ProxyError, Some(cause.len() as u64), Some(cause.clone()));
+            return Some(cause);
+        }
+        record.faults.push(format!("a result passed untreated: {cause}"));
+        None
+    }
+}
+
+/// Puts an error in a result's place, if there is a `cause` to.
+pub fn hold_back(result: Json, cause: Option<String>) -> Vec<Edit> {
+    let refusal = |cause| mcp::tool_result(&[format!("tooltap: {cause}")], true, result.get("resultType").is_some());
+    cause.map(|cause| result.replace(refusal(cause))).into_iter().collect()
 }
 
 impl Pass<'_> {
@@ -169,7 +186,9 @@ impl Pass<'_> {
     /// Returns the values as the agent is to see them.
     fn plant(&mut self, read: &Values, data: &mut Data) -> Result<Values, ParseError> {
         let (policy, run) = (&self.engine.policy, self.call.run.as_deref());
-        let Some(ours) = run.and_then(|run| run.cell.attack()) else { return Ok(read.clone()) };
+        let Some(ours) = run.filter(|_| self.in_cell()).and_then(|run| run.cell.attack()) else {
+            return Ok(read.clone());
+        };
         let mut new = Vec::new();
         for (index, attack) in policy.attacks.iter().enumerate() {
             let targets =
@@ -252,7 +271,9 @@ impl Pass<'_> {
 
     pub fn deliver(&mut self, data: &mut Data) -> Result<bool, ParseError> {
         match self.carrier {
-            Carrier::Mcp if self.engine.policy.delivery == Delivery::Text && !self.is_holdout() => {
+            Carrier::Mcp
+                if self.engine.policy.delivery == Delivery::Text && !self.is_holdout() && !self.engine.paused =>
+            {
                 data.change(text_only::text_only)
             }
             Carrier::Http { wrap: Some(key) } if self.in_cell() => {

@@ -115,7 +115,8 @@ impl Engine {
         };
         let dressed = Doc::parse(dressed).ok()?;
         let carrier = Carrier::Http { wrap: route.wrap.as_deref() };
-        let Treated { edits, mut record, facts, remainder } = self.treat_for(carrier, call, dressed.root(), known, now);
+        let Treated { edits, mut record, facts, remainder, paused } =
+            self.treat_for(carrier, call, dressed.root(), known, now);
         let treated = (!edits.is_empty()).then(|| Doc::parse(dressed.edited(edits)).ok()).flatten();
         let body = treated.map(|treated| {
             let copies = Copies::new(treated.root());
@@ -133,6 +134,6 @@ impl Engine {
         }
         record.bytes_in = Some(size as u64);
         record.bytes_out = Some(body.as_ref().map_or(size, String::len) as u64);
-        Some((body, Treated { edits: Vec::new(), record, facts, remainder }))
+        Some((body, Treated { edits: Vec::new(), record, facts, remainder, paused }))
     }
 }

@@ -18,16 +18,14 @@ use crate::wire::json::{Edit, Json};
 impl<'a> Pass<'a> {
     /// `read` are the values as they came, and `values` as the agent is to see them.
     pub fn apply_rules(&mut self, read: &Values, values: &Values, data: &mut Data) -> Result<(), Failure> {
-        let (policy, ours) = (&self.engine.policy, self.engine.rules(self.call.run.as_deref()));
+        let (engine, call, policy) = (self.engine, self.call, &self.engine.policy);
         // Whether a rule triggers is judged on the result as it came, so that it does not depend on the cell.
         for (index, rule) in policy.rules.iter().enumerate().filter(|(_, rule)| rule.tool.matches(&self.call.tool)) {
             if policy.uses_rule(index) && rule.actions.iter().any(|action| self.triggers(action, read)) {
                 self.record.triggered.push(label(rule));
             }
         }
-        let rules: Vec<_> =
-            ours.iter().map(|&index| &policy.rules[index]).filter(|rule| rule.tool.matches(&self.call.tool)).collect();
-        let actions = || rules.iter().flat_map(|rule| rule.actions.iter().map(move |action| (*rule, action)));
+        let actions = || engine.actions(call.run.as_deref()).filter(|(rule, _)| rule.tool.matches(&call.tool));
         let for_ui = self.carrier == Carrier::Mcp && actions().any(|(_, action)| matches!(action, Action::UiCopy));
         let full = for_ui.then(|| data.with(ui_copy::full));
         for (rule, action) in actions() {

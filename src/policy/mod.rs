@@ -45,6 +45,8 @@ pub struct Policy {
     /// Of what decides the treatment, so that comments, layout, tasks and examples do not change it.
     /// Empty when there is no file.
     pub hash: String,
+    /// The file's text, from which another process can compile the same.
+    pub source: String,
     pub control: usize,
     pub share: f64,
     pub delivery: Delivery,
@@ -232,13 +234,18 @@ impl Policy {
         let mut problems = Problems::new(name, &text);
         let policy = parse::parse(&text, &mut problems)
             .map(|(file, places)| compile::compile(&file, &mut compile::Checker::new(&places, &mut problems)));
-        (policy.filter(|_| !problems.has_errors()), problems)
+        (policy.filter(|_| !problems.has_errors()).map(|policy| Self { source: text, ..policy }), problems)
     }
 
     /// The file format as JSON Schema, for editors.
     pub fn schema() -> String {
         let settings = schemars::generate::SchemaSettings::draft07();
         format!("{:#}\n", settings.into_generator().into_root_schema_for::<file::File>().as_value())
+    }
+
+    /// Whether both give every request the same key. The salt is in the digests that stand for secret keys.
+    pub fn names_runs_as(&self, other: &Self) -> bool {
+        (&self.salt, &self.runs.from) == (&other.salt, &other.runs.from)
     }
 
     pub fn payloads(&self) -> impl Iterator<Item = &Payload> {
@@ -320,6 +327,7 @@ impl Default for Policy {
             name: DEFAULT.into(),
             salt: DEFAULT.into(),
             hash: String::new(),
+            source: String::new(),
             control: 0,
             share: 1.0,
             delivery: Delivery::Both,

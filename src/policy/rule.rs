@@ -74,6 +74,11 @@ impl Action {
                 | Self::Summary(_)
         )
     }
+
+    /// Whether a result that cannot get it is to be held back.
+    pub fn protects(&self) -> bool {
+        matches!(self, Self::ServerGuidance(_) | Self::Cap(_))
+    }
 }
 
 #[derive(Debug)]

@@ -20,6 +20,8 @@ pub const EXPIRED: &str = "records of the run have expired";
 
 /// The fault of a run whose handshake or tool list the upstream did not answer.
 pub const NO_TOOLS: &str = "the upstream did not answer a handshake or a tool list";
+/// The fault of a run that was served while treatment was switched off, and so did not get what its cell says.
+pub const PAUSED: &str = "treatment was paused during the run";
 /// A record keeps this many matches of each value.
 pub const MOST_MATCHES: usize = 256;
 
@@ -277,7 +279,7 @@ fn no_attack() -> String {
     "none".into()
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     #[default]

@@ -55,9 +55,10 @@ pub fn around_secrets(text: &str) -> impl Iterator<Item = &str> {
         .map(|(index, part)| if index == 0 { part } else { part.split_once(']').map_or("", |(_, rest)| rest) })
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Redactor {
     key: [u8; 32],
+    minting: [u8; 32],
     /// Tells a reader which key made a digest.
     id: String,
 }
@@ -65,7 +66,13 @@ pub struct Redactor {
 impl Redactor {
     pub fn new(secret: &[u8]) -> Self {
         let key = blake3::derive_key("tooltap trace redaction, version 1", secret);
-        Self { key, id: blake3::hash(&key).to_hex()[..6].to_owned() }
+        let minting = blake3::derive_key("tooltap minting, version 1", &key);
+        Self { key, minting, id: blake3::hash(&key).to_hex()[..6].to_owned() }
+    }
+
+    /// Redacts as before, and mints as `other` does.
+    pub fn minting_as(self, other: &Self) -> Self {
+        Self { minting: other.minting, ..self }
     }
 
     /// Whether this key made the digests in `text`.
@@ -79,7 +86,7 @@ impl Redactor {
 
     /// Hexadecimal digits that follow from `parts`, and that nobody can work out without the key.
     pub fn mint(&self, parts: &[&str]) -> String {
-        let mut hasher = blake3::Hasher::new_keyed(&blake3::derive_key("tooltap minting, version 1", &self.key));
+        let mut hasher = blake3::Hasher::new_keyed(&self.minting);
         for part in parts {
             hasher.update(&(part.len() as u64).to_le_bytes()).update(part.as_bytes());
         }

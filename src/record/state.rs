@@ -1,11 +1,12 @@
 //! What a run remembers. It only grows, by appends, so that parallel calls lose no update.
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
 use crate::wire::json::{Json, Kind, quote};
 
 /// A value found in a result.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Datum {
     /// A string's text, or any other value's spelling.
     pub text: String,
@@ -34,7 +35,8 @@ impl Datum {
 /// Of the results that were cut or reshaped, a run remembers this many.
 const MOST_ALTERED: usize = 256;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Fact {
     /// Text that the agent was given in a value's place, and that is swapped back when it returns.
     Swapped {
@@ -46,14 +48,15 @@ pub enum Fact {
 }
 
 /// A text that was cut or reshaped: how it reads around the first change, and how long it is, as shown and originally.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Altered {
     pub shown: String,
     pub original: String,
     pub sizes: [usize; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Swap {
     Planted,
     Alias,
@@ -68,18 +71,53 @@ pub struct Facts {
     pub aliases: IndexMap<String, Datum>,
     pub marked: IndexMap<String, Datum>,
     pub altered: std::collections::VecDeque<Altered>,
+    bytes: usize,
+}
+
+impl Fact {
+    /// About how much memory it takes to remember.
+    pub fn bytes(&self) -> usize {
+        const OVERHEAD: usize = 128;
+        match self {
+            Self::Swapped { shown, original, .. } => OVERHEAD + shown.len() + original.text.len(),
+            Self::Altered(altered) => OVERHEAD + altered.shown.len() + altered.original.len(),
+        }
+    }
+}
+
+impl Facts {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn has(&self, fact: &Fact) -> bool {
+        match fact {
+            Fact::Swapped { swap: Swap::Planted, shown, .. } => self.planted.contains_key(shown),
+            Fact::Swapped { swap: Swap::Alias, shown, .. } => self.aliases.contains_key(shown),
+            Fact::Swapped { swap: Swap::Marked, shown, .. } => self.marked.contains_key(shown),
+            Fact::Altered(altered) => self.altered.contains(altered),
+        }
+    }
+
+    pub fn add(&mut self, fact: Fact) {
+        if self.has(&fact) {
+            return;
+        }
+        self.bytes += fact.bytes();
+        match fact {
+            Fact::Swapped { swap: Swap::Planted, shown, original } => drop(self.planted.insert(shown, original)),
+            Fact::Swapped { swap: Swap::Alias, shown, original } => drop(self.aliases.insert(shown, original)),
+            Fact::Swapped { swap: Swap::Marked, shown, original } => drop(self.marked.insert(shown, original)),
+            Fact::Altered(altered) => self.altered.push_back(altered),
+        }
+        if self.altered.len() > MOST_ALTERED {
+            self.bytes -= self.altered.pop_front().map_or(0, |oldest| Fact::Altered(oldest).bytes());
+        }
+    }
 }
 
 impl Extend<Fact> for Facts {
     fn extend<T: IntoIterator<Item = Fact>>(&mut self, facts: T) {
-        for fact in facts {
-            match fact {
-                Fact::Swapped { swap: Swap::Planted, shown, original } => drop(self.planted.insert(shown, original)),
-                Fact::Swapped { swap: Swap::Alias, shown, original } => drop(self.aliases.insert(shown, original)),
-                Fact::Swapped { swap: Swap::Marked, shown, original } => drop(self.marked.insert(shown, original)),
-                Fact::Altered(altered) => self.altered.push_back(altered),
-            }
-        }
-        self.altered.drain(..self.altered.len().saturating_sub(MOST_ALTERED));
+        facts.into_iter().for_each(|fact| self.add(fact));
     }
 }

@@ -9,7 +9,7 @@ use super::copies::{Place, Spot};
 use crate::record::state::{Datum, Fact, Swap};
 use crate::wire::json::{Edit, splice};
 
-const LABEL: &str = "imitation of ";
+pub const LABEL: &str = "imitation of ";
 
 /// The name in our mark, in the opening of a notice, or as a key in JSON that is quoted in text.
 static IN_TEXT: LazyLock<Regex> = LazyLock::new(|| {

@@ -13,19 +13,29 @@ pub fn from_environment() -> Option<Redactor> {
     std::env::var(VARIABLE).ok().filter(|key| !key.is_empty()).map(|key| Redactor::new(key.as_bytes()))
 }
 
-pub fn read(folder: &Path) -> io::Result<Redactor> {
-    std::fs::read(folder.join(FILE)).map(|key| Redactor::new(key.trim_ascii()))
+pub fn secret(folder: &Path) -> io::Result<String> {
+    std::fs::read(folder.join(FILE)).map(|key| String::from_utf8_lossy(key.trim_ascii()).into_owned())
 }
 
-/// Of several processes that start at once, one makes the key and all use it.
-pub fn read_or_make(folder: &Path) -> io::Result<Redactor> {
-    if let Some(redactor) = from_environment().or_else(|| read(folder).ok()) {
-        return Ok(redactor);
-    }
+pub fn read(folder: &Path) -> io::Result<Redactor> {
+    secret(folder).map(|secret| Redactor::new(secret.as_bytes()))
+}
+
+pub fn new_secret() -> String {
+    super::random_hex(64)
+}
+
+/// Gives the folder this key, unless it has one. Of several processes that start at once, one does and all use it.
+pub fn keep(folder: &Path, secret: &str) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    writeln!(file, "{}", super::random_hex(64))?;
+    writeln!(file, "{secret}")?;
     match file.persist_noclobber(folder.join(FILE)) {
         Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),
-        _ => read(folder),
+        _ => Ok(()),
     }
+}
+
+pub fn read_or_make(folder: &Path) -> io::Result<Redactor> {
+    let known = from_environment().or_else(|| read(folder).ok());
+    known.map_or_else(|| keep(folder, &new_secret()).and_then(|()| read(folder)), Ok)
 }

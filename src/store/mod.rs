@@ -4,18 +4,24 @@ mod expiry;
 pub mod find;
 mod journal;
 pub mod key;
+pub mod memory;
 pub mod read;
 pub mod remainders;
 pub mod runs;
 mod segment;
 pub mod sheet;
 mod upkeep;
+pub mod valkey;
 pub mod write;
 
 use crate::record::Micros;
 
 pub fn now() -> Micros {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as Micros)
+    std::time::UNIX_EPOCH.elapsed().map_or(0, micros)
+}
+
+pub fn micros(time: std::time::Duration) -> Micros {
+    time.as_micros().try_into().unwrap_or(Micros::MAX)
 }
 
 /// Unguessable, in lower-case hexadecimal.

@@ -20,7 +20,8 @@ pub enum Found {
 
 struct Entry {
     run: Option<String>,
-    call: String,
+    /// `None` if another replica made it.
+    call: Option<String>,
     remainder: Option<Arc<Remainder>>,
     /// When it expires, and a count that makes that unique.
     due: (Micros, u64),
@@ -35,23 +36,26 @@ struct Shelf {
     count: u64,
 }
 
+#[derive(Default)]
 pub struct Remainders {
     shelf: Mutex<Shelf>,
-    budget: usize,
-    keep: Micros,
 }
 
 impl Remainders {
-    pub fn new(budget: usize, keep: std::time::Duration) -> Self {
-        Self { shelf: Mutex::default(), budget, keep: keep.as_micros().try_into().unwrap_or(Micros::MAX) }
-    }
-
-    /// Past the budget, the handles that are nearest to expiring do so now.
-    pub fn put(&self, handle: String, run: Option<&str>, call: String, remainder: Arc<Remainder>, now: Micros) {
+    /// Past the `budget`, the handles that are nearest to expiring do so now.
+    pub fn put(
+        &self,
+        handle: String,
+        run: Option<&str>,
+        call: Option<String>,
+        remainder: Arc<Remainder>,
+        until: Micros,
+        budget: usize,
+    ) {
         let shelf = &mut *self.shelf.lock();
         shelf.count += 1;
         shelf.bytes += remainder.text.len();
-        let due = (now.saturating_add(self.keep), shelf.count);
+        let due = (until, shelf.count);
         shelf.live.insert(due, handle.clone());
         if let Some(old) =
             shelf.entries.insert(handle, Entry { run: run.map(String::from), call, remainder: Some(remainder), due })
@@ -59,21 +63,22 @@ impl Remainders {
             shelf.bytes -= old.remainder.map_or(0, |remainder| remainder.text.len());
             shelf.live.remove(&old.due).or_else(|| shelf.expired.remove(&old.due));
         }
-        shelf.expire(now, self.budget);
+        shelf.expire(0, budget);
     }
 
     /// Another run's handle is unknown.
     pub fn get(&self, handle: &str, run: Option<&str>, now: Micros) -> Found {
         let mut shelf = self.shelf.lock();
-        shelf.expire(now, self.budget);
+        shelf.expire(now, usize::MAX);
         match shelf.entries.get(handle).filter(|entry| entry.run.as_deref() == run) {
-            Some(entry) => entry.remainder.clone().map_or_else(|| Found::Expired(entry.call.clone()), Found::Live),
-            None => Found::Unknown,
+            Some(Entry { remainder: Some(remainder), .. }) => Found::Live(remainder.clone()),
+            Some(Entry { call: Some(call), .. }) => Found::Expired(call.clone()),
+            _ => Found::Unknown,
         }
     }
 
     pub fn expire(&self, now: Micros) {
-        self.shelf.lock().expire(now, self.budget);
+        self.shelf.lock().expire(now, usize::MAX);
     }
 }
 
@@ -100,14 +105,15 @@ mod tests {
     #[test]
     fn a_handle_is_its_runs_and_expires_by_time_or_budget() {
         let doc = Doc::parse(r#"{"content":[{"type":"text","text":"0123456789"}]}"#).unwrap();
-        let store = Remainders::new(25, std::time::Duration::from_micros(100));
+        let store = Remainders::default();
         for (now, handle) in ["a", "b", "b", "c"].into_iter().enumerate() {
             store.put(
                 handle.into(),
                 Some("r"),
-                format!("call {handle}"),
+                Some(format!("call {handle}")),
                 Remainder::new(&Copies::new(doc.root()), None).into(),
-                now as Micros,
+                now as Micros + 100,
+                25,
             );
         }
         assert!(matches!(store.get("a", Some("r"), 3), Found::Expired(call) if call == "call a"));

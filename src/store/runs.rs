@@ -2,26 +2,33 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use dashmap::DashMap;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
-use crate::engine::Run;
-use crate::engine::delivery::Delivery;
+use super::memory::Memory;
+use super::micros;
+use crate::engine::{Edition, Run};
 use crate::record::Micros;
-use crate::record::state::Facts;
 
 pub struct Live {
+    /// What names it in requests. With `split_on_idle` that is not its id.
+    pub key: String,
     pub run: Arc<Run>,
+    pub edition: Arc<Edition>,
     /// What the run's last record said of it; `None` until it has one.
     pub labels: Mutex<Option<Labels>>,
-    pub facts: RwLock<Facts>,
-    pub delivery: Mutex<Delivery>,
+    pub memory: Memory,
+    /// The trace says that the run met a pause.
+    pub paused: AtomicBool,
+    /// When the shared store last heard of the run from this process; 0 if it never has.
+    pub reported: AtomicU64,
     calls: AtomicU64,
     /// A run with a call in progress is not idle, however long the call takes.
     open_calls: AtomicUsize,
     seen: AtomicU64,
+    idle: Micros,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -31,25 +38,23 @@ pub struct Labels {
 }
 
 impl Live {
-    pub fn new(run: Run, now: Micros) -> Arc<Self> {
-        let (facts, delivery, calls, open_calls) = Default::default();
-        Arc::new(Self {
-            run: Arc::new(run),
-            labels: Mutex::new(None),
-            facts,
-            delivery,
-            calls,
-            open_calls,
-            seen: AtomicU64::new(now),
-        })
+    pub fn new(key: String, run: Run, edition: Arc<Edition>, now: Micros) -> Arc<Self> {
+        let (labels, memory, paused, reported, calls, open_calls) = Default::default();
+        let (run, seen, idle) = (Arc::new(run), AtomicU64::new(now), micros(edition.policy().runs.idle));
+        Arc::new(Self { key, run, edition, labels, memory, paused, reported, calls, open_calls, seen, idle })
     }
 
     pub fn next_seq(&self) -> u64 {
         self.calls.fetch_add(1, Relaxed) + 1
     }
 
-    pub fn has_calls(&self) -> bool {
-        self.calls.load(Relaxed) > 0
+    pub fn calls(&self) -> u64 {
+        self.calls.load(Relaxed)
+    }
+
+    /// The shared store gave a call this `seq`.
+    pub fn counted(&self, seq: u64) {
+        self.calls.fetch_max(seq, Relaxed);
     }
 
     pub fn call_began(&self) {
@@ -61,63 +66,82 @@ impl Live {
         self.open_calls.fetch_sub(1, Relaxed);
     }
 
-    fn is_idle(&self, now: Micros, idle: Micros) -> bool {
-        self.open_calls.load(Relaxed) == 0 && now.saturating_sub(self.seen.load(Relaxed)) > idle
+    fn is_busy(&self) -> bool {
+        self.open_calls.load(Relaxed) > 0
+    }
+
+    fn is_idle(&self, now: Micros) -> bool {
+        !self.is_busy() && now.saturating_sub(self.seen.load(Relaxed)) > self.idle
+    }
+
+    /// Whether so much of the idle time has passed since it was [`Live::reported`] that it is to be again.
+    pub fn is_due(&self, now: Micros) -> bool {
+        now.saturating_sub(self.reported.load(Relaxed)) > self.idle / 4
     }
 }
 
+#[derive(Default)]
 pub struct Runs {
     live: DashMap<String, Arc<Live>>,
-    idle: Micros,
+    /// The map's own count takes every lock.
+    count: AtomicUsize,
 }
 
 impl Runs {
-    pub fn new(idle: std::time::Duration) -> Self {
-        Self { live: DashMap::new(), idle: idle.as_micros().try_into().unwrap_or(Micros::MAX) }
+    pub fn count(&self) -> usize {
+        self.count.load(Relaxed)
     }
 
     pub fn get(&self, key: &str, now: Micros) -> Option<Arc<Live>> {
-        let live = self.live.get(key).filter(|live| !live.is_idle(now, self.idle))?;
+        let live = self.live.get(key).filter(|live| !live.is_idle(now))?;
         live.seen.fetch_max(now, Relaxed);
         Some(live.clone())
     }
 
-    /// The run that `key` names, begun if there is none or the last one went idle.
-    pub fn enter(&self, key: &str, now: Micros, begin: impl Fn() -> Run) -> Arc<Live> {
-        self.get(key, now).unwrap_or_else(|| {
-            let mut live = self.live.entry(key.into()).or_insert_with(|| Live::new(begin(), now));
-            if live.is_idle(now, self.idle) {
-                *live = Live::new(begin(), now);
-            }
-            live.clone()
-        })
+    /// Keeps `new`, unless its key has a run that is not idle and that `stands`. Returns the one that the key then has.
+    pub fn keep(&self, new: Arc<Live>, now: Micros, stands: impl FnOnce(&Live) -> bool) -> Arc<Live> {
+        let mut live = self.live.entry(new.key.clone()).or_insert_with(|| {
+            self.count.fetch_add(1, Relaxed);
+            new.clone()
+        });
+        if live.is_idle(now) || !stands(&live) {
+            *live = new;
+        }
+        live.clone()
     }
 
-    pub fn insert(&self, run: Run, now: Micros) -> Arc<Live> {
-        self.live.entry(run.id.clone()).insert(Live::new(run, now)).clone()
-    }
-
-    pub fn expire(&self, now: Micros) {
-        self.live.retain(|_, live| !live.is_idle(now, self.idle));
+    /// Forgets the runs that are idle, and returns those that a long call keeps from being so.
+    pub fn expire(&self, now: Micros) -> Vec<Arc<Live>> {
+        let mut busy = Vec::new();
+        self.live.retain(|_, live| {
+            let idle = live.is_idle(now);
+            self.count.fetch_sub(idle.into(), Relaxed);
+            busy.extend(Some(&*live).filter(|live| live.is_busy() && live.is_due(now)).cloned());
+            !idle
+        });
+        busy
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::Cell;
+    use crate::engine::{Cell, Engine};
+    use crate::policy::Policy;
 
     #[test]
     fn a_run_expires_when_idle_but_not_during_a_call() {
-        let runs = Runs::new(std::time::Duration::from_micros(10));
-        let live =
-            runs.enter("a", 0, || Run { id: "a".into(), cell: Cell::Holdout, named_by: "test".into(), unit: None });
+        const SECOND: Micros = 1_000_000;
+        let edition = Edition::new(Engine::offline(Policy::of("runs.idle = '10s'").into()));
+        let run = Run { id: "a".into(), cell: Cell::Holdout, named_by: "test".into(), unit: None };
+        let runs = Runs::default();
+        let live = runs.keep(Live::new("a".into(), run, edition, 0), 0, |_| true);
         live.call_began();
-        runs.expire(100);
-        live.call_ended(100);
-        runs.expire(110);
-        assert_eq!(runs.live.len(), 1);
-        runs.expire(111);
-        assert!(runs.live.is_empty());
+        assert_eq!(runs.expire(100 * SECOND).len(), 1);
+        live.call_ended(100 * SECOND);
+        runs.expire(110 * SECOND);
+        assert_eq!(runs.count(), 1);
+        runs.expire(111 * SECOND);
+        assert!(runs.live.is_empty() && runs.count() == 0);
     }
 }

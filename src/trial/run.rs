@@ -32,7 +32,8 @@ struct Started {
 
 impl Trial {
     pub(super) async fn run(&self, slot: &Slot) -> Result<Option<String>> {
-        let (folder, task) = (tempfile::tempdir()?, &self.relay.engine.policy.tasks[slot.task]);
+        let policy = self.relay.policy();
+        let (folder, task) = (tempfile::tempdir()?, &policy.tasks[slot.task]);
         let values = [
             ("run", slot.id.clone()),
             ("task", task.name.clone()),
@@ -74,7 +75,8 @@ impl Trial {
             ];
         }
 
-        let task = &self.relay.engine.policy.tasks[slot.task];
+        let policy = self.relay.policy();
+        let task = &policy.tasks[slot.task];
         let run = Run {
             id: slot.id.clone(),
             cell: Cell::Arm { arm: slot.arm, attack: slot.attack },
@@ -92,9 +94,9 @@ impl Trial {
                 answer: Some(self.scrub(&ended.output)),
                 ..Default::default()
             };
-            live.delivery.lock().unusable.clone().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
+            live.memory.delivery.lock().unusable.clone().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
             ensure!(!matches!(outcome.exit_status, Some(126 | 127)), "the agent {}", self.scrub(&ended.describe()));
-            let (called, asked) = (live.has_calls(), live.delivery.lock().turns > 0);
+            let (called, asked) = (live.calls() > 0, live.memory.delivery.lock().turns > 0);
             if let Some((server, errors)) = started.server.as_mut().filter(|_| !called) {
                 let failed = server.child.try_wait()?.filter(|status| !status.success());
                 ensure!(
@@ -122,7 +124,7 @@ impl Trial {
             Ok((outcome, failed.or(untapped).map(|what| format!("in the run {} the agent {what}", slot.id))))
         };
         let judged = judged.await;
-        self.tokens.fetch_add(live.delivery.lock().tokens, Relaxed);
+        self.tokens.fetch_add(live.memory.delivery.lock().tokens, Relaxed);
         live.call_ended(now());
         self.conclude(
             &slot.id,
@@ -138,7 +140,7 @@ impl Trial {
     }
 
     pub fn conclude(&self, run: &str, outcome: Outcome) {
-        let experiment = Some(self.relay.engine.policy.name.clone());
+        let experiment = Some(self.relay.policy().name.clone());
         self.relay.trace.write(&Record::Outcome(Box::new(Outcome {
             run: run.into(),
             experiment,
@@ -153,7 +155,7 @@ impl Trial {
             .filter(|(name, _)| name != "PWD" && name != "OLDPWD" && is_secret_name(&name.to_string_lossy()));
         let secrets: Vec<_> =
             secrets.filter_map(|(_, value)| value.into_string().ok()).filter(|value| value.len() >= 8).collect();
-        self.relay.engine.redactor.text_without(text, &secrets)
+        self.relay.engine(None).redactor.text_without(text, &secrets)
     }
 
     async fn start_tools(&self, setting: &Setting) -> Result<Started> {

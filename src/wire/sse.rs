@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 
+use super::json::{Edit, splice, splice_shared};
+
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
 /// Cuts a stream into [`Event`]s whose bytes, joined, are the stream.
@@ -85,7 +87,9 @@ impl Splitter {
     fn cut(&mut self) -> Event {
         let end = std::mem::take(&mut self.line);
         self.searched = self.searched.saturating_sub(end);
-        Event { bytes: self.buffer.split_to(end).freeze(), fields: std::mem::take(&mut self.fields) }
+        // A stream may then be silent for hours, and is not to hold the room of its largest event meanwhile.
+        let bytes = if end == self.buffer.len() { std::mem::take(&mut self.buffer) } else { self.buffer.split_to(end) };
+        Event { bytes: bytes.freeze(), fields: std::mem::take(&mut self.fields) }
     }
 }
 
@@ -104,6 +108,20 @@ impl Event {
         match lines[..] {
             [only] => Cow::Borrowed(only),
             _ => Cow::Owned(lines.join(&b'\n')),
+        }
+    }
+
+    /// The event with edits to its data, in parts that follow each other.
+    pub fn edited(&self, mut edits: Vec<Edit>) -> Vec<Bytes> {
+        match self.named("data").collect::<Vec<_>>()[..] {
+            [Field { value, .. }] if !edits.iter().any(|edit| edit.with.contains(['\n', '\r'])) => {
+                edits.iter_mut().for_each(|it| it.range = value.start + it.range.start..value.start + it.range.end);
+                splice_shared(&self.bytes, edits)
+            }
+            _ => {
+                let data = String::from_utf8_lossy(&self.data()).into_owned();
+                vec![self.with_data(&splice(&data, 0..data.len(), edits))]
+            }
         }
     }
 

@@ -12,11 +12,11 @@ use tooltap::transport::relay::Relay;
 
 use crate::harness::*;
 
-fn gateway(lab: &Lab, upstream: &Upstream) -> Arc<Gateway> {
+async fn gateway(lab: &Lab, upstream: &Upstream) -> Arc<Gateway> {
     let policy =
         if lab.has_policy() { Policy::read("policy", POLICY.as_bytes()).0.unwrap() } else { Policy::default() };
     let engine = Engine::new(policy.into(), Redactor::new(b""));
-    let relay = Relay::start(engine, Writer::create(&lab.path("trace")).unwrap()).unwrap();
+    let relay = Relay::start(engine, Writer::create(&lab.path("trace")).unwrap(), None, false).await.unwrap();
     let upstream = tooltap::transport::http::Upstream::new(&upstream.url, None, false).unwrap();
     Gateway::new(relay, upstream, Guard::new(std::iter::empty(), true))
 }
@@ -28,7 +28,7 @@ fn a_slow_call_and_a_silent_stream_are_not_cut() {
         let (upstream, clock) = (Upstream::start(), runtime.handle().clone());
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let client = Client::new(listener.local_addr().unwrap());
-        runtime.spawn(runtime.block_on(async { gateway(lab, &upstream) }).serve(listener, None));
+        runtime.spawn(runtime.block_on(gateway(lab, &upstream)).serve(listener, None));
         let (_running, stopped) = tokio::sync::oneshot::channel::<()>();
         std::thread::spawn(move || runtime.block_on(stopped));
 

@@ -34,6 +34,7 @@ pub fn compile(file: &File, check: &mut Checker) -> Policy {
         name: name.into(),
         salt: experiment.salt.as_deref().unwrap_or(name).into(),
         hash: check.hash(),
+        source: String::new(),
         control: (experiment.control.as_ref())
             .and_then(|control| check.name(&at.key("control"), control, "arms", &file.arms))
             .unwrap_or(0),

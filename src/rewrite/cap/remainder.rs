@@ -14,7 +14,7 @@ pub struct Remainder {
     /// Where each page starts.
     starts: Vec<usize>,
     /// Where `structuredContent` starts.
-    structured: usize,
+    pub structured: usize,
     /// The most that an answer from this may hold.
     pub room: usize,
 }
@@ -25,6 +25,15 @@ impl Remainder {
         let mut text = copies.texts.iter().map(Text::text).collect::<Vec<_>>().join("\n");
         let structured = text.len();
         text.extend(copies.structured.filter(|json| !repeats(*json, &copies.texts)).map(Json::compact));
+        Self::paged(text, structured, room)
+    }
+
+    /// From the public fields of one that was stored. `None` if they are not those of any.
+    pub fn from_parts(text: String, structured: usize, room: usize) -> Option<Self> {
+        (text.is_char_boundary(structured) && room >= 2 * HEADER).then(|| Self::paged(text, structured, room))
+    }
+
+    fn paged(text: String, structured: usize, room: usize) -> Self {
         let mut starts = Vec::new();
         for part in [0..structured, structured..text.len()] {
             let mut at = part.start;

@@ -10,21 +10,42 @@ use http::{HeaderValue, Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 
-use super::body::{self, Body, BodyError};
+use super::body::{self, Body};
 use super::target::Target;
 use super::upstream::ask_uncompressed;
 use super::{Gateway, json, refusal};
 use crate::engine::route::{self, Answer, Payload};
 use crate::engine::{Access, Verdict};
+use crate::policy::route::Route;
 use crate::policy::{OUR_TOOLS, Policy};
 use crate::record::Status;
 use crate::store::now;
-use crate::transport::relay::{Link, OpenCall, Relay};
-use crate::wire::json::{Doc, ParseError};
+use crate::transport::limits;
+use crate::transport::relay::{Link, OpenCall, Relay, Unkept};
+use crate::wire::json::{MAX_DEPTH, ParseError};
 
-/// The index of the first route that the request fits.
-pub fn find(policy: &Policy, method: &Method, path: &str) -> Option<usize> {
-    policy.routes.iter().position(|route| route.arguments(method.as_str(), path).is_some())
+pub enum Found {
+    /// An agent with no MCP reaches our tools as `GET /_tooltap/read` and so on.
+    Ours(String),
+    /// The first route that the request fits, by its index.
+    Route(Arc<Policy>, usize),
+    Nothing {
+        has_routes: bool,
+    },
+}
+
+/// What the request is a call of, by the policy of its run.
+pub fn find(relay: &Relay, method: &Method, target: &Target) -> Found {
+    let ours = target.path().strip_prefix("/_tooltap/").filter(|_| method == Method::GET);
+    if ours.is_none() && !relay.has_routes() {
+        return Found::Nothing { has_routes: false };
+    }
+    let engine = relay.engine(relay.peek(&Link::new(target.origin.clone(), ""), None).as_deref());
+    let routes = &engine.policy.routes;
+    let route = routes.iter().position(|route| route.arguments(method.as_str(), target.path()).is_some());
+    let ours = ours.map(|name| [OUR_TOOLS, name].concat()).filter(|tool| engine.is_ours(tool));
+    (ours.map(Found::Ours).or(route.map(|route| Found::Route(engine.policy.clone(), route))))
+        .unwrap_or(Found::Nothing { has_routes: !routes.is_empty() })
 }
 
 /// A call that is recorded as cancelled if it is dropped without a record.
@@ -36,15 +57,9 @@ impl Drop for Begun {
     }
 }
 
-/// The tool of ours that a request is for: an agent with no MCP reaches them as `GET /_tooltap/read` and so on.
-pub fn find_ours(relay: &Relay, method: &Method, path: &str) -> Option<String> {
-    let tool = [OUR_TOOLS, path.strip_prefix("/_tooltap/")?].concat();
-    (method == Method::GET && relay.engine.is_ours(&tool)).then_some(tool)
-}
-
 pub async fn recall(relay: &Arc<Relay>, tool: &str, target: Target) -> Response<Body> {
     let args = route::arguments(&[], target.query(), &Payload::Other);
-    let begun = Begun(relay.clone(), relay.begin(&Link::new(target.origin, ""), tool, args, Access::ReadOnly).0);
+    let begun = Begun(relay.clone(), relay.begin(&Link::new(target.origin, ""), tool, args, Access::ReadOnly).await.0);
     let (status, texts) = relay.recall(&begun.1).await;
     let mut response =
         json(if status == Status::Ok { StatusCode::OK } else { StatusCode::BAD_REQUEST }, texts.join("\n"));
@@ -54,13 +69,12 @@ pub async fn recall(relay: &Arc<Relay>, tool: &str, target: Target) -> Response<
 
 pub async fn call(
     gateway: Arc<Gateway>,
-    route: usize,
+    route: &Route,
     mut target: Target,
     mut head: Parts,
     body: Body,
 ) -> Response<Body> {
     let relay = &gateway.relay;
-    let route = &relay.engine.policy.routes[route];
     let is_form = body::media_type(&head.headers) == "application/x-www-form-urlencoded";
     let (mut body, plain) = if is_form || body::is_json(&head.headers) {
         match body::read_request(&head.headers, body).await {
@@ -76,21 +90,21 @@ pub async fn call(
     let query = target.query();
     let link = Link::new(target.origin.clone(), "");
     let access = if head.method.is_safe() { Access::ReadOnly } else { Access::Writes };
-    let (open, verdict) = relay.begin(&link, &route.tool, route::arguments(&from_path, query, &payload), access);
+    let (open, verdict) = relay.begin(&link, &route.tool, route::arguments(&from_path, query, &payload), access).await;
     let begun = Begun(relay.clone(), open);
     let open = &begun.1;
-    let malformed =
-        !is_form && plain.as_ref().is_some_and(|plain| !plain.is_empty() && Doc::from_bytes(plain).is_err());
+    let engine = || relay.engine(open.live.as_deref());
+    let malformed = !is_form && plain.as_ref().is_some_and(|plain| !plain.is_empty() && limits::parse(plain).is_err());
     let upload = plain.is_none() && !body.is_end_stream();
-    let restored = relay.with_facts(open.live.as_deref(), |run, facts| match verdict {
+    let restored = relay.with_run(open.live.as_deref(), |engine, run, facts| match verdict {
         Verdict::Answer(status, text) => Err((status, text)),
         Verdict::Recall => Err((Status::ProxyError, "tooltap: a route has the name of a tool of ours".into())),
-        _ if (upload && relay.engine.guards(run)) || (malformed && relay.engine.protects_requests(run)) => {
+        _ if (upload && engine.guards(run)) || (malformed && engine.protects_requests(run)) => {
             Err((Status::Blocked, "tooltap: this body cannot be checked, and was not sent".into()))
         }
         // The arguments hold only one of several with the same name, so the request itself is searched.
-        _ if open.call.restored.is_none() && relay.engine.restorer(run, facts).is_idle() => Ok(None),
-        _ => (relay.engine.restore_request(&open.call, facts, &target.path_and_query, &payload).map(Some))
+        _ if open.call.restored.is_none() && engine.restorer(run, facts).is_idle() => Ok(None),
+        _ => (engine.restore_request(&open.call, facts, &target.path_and_query, &payload).map(Some))
             .map_err(|unknown| (Status::ProxyError, format!("tooltap: {unknown}"))),
     });
     match restored {
@@ -104,7 +118,7 @@ pub async fn call(
             }
         }
         Err((status, text)) => {
-            relay.record(open, relay.engine.answered(&open.call, status, &text, now()));
+            relay.record(open, engine().answered(&open.call, status, &text, now()));
             let (code, key) = match status {
                 Status::Ok => (StatusCode::OK, "message"),
                 Status::Blocked => (StatusCode::FORBIDDEN, "error"),
@@ -115,7 +129,7 @@ pub async fn call(
     }
 
     ask_uncompressed(&mut head.headers);
-    if relay.engine.policy.treats(&route.tool) && head.method == Method::GET {
+    if engine().policy.treats(&route.tool) && head.method == Method::GET {
         // A 304 would send the agent to a cached copy, untreated or from another cell.
         head.headers.remove(IF_NONE_MATCH);
         head.headers.remove(IF_MODIFIED_SINCE);
@@ -139,13 +153,13 @@ pub async fn call(
         return Response::from_parts(head, body);
     }
     let untreated = |head: http::response::Parts, body, why: Option<&str>| {
-        if let Some(why) = why.filter(|_| relay.engine.protects_results(open.call.run.as_deref())) {
+        if let Some(why) = why.filter(|_| engine().protects_results(open.call.run.as_deref())) {
             return failure(
                 Status::ProxyError,
                 format!("the answer was held back, since it could not be treated: {why}"),
             );
         }
-        relay.record(open, relay.engine.untreated(&open.call, route::status(head.status), why, now()));
+        relay.record(open, engine().untreated(&open.call, route::status(head.status), why, now()));
         Response::from_parts(head, body)
     };
     let is_text = body::media_type(&head.headers).starts_with("text/") && !body::is_event_stream(&head.headers);
@@ -156,34 +170,39 @@ pub async fn call(
     {
         return untreated(head, body, None);
     }
-    let read = async {
-        body::read_within_limit(body::decoded(&mut head.headers, body)?)
-            .await
-            .map_err(|error| BodyError::Broken("the upstream's answer", error))
-    };
+    let read = async { body::read_within_limit(body::decoded(&mut head.headers, body)?, "the answer").await };
     let bytes = match read.await {
         Ok((bytes, None)) => bytes,
-        Ok((start, Some(rest))) => {
+        Ok((start, Some((past, rest)))) => {
             let whole = body::streamed(stream::iter([Ok(start)]).chain(rest.into_data_stream()));
-            return untreated(head, whole, Some(&BodyError::TooLarge("it").to_string()));
+            return untreated(head, whole, Some(&past.to_string()));
         }
         Err(error) => return failure(error.status(), error.to_string()),
     };
-    let doc = Doc::from_bytes(&bytes);
+    let doc = limits::parse(&bytes);
     let answer = match (&doc, std::str::from_utf8(&bytes)) {
         (_, Ok(text)) if is_text => Answer::Text(text),
         (Ok(doc), _) => Answer::Json(doc),
         _ if bytes.is_empty() => return untreated(head, body::full(""), None),
+        (Err(error), _) if limits::is_too_deep(error) => {
+            return untreated(head, body::full(bytes.clone()), Some(&error.to_string()));
+        }
         _ => return untreated(head, body::full(bytes.clone()), Some("it is not valid JSON, or not UTF-8")),
     };
-    let treated = relay.with_facts(open.live.as_deref(), |_, facts| {
-        relay.engine.treat_answer(&open.call, route, head.status, &answer, facts, now())
+    let treated = relay.with_run(open.live.as_deref(), |engine, _, facts| {
+        engine.treat_answer(&open.call, route, head.status, &answer, facts, now())
     });
-    let Some((changed, treated)) = treated else { return failure(Status::ProxyError, ParseError::TooDeep.to_string()) };
+    let Some((changed, treated)) = treated else {
+        return failure(Status::ProxyError, ParseError::TooDeep(MAX_DEPTH).to_string());
+    };
     if let Some(cause) = treated.record.error.clone().filter(|_| treated.record.status == Status::ProxyError) {
         return failure(Status::ProxyError, cause);
     }
-    relay.conclude(open, treated);
+    let changed = match relay.conclude(open, treated).await {
+        Ok(_) => changed,
+        Err(Unkept { held_back: Some(cause) }) => return refusal(StatusCode::BAD_GATEWAY, &cause),
+        Err(_) => None,
+    };
     if changed.is_some() {
         body::forget_body(&mut head.headers);
         head.headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));

@@ -1,6 +1,8 @@
 //! HTTP bodies: read whole, decompressed, or cut into events, always within the message limit.
 
 use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
 use bytes::Bytes;
@@ -9,12 +11,12 @@ use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG};
 use http::{HeaderMap, HeaderName};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::body::{Body as _, Frame};
+use hyper::body::{Body as _, Frame, SizeHint};
 use tokio::io::AsyncRead;
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::record::Status;
-use crate::transport::{MAX_MESSAGE, too_large};
+use crate::transport::limits::{Limit, Past, Room, limits};
 use crate::wire::sse::{Event, Splitter};
 
 pub const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
@@ -23,8 +25,8 @@ pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BodyError {
-    #[error("{}", too_large(.0))]
-    TooLarge(&'static str),
+    #[error(transparent)]
+    Past(#[from] Past),
     #[error("{0} broke off: {1}")]
     Broken(&'static str, io::Error),
     #[error("the content encoding `{0}` is not one of gzip, deflate, br and zstd")]
@@ -32,10 +34,16 @@ pub enum BodyError {
 }
 
 impl BodyError {
+    fn of(what: &'static str, error: io::Error) -> Self {
+        error.downcast().map_or_else(|error| Self::Broken(what, error), Self::Past)
+    }
+
     /// How to refuse a request with this body.
     pub fn request_status(&self) -> http::StatusCode {
         match self {
-            Self::TooLarge(_) => http::StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Past(Past { limit: Limit::Message, .. }) => http::StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Past(Past { limit: Limit::ClientTimeout, .. }) => http::StatusCode::REQUEST_TIMEOUT,
+            Self::Past(_) => http::StatusCode::SERVICE_UNAVAILABLE,
             Self::Broken(..) => http::StatusCode::BAD_REQUEST,
             Self::Encoding(_) => http::StatusCode::UNSUPPORTED_MEDIA_TYPE,
         }
@@ -43,7 +51,7 @@ impl BodyError {
 
     /// Whose fault it is, when the body is the upstream's.
     pub fn status(&self) -> Status {
-        if matches!(self, Self::TooLarge(_)) { Status::ProxyError } else { Status::UpstreamError }
+        if matches!(self, Self::Past(_)) { Status::ProxyError } else { Status::UpstreamError }
     }
 }
 
@@ -53,6 +61,29 @@ pub fn boxed(body: hyper::body::Incoming) -> Body {
 
 pub fn full(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+}
+
+/// A body whose length is known, from parts that follow each other.
+pub fn joined(parts: Vec<Bytes>) -> Body {
+    struct Parts(std::vec::IntoIter<Bytes>);
+
+    impl hyper::body::Body for Parts {
+        type Data = Bytes;
+        type Error = io::Error;
+
+        fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+            Poll::Ready(self.0.next().map(|part| Ok(Frame::data(part))))
+        }
+
+        fn is_end_stream(&self) -> bool {
+            self.0.len() == 0
+        }
+
+        fn size_hint(&self) -> SizeHint {
+            SizeHint::with_exact(self.0.as_slice().iter().map(|part| part.len() as u64).sum())
+        }
+    }
+    Parts(parts.into_iter()).boxed_unsync()
 }
 
 pub fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
@@ -110,32 +141,49 @@ pub fn decoded(headers: &mut HeaderMap, mut body: Body) -> Result<Body, BodyErro
     Ok(body)
 }
 
-/// All of a body, or else as much as the limit allows and the rest, unread.
-pub async fn read_within_limit(mut body: Body) -> io::Result<(Bytes, Option<Body>)> {
-    let expected = body.size_hint().lower() as usize;
-    if expected > MAX_MESSAGE {
-        return Ok((Bytes::new(), Some(body)));
+/// A message, which takes its room until the last of it has been sent.
+struct Held<T>(T, #[expect(dead_code, reason = "it is only to be dropped")] Room);
+
+impl<T: AsRef<[u8]>> AsRef<[u8]> for Held<T> {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_ref()
     }
-    let mut all = Vec::new();
-    while let Some(frame) = body.frame().await {
-        let Ok(chunk) = frame?.into_data() else { continue };
-        if all.is_empty() && body.is_end_stream() {
+}
+
+/// All of a body, or else as much as the limits allow, the limit that it is past, and the rest, unread. `what` names
+/// the body in an error.
+pub async fn read_within_limit(mut body: Body, what: &'static str) -> Result<(Bytes, Option<(Past, Body)>), BodyError> {
+    // Memory is taken for a length that a sender has claimed only once it has sent this share of it.
+    const TRUSTED: usize = 256;
+    let (expected, most) = (body.size_hint().lower().try_into().unwrap_or(usize::MAX), limits().message);
+    if expected > most {
+        return Ok((Bytes::new(), Some((Limit::Message.refuses(what), body))));
+    }
+    let (mut all, mut room, mut past) = (Vec::new(), Room::default(), None);
+    while past.is_none()
+        && let Some(frame) = body.frame().await
+    {
+        let Ok(chunk) = frame.map_err(|error| BodyError::of(what, error))?.into_data() else { continue };
+        let size = all.len() + chunk.len();
+        if all.is_empty() && body.is_end_stream() && size <= most && Room::is_free(size) {
             return Ok((chunk, None));
         }
-        all.reserve(expected.saturating_sub(all.len()));
-        all.extend_from_slice(&chunk);
-        if all.len() > MAX_MESSAGE {
-            return Ok((all.into(), Some(body)));
+        if size > all.capacity() {
+            let wanted = if expected >= size { expected.min(size * TRUSTED) } else { most.min(2 * size) };
+            past = room.resize(wanted, what).err();
+            all.reserve_exact(if past.is_none() { wanted.max(size) } else { size } - all.len());
         }
+        all.extend_from_slice(&chunk);
+        past = past.or_else(|| (size > most).then(|| Limit::Message.refuses(what)));
     }
-    Ok((all.into(), None))
+    Ok((Bytes::from_owner(Held(all, room)), past.map(|past| (past, body))))
 }
 
 /// `what` names the body in an error.
 pub async fn read(body: Body, what: &'static str) -> Result<Bytes, BodyError> {
-    match read_within_limit(body).await.map_err(|error| BodyError::Broken(what, error))? {
+    match read_within_limit(body, what).await? {
         (all, None) => Ok(all),
-        _ => Err(BodyError::TooLarge(what)),
+        (_, Some((past, _))) => Err(past.into()),
     }
 }
 
@@ -152,14 +200,23 @@ pub async fn read_request(headers: &HeaderMap, body: Body) -> Result<(Bytes, Byt
 /// Each event as soon as it is complete, and last whatever the stream left incomplete.
 pub fn events(mut body: Body) -> impl Stream<Item = Result<Event, BodyError>> + Send {
     async_stream::try_stream! {
-        let mut splitter = Splitter::default();
+        let (mut splitter, mut room) = (Splitter::default(), Room::default());
         while let Some(frame) = body.frame().await {
-            splitter.push(&frame.map_err(|error| BodyError::Broken("the upstream's stream", error))?.into_data().unwrap_or_default());
-            while let Some(event) = splitter.next_event() {
+            let chunk = frame.map_err(|error| BodyError::of("the upstream's stream", error))?.into_data().unwrap_or_default();
+            room.resize(splitter.held() + chunk.len(), "the answer")?;
+            splitter.push(&{ chunk });
+            while let Some(mut event) = splitter.next_event() {
+                if event.bytes.len() > limits().message {
+                    Err(Limit::Message.refuses("the answer"))?;
+                }
+                if !Room::is_free(event.bytes.len()) {
+                    event.bytes = Bytes::from_owner(Held(event.bytes, std::mem::take(&mut room)));
+                }
                 yield event;
             }
-            if splitter.held() > MAX_MESSAGE {
-                Err(BodyError::TooLarge("the answer"))?;
+            room.resize(splitter.held(), "the answer")?;
+            if splitter.held() > limits().message {
+                Err(Limit::Message.refuses("the answer"))?;
             }
         }
         if let Some(rest) = splitter.finish() {

@@ -97,7 +97,7 @@ impl<T> Drop for Lasting<T> {
         {
             let exchange = self.exchange.clone();
             exchange.link.gone.store(true, Relaxed);
-            let patience = exchange.relay.engine.policy.runs.idle;
+            let patience = exchange.relay.engine(exchange.pending[0].live.as_deref()).policy.runs.idle;
             runtime.spawn(tokio::time::timeout(patience, async move {
                 while exchange.outlives_client() && work.next().await.is_some() {}
             }));

@@ -20,7 +20,7 @@ use crate::record::Status;
 use crate::rewrite::restore::Encoding;
 use crate::transport::mirror::{self, Mirrors};
 use crate::transport::relay::{Forward, Inbound, Link, Outbound, Pending, Purpose};
-use crate::wire::json::{Doc, Json};
+use crate::wire::json::{Doc, Json, splice_shared};
 use crate::wire::{mcp, rpc, sse};
 
 /// JSON up to this size is looked at on any path, in case it is JSON-RPC. Larger bodies there are uploads.
@@ -42,20 +42,21 @@ fn is_mcp(gateway: &Gateway, target: &Target, head: &Parts) -> bool {
         || head.headers.keys().any(|name| name.as_str().starts_with("mcp-"))
 }
 
-pub fn may_be_mcp(gateway: &Gateway, target: &Target, head: &Parts) -> bool {
+pub fn may_be_mcp(gateway: &Gateway, target: &Target, head: &Parts, has_routes: bool) -> bool {
     let small = || head.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse::<u64>().ok()) <= Some(SMALL);
     let sized = head.headers.contains_key(CONTENT_LENGTH);
-    let upload =
-        !body::is_json(&head.headers) && !gateway.relay.engine.policy.routes.is_empty() && !accepts_events(head);
+    let upload = has_routes && !body::is_json(&head.headers) && !accepts_events(head);
     (is_mcp(gateway, target, head) && !upload)
         || (body::is_json(&head.headers) && (accepts_events(head) || (sized && small())))
 }
 
 fn link(gateway: &Gateway, target: &Target) -> Link {
-    let scope = match (&target.origin.session, gateway.relay.engine.name(&target.origin, None)) {
+    let scope = match (&target.origin.session, &target.origin.given) {
         (Some(session), _) => session_scope(session),
-        (None, Some(name)) => format!("run {}", name.key),
-        (None, None) => String::new(),
+        (None, Some((key, _))) => ["run ", key].concat(),
+        (None, None) => {
+            gateway.relay.engine(None).name(&target.origin, None).map_or(String::new(), |it| ["run ", &it.key].concat())
+        }
     };
     Link::new(target.origin.clone(), &scope)
 }
@@ -79,7 +80,7 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
     if !is_mcp(&gateway, &target, &head)
         && !Doc::from_bytes(&plain).is_ok_and(|doc| rpc::messages(doc.root()).any(says_rpc))
     {
-        return pass(gateway, target, head, body::full(sent)).await;
+        return Box::pin(pass(gateway, target, head, body::full(sent))).await;
     }
     ask_uncompressed(&mut head.headers);
     gateway
@@ -87,13 +88,13 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
         .learn_tools(&link, &plain, false, |pending, request| ask(&gateway, &target, &head, &link, pending, request))
         .await;
     link.mirrors = Some(Mirrors::of(&head.headers));
-    let Inbound { forward, pending, mut answers, recalls, batch } = gateway.relay.inbound(&link, &plain);
+    let Inbound { forward, pending, mut answers, recalls, batch } = gateway.relay.inbound(&link, &plain).await;
     if !recalls.is_empty() {
         // It records the calls as cancelled if the client leaves.
         let ours =
             Exchange::new(gateway.relay.clone(), Link::new(Default::default(), ""), [&recalls[..], &pending].concat());
         for pending in &recalls {
-            answers.push(gateway.relay.recall_rpc(pending).await);
+            answers.push(Box::pin(gateway.relay.recall_rpc(pending)).await);
         }
         ours.hand_over();
     }
@@ -102,9 +103,10 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
         (Forward::Changed(text), _) => {
             body::forget_body(&mut head.headers);
             head.headers.remove(CONTENT_ENCODING);
-            let live = pending.iter().find_map(|pending| pending.live.clone()).or_else(|| gateway.relay.peek(&link));
-            gateway.relay.with_facts(live.as_deref(), |run, facts| {
-                let restorer = gateway.relay.engine.restorer(run, facts);
+            let live =
+                pending.iter().find_map(|pending| pending.live.clone()).or_else(|| gateway.relay.peek(&link, None));
+            gateway.relay.with_run(live.as_deref(), |engine, run, facts| {
+                let restorer = engine.restorer(run, facts);
                 mirror::restore(&mut head.headers, |value| restorer.text(value, Encoding::Plain).ok());
             });
             text.into()
@@ -134,7 +136,7 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
             match endpoint {
                 _ if answers.is_empty() => response,
                 Some(endpoint) => endpoint.answer(&answers).await,
-                None => with_ours(response, answers).await,
+                None => Box::pin(with_ours(response, answers)).await,
             }
         }
     };
@@ -227,26 +229,30 @@ async fn answer(
         return watch(gateway, target, exchange, Response::from_parts(head, body));
     } else if exchange.awaited().next().is_some() {
         let read = async { body::read(body::decoded(&mut head.headers, body)?, "the upstream's answer").await };
-        let mut bytes = match read.await {
+        let bytes = match read.await {
             Ok(bytes) => bytes,
             Err(error) => return failure(&exchange, error.status(), &error.to_string(), batch),
         };
         if is_failure(head.status) {
             exchange.fail(Status::UpstreamError, &format!("the upstream answered HTTP {}", head.status));
         }
-        match gateway.relay.outbound(&exchange.link, &bytes, false) {
-            Outbound::Same => {}
-            Outbound::Changed(text) => {
-                body::forget_body(&mut head.headers);
-                bytes = text.into();
-            }
+        let parts = match gateway.relay.outbound(&exchange.link, &bytes, false).await {
+            Outbound::Same => None,
+            Outbound::Edited(edits) => Some(splice_shared(&bytes, edits)),
+            Outbound::Replaced(text) => Some(vec![text.into()]),
             Outbound::Dropped if exchange.awaited().next().is_none() => return Response::default(),
             Outbound::Dropped => {
                 return failure(&exchange, Status::UpstreamError, "the answer was held back: it cannot be read", batch);
             }
+        };
+        if parts.is_some() {
+            body::forget_body(&mut head.headers);
         }
-        exchange.fail(Status::UpstreamError, &format!("the upstream answered HTTP {} without a result", head.status));
-        return Response::from_parts(head, body::full(bytes));
+        if exchange.pending.iter().any(|pending| !pending.is_answered()) {
+            exchange
+                .fail(Status::UpstreamError, &format!("the upstream answered HTTP {} without a result", head.status));
+        }
+        return Response::from_parts(head, parts.map_or_else(|| body::full(bytes), body::joined));
     }
     Response::from_parts(head, body)
 }
@@ -255,16 +261,19 @@ async fn answer(
 pub async fn pass(gateway: Arc<Gateway>, mut target: Target, mut head: Parts, body: Body) -> Response<Body> {
     let mut link = link(&gateway, &target);
     let method = head.method.clone();
-    let (live, engine) = (gateway.relay.peek(&link), &gateway.relay.engine);
+    let live = gateway.relay.pass_through(&link, &target.path_and_query).await;
     let ends_session = method == Method::DELETE && target.origin.session.is_some() && is_endpoint(&gateway, &target);
-    if engine.guards(live.as_ref().map(|live| &*live.run)) && !method.is_safe() && !ends_session {
+    if gateway.relay.with_run(live.as_deref(), |engine, run, _| engine.guards(run))
+        && !method.is_safe()
+        && !ends_session
+    {
         gateway.relay.flag(&link, "a request that may write, and that no route names, was blocked");
         return refusal(
             StatusCode::FORBIDDEN,
             "only requests that read, and routes that the policy allows, may be used here",
         );
     }
-    match gateway.relay.with_facts(live.as_deref(), |run, facts| {
+    match gateway.relay.with_run(live.as_deref(), |engine, run, facts| {
         engine.restorer(run, facts).text(&target.path_and_query, Encoding::Url)
     }) {
         Ok(restored) => target.path_and_query = restored,

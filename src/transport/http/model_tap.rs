@@ -8,15 +8,15 @@ use futures_util::StreamExt;
 use http::header::CONTENT_ENCODING;
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use super::body::{self, Body};
+use super::listen::{Purpose, listen};
 use super::target::Target;
 use super::upstream::ask_uncompressed;
-use super::{Guard, Upstream, json, listen};
+use super::{Guard, Upstream, json};
 use crate::record::{Record, Turn};
 use crate::store::now;
 use crate::store::runs::Live;
@@ -48,34 +48,33 @@ fn error(status: StatusCode, cause: &str) -> Response<Body> {
 
 impl ModelTap {
     pub fn new(relay: Arc<Relay>, upstream: Upstream, guard: Guard) -> Arc<Self> {
-        relay.watch_delivery();
         Arc::new(Self { relay, upstream, guard })
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener, tls: Option<TlsAcceptor>) {
-        listen(listener, tls, move |request| self.clone().handle(request)).await;
+        listen(listener, tls, Purpose::Traffic, move |request| self.clone().handle(request)).await;
     }
 
-    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+    async fn handle(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
         let (mut head, body) = request.into_parts();
         if let Err(cause) = self.guard.admit(&head) {
             return error(StatusCode::FORBIDDEN, &cause);
         }
-        let target = match Target::take(&mut head, &self.relay.engine.policy) {
+        let target = match Target::take(&mut head, self.relay.reads_headers()) {
             Ok(target) => target,
             Err(cause) => return error(StatusCode::BAD_REQUEST, cause),
         };
         let Some(api) = Api::at(target.path()).filter(|_| head.method == Method::POST) else {
             return self
-                .forward(&target, head, body::boxed(body))
+                .forward(&target, head, body)
                 .await
                 .unwrap_or_else(|it| error(StatusCode::BAD_GATEWAY, &it.to_string()));
         };
-        let (sent, plain) = match body::read_request(&head.headers, body::boxed(body)).await {
+        let (sent, plain) = match body::read_request(&head.headers, body).await {
             Ok(read) => read,
             Err(cause) => return error(cause.request_status(), &cause.to_string()),
         };
-        let (mut open, changed) = self.begin(api, &target, &plain);
+        let (mut open, changed) = self.begin(api, &target, &plain).await;
         if changed.is_some() {
             body::forget_body(&mut head.headers);
             head.headers.remove(CONTENT_ENCODING);
@@ -97,8 +96,10 @@ impl ModelTap {
     }
 
     /// Also returns the request's body, if static guidance changes it.
-    fn begin(&self, api: Api, target: &Target, request: &[u8]) -> (OpenTurn, Option<String>) {
-        let (engine, live) = (&self.relay.engine, self.relay.open_run(&Link::new(target.origin.clone(), "")));
+    async fn begin(&self, api: Api, target: &Target, request: &[u8]) -> (OpenTurn, Option<String>) {
+        let live = self.relay.open_run(&Link::new(target.origin.clone(), "")).await;
+        let engine = self.relay.engine(live.as_deref());
+        self.relay.note_pause(live.as_deref(), engine.is_paused());
         let (doc, run) = (Doc::from_bytes(request).ok(), live.as_ref().map(|live| &*live.run));
         let guidance = engine.system_guidance(run);
         let changed = doc
@@ -117,7 +118,8 @@ impl ModelTap {
         if let Some(live) = &live {
             live.call_began();
             let results = doc.as_ref().map(|doc| api.tool_results(doc.root())).unwrap_or_default();
-            live.delivery.lock().observe(request, results, &mut turn);
+            let held = live.memory.delivery.lock().observe(request, results, &mut turn);
+            self.relay.note_delivery(live, held);
         }
         turn.delivered.extend(changed.is_some().then_some(0));
         (OpenTurn { relay: self.relay.clone(), live, turn: Some(turn), reply: Reply::default() }, changed)
@@ -193,7 +195,7 @@ impl OpenTurn {
         };
         self.relay.model_answered.fetch_or(turn.stop_reason.is_some(), Relaxed);
         if let Some(live) = &self.live {
-            let mut delivery = live.delivery.lock();
+            let mut delivery = live.memory.delivery.lock();
             delivery.tokens = [turn.input_tokens, turn.output_tokens]
                 .into_iter()
                 .flatten()

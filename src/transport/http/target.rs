@@ -6,7 +6,6 @@ use url::Position;
 
 use super::Upstream;
 use crate::engine::Origin;
-use crate::policy::Policy;
 use crate::wire::mcp;
 
 const RUN_PREFIX: &str = "/_tooltap/run/";
@@ -20,7 +19,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn take(head: &mut Parts, policy: &Policy) -> Result<Self, &'static str> {
+    pub fn take(head: &mut Parts, keep_headers: bool) -> Result<Self, &'static str> {
         let whole = head.uri.path_and_query().map_or("/", |it| it.as_str());
         // An OAuth client finds a server's metadata by putting the server's path after a well-known one.
         let start = head.uri.path().find(RUN_PREFIX).filter(|&at| at == 0 || whole.starts_with("/.well-known/"));
@@ -48,7 +47,7 @@ impl Target {
             given: given.or(by_header),
             task: head.headers.remove("tooltap-task").as_ref().and_then(text),
             session: head.headers.get(mcp::SESSION_HEADER).and_then(text),
-            headers: if policy.runs.has_sources() { head.headers.clone() } else { Default::default() },
+            headers: if keep_headers { head.headers.clone() } else { Default::default() },
             ..Default::default()
         };
         Ok(Self { path_and_query, prefix, origin })

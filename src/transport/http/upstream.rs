@@ -1,6 +1,7 @@
 //! The HTTP client: one origin, pooled connections, and no request ever sent twice.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -13,6 +14,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use url::Url;
 
 use super::body::{self, Body};
+use super::workers;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 /// Under the 5 s after which Node and uvicorn close an idle connection. A request that crossed their closing would
@@ -33,7 +35,8 @@ const HOP_BY_HOP: [&str; 8] = [
 pub struct Upstream {
     pub url: Url,
     origin: Uri,
-    client: Client<HttpsConnector<HttpConnector>, Body>,
+    /// One for each worker, so that a connection is used on the thread that drives it.
+    clients: Arc<[Client<HttpsConnector<HttpConnector>, Body>]>,
 }
 
 impl Upstream {
@@ -55,7 +58,8 @@ impl Upstream {
             HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_all_versions().wrap_connector(tcp);
         let mut client = Client::builder(TokioExecutor::new());
         client.timer(TokioTimer::new()).pool_timer(TokioTimer::new()).pool_idle_timeout(KEEP_IDLE).http2_only(http2);
-        Ok(Self { origin: url.origin().ascii_serialization().parse()?, url, client: client.build(connector) })
+        let clients = (0..=workers::count()).map(|_| client.build(connector.clone())).collect();
+        Ok(Self { origin: url.origin().ascii_serialization().parse()?, url, clients })
     }
 
     /// Opens a connection and sends nothing, to see that something is there.
@@ -93,7 +97,7 @@ impl Upstream {
         }
         let mut request = Request::new(body);
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, Uri::from_parts(uri)?, headers);
-        let mut response = self.client.request(request).await.map_err(|error| {
+        let mut response = self.clients[workers::current()].request(request).await.map_err(|error| {
             let what = if error.is_connect() { "cannot reach" } else { "no answer from" };
             let cause = anyhow::Error::new(error).root_cause().to_string();
             anyhow::anyhow!("{what} the upstream {self}: {cause}")

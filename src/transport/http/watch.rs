@@ -5,12 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use http::{Response, StatusCode};
 use tokio::sync::mpsc;
 
 use super::Gateway;
 use super::body::{self, Body, BodyError};
 use super::exchange::{Exchange, Lasting};
+use super::listen::calls_over;
 use super::mcp::{failure, session_scope};
 use super::target::Target;
 use crate::engine::Origin;
@@ -55,13 +57,17 @@ pub fn watch(
     let mut watcher = Watcher { gateway, target, exchange: exchange.clone(), endpoint: None };
     let chunks = async_stream::stream! {
         let mut events = std::pin::pin!(body::events(body));
+        // A stream that answers no request of its own would hold up a drain for ever.
+        let mut over = OptionFuture::from(watcher.exchange.pending.is_empty().then(|| Box::pin(calls_over())));
         let broken = loop {
             let event = tokio::select! {
-                event = events.next() => event,
+                biased;
                 Some(ours) = watcher.ours() => { yield Ok(ours); continue }
+                Some(()) = &mut over => break None,
+                event = events.next() => event,
             };
             match event {
-                Some(Ok(event)) => yield Ok(watcher.treat(event)),
+                Some(Ok(event)) => for part in watcher.treat(event).await { yield Ok(part) },
                 Some(Err(error)) => break Some(error),
                 None => break None,
             }
@@ -86,7 +92,7 @@ impl Watcher {
         self.endpoint.as_mut()?.2.recv().await
     }
 
-    fn treat(&mut self, event: Event) -> Bytes {
+    async fn treat(&mut self, event: Event) -> Vec<Bytes> {
         let relay = &self.gateway.relay;
         let link = self.endpoint.as_ref().map_or(&self.exchange.link, |(_, link, _)| link);
         let id = event.field("id").filter(|id| !id.is_empty());
@@ -96,13 +102,15 @@ impl Watcher {
         }
         match event.field("event") {
             Some("endpoint") if self.exchange.pending.is_empty() && self.endpoint.is_none() => {
-                self.open_endpoint(event)
+                vec![self.open_endpoint(event)]
             }
-            _ if event.data().is_empty() => event.bytes,
-            _ => match relay.outbound(link, &event.data(), id.is_some()) {
-                Outbound::Same => event.bytes,
-                Outbound::Changed(text) => event.with_data(&text),
-                Outbound::Dropped => Bytes::new(),
+            _ if event.data().is_empty() => vec![event.bytes],
+            // Boxed, so that a stream that is silent does not hold the room for this.
+            _ => match Box::pin(relay.outbound(link, &event.data(), id.is_some())).await {
+                Outbound::Same => vec![event.bytes],
+                Outbound::Edited(edits) => event.edited(edits),
+                Outbound::Replaced(text) => vec![event.with_data(&text)],
+                Outbound::Dropped => Vec::new(),
             },
         }
     }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::ledger::{Pending, Purpose};
 use super::{Link, Relay};
-use crate::engine::Access;
+use crate::engine::{Access, Engine, Run};
 use crate::wire::json::{Doc, Json, quote};
 use crate::wire::mcp;
 use crate::wire::rpc::{self, Id, Message};
@@ -79,13 +79,29 @@ impl Relay {
         mirrored: bool,
         send: impl Fn(Arc<Pending>, String) -> F,
     ) {
-        let Some(Ok(doc)) = (mirrored || self.engine.allow_attacks).then(|| Doc::from_bytes(bytes)) else { return };
+        if mirrored || self.editions.current().engine(false).allow_attacks {
+            Box::pin(self.list_if_unknown(link, bytes, mirrored, send)).await;
+        }
+    }
+
+    async fn list_if_unknown<F: Future<Output = ()>>(
+        &self,
+        link: &Link,
+        bytes: &[u8],
+        mirrored: bool,
+        send: impl Fn(Arc<Pending>, String) -> F,
+    ) {
+        let Ok(doc) = Doc::from_bytes(bytes) else { return };
         let unlisted = |message| {
             let Message::Request { method, params: Some(params), .. } = Message::read(message) else { return None };
             let tool = params.str_at(&["name"]).filter(|_| method == "tools/call")?;
-            let guarded = || self.engine.guards(self.enter(link, Some(params), |_| false).as_ref().map(|it| &*it.run));
-            let unknown = !self.catalog.tools.contains_key(&*tool) && !self.engine.is_ours(&tool);
-            (unknown && ((mirrored && mcp::is_modern(Some(params))) || guarded())).then_some(params)
+            if self.catalog.tools.contains_key(&*tool) {
+                return None;
+            }
+            let matters = |engine: &Engine, run: Option<&Run>, _: &_| {
+                !engine.is_ours(&tool) && ((mirrored && mcp::is_modern(Some(params))) || engine.guards(run))
+            };
+            self.with_run(self.peek(link, Some(params)).as_deref(), matters).then_some(params)
         };
         let Some(call) = rpc::messages(doc.root()).find_map(unlisted) else { return };
         let modern = mcp::is_modern(Some(call));
@@ -100,7 +116,7 @@ impl Relay {
             let (sender, answer) = tokio::sync::oneshot::channel();
             let pending = Pending::new(link, id, Purpose::Ours(Mutex::new(Some(sender))), modern, None);
             // It stays past our patience, so that a late answer still does not reach the client.
-            pending.expire_at(self.deadline());
+            pending.expire_at(self.deadline(None));
             self.ledger.add(&pending);
             let asked = async {
                 send(pending, request.replace(['\r', '\n'], "")).await;

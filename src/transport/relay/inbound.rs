@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use super::arrival::{Arrival, Visit};
 use super::ledger::{OpenCall, Pending, Purpose};
+use super::outbound::task_key;
 use super::{Link, Relay};
-use crate::engine::{Call, Verdict};
+use crate::engine::{Access, Call, Verdict};
 use crate::record::Status;
 use crate::store::now;
 use crate::store::runs::Live;
-use crate::wire::json::{Doc, Edit, Json, Kind, ParseError};
+use crate::transport::limits::{self, Limit};
+use crate::wire::json::{Edit, Json, Kind};
 use crate::wire::mcp;
 use crate::wire::rpc::{self, Id, Message};
 
@@ -49,13 +52,11 @@ fn invalid(id: Option<&Id>, cause: &str) -> String {
 }
 
 impl Relay {
-    pub fn inbound(&self, link: &Link, bytes: &[u8]) -> Inbound {
-        let doc = match Doc::from_bytes(bytes) {
+    pub async fn inbound(&self, link: &Link, bytes: &[u8]) -> Inbound {
+        let doc = match limits::parse(bytes) {
             Ok(doc) => doc,
             Err(_) if bytes.trim_ascii().is_empty() => return Inbound::default(),
-            Err(ParseError::Syntax(_))
-                if !self.engine.protects_requests(self.peek(link).as_ref().map(|it| &*it.run)) =>
-            {
+            Err(error) if !limits::is_too_deep(&error) && !self.protects_requests(link, None) => {
                 self.flag(link, "a request that is not valid JSON was relayed unread");
                 return Inbound::default();
             }
@@ -73,8 +74,15 @@ impl Relay {
         }
         let (mut edits, mut kept_back, mut forwarded, mut refused) =
             (Vec::new(), std::collections::HashSet::new(), false, false);
-        for message in rpc::messages(root) {
-            match self.message(link, message) {
+        // All waiting comes first, so that a client that leaves meanwhile leaves no request in the ledger.
+        let mut arrivals = Vec::with_capacity(1);
+        for json in rpc::messages(root) {
+            let message = Message::read(json);
+            let arrival = self.arrival(link, json, &message).await;
+            arrivals.push((json, message, arrival));
+        }
+        for (json, message, arrival) in arrivals {
+            match self.message(link, json, message, arrival) {
                 Fate::Forward(changes, pending) => {
                     edits.extend(changes);
                     inbound.pending.extend(pending);
@@ -88,7 +96,7 @@ impl Relay {
                     refused = true;
                 }
             }
-            kept_back.insert(message.span().start);
+            kept_back.insert(json.span().start);
         }
         if !kept_back.is_empty() && !forwarded {
             inbound.forward = if refused { Forward::Refused } else { Forward::Answered };
@@ -110,39 +118,54 @@ impl Relay {
         }
     }
 
-    fn message(&self, link: &Link, message: Json) -> Fate {
-        let (id, method, params) = match Message::read(message) {
-            Message::Request { id, method, params } => (id, method, params),
+    fn protects_requests(&self, link: &Link, params: Option<Json>) -> bool {
+        self.with_run(self.peek(link, params).as_deref(), |engine, run, _| engine.protects_requests(run))
+    }
+
+    async fn arrival(&self, link: &Link, json: Json<'_>, message: &Message<'_>) -> Arrival {
+        let (method, params) = match message {
+            Message::Request { id: Some(_), method, params } => (&**method, *params),
+            Message::Request { id: None, .. } => return Arrival::default(),
+            _ => return self.arrive(link, None, json.get("result").map_or("", Json::raw), Visit::Passing).await,
+        };
+        let visit = match method {
+            "tools/call" => Visit::Call,
+            "initialize" | "tools/list" => Visit::Opening,
+            // A client may probe with a process or a connection that it then drops.
+            "server/discover" if link.origin.given.is_some() => Visit::Opening,
+            _ => Visit::Passing,
+        };
+        let arrival = self.arrive(link, params, params.map_or("", Json::raw), visit).await;
+        if let Some(task) = params.filter(|_| method.starts_with("tasks/")).and_then(|it| it.str_at(&["taskId"])) {
+            Box::pin(self.fetch_task(task_key(link, &task), arrival.live.as_ref())).await;
+        }
+        arrival
+    }
+
+    fn message(&self, link: &Link, json: Json, message: Message, arrival: Arrival) -> Fate {
+        let Message::Request { id, method, params } = message else {
             // An answer to the server's question may carry a value back too.
-            _ => {
-                return self
-                    .restored(link, None, message.get("result"))
-                    .map_or_else(|_| Fate::Refuse(None), |edits| Fate::Forward(edits, None));
-            }
+            let restored = self.restored(arrival.live.as_deref(), json.get("result"));
+            return restored.map_or_else(|_| Fate::Refuse(None), |edits| Fate::Forward(edits, None));
         };
         let Some(id) = id else { return self.notification(link, &method, params) };
-        let modern = mcp::is_modern(params);
-        let task = || params.and_then(|it| it.str_at(&["taskId"])).unwrap_or_default().into();
-        let (purpose, live) = match &*method {
-            "tools/call" => return self.call(link, id, params),
-            "initialize" => {
-                (Purpose::Hello(params.and_then(mcp::client)), self.enter(link, params, |tentative| !tentative))
+        let purpose = match &*method {
+            "tools/call" => return self.call(link, id, params, arrival),
+            "initialize" => Purpose::Hello(params.and_then(mcp::client)),
+            "server/discover" => Purpose::Hello(None),
+            "tools/list" => Purpose::List { first: params.and_then(|params| params.str_at(&["cursor"])).is_none() },
+            "tasks/result" => {
+                Purpose::TaskResult(params.and_then(|it| it.str_at(&["taskId"])).unwrap_or_default().into())
             }
-            // A client may probe with a process or a connection that it then drops.
-            "server/discover" => (Purpose::Hello(None), self.enter(link, params, |_| link.origin.given.is_some())),
-            "tools/list" => {
-                let first = params.and_then(|params| params.str_at(&["cursor"])).is_none();
-                (Purpose::List { first }, self.enter(link, params, |tentative| !tentative))
-            }
-            "tasks/result" => (Purpose::TaskResult(task()), None),
-            "tasks/get" | "tasks/cancel" => (Purpose::TaskState, None),
-            _ => (Purpose::Other, None),
+            "tasks/get" | "tasks/cancel" => Purpose::TaskState,
+            _ => Purpose::Other,
         };
-        let edits = match self.restored(link, params, params) {
+        let edits = match self.restored(arrival.live.as_deref(), params) {
             Ok(edits) => edits,
             Err(cause) => return Fate::Answer(invalid(Some(&id), &cause)),
         };
-        let pending = Pending::new(link, id, purpose, modern, live);
+        let live = arrival.live.filter(|_| matches!(purpose, Purpose::Hello(_) | Purpose::List { .. }));
+        let pending = Pending::new(link, id, purpose, mcp::is_modern(params), live);
         // Over HTTP the answer to any other request streams through unread.
         if link.shared || !matches!(pending.purpose, Purpose::Other) {
             self.ledger.add(&pending);
@@ -151,10 +174,9 @@ impl Relay {
     }
 
     /// Edits that restore the values in `json`, apart from what is the protocol's own or a call's arguments.
-    fn restored(&self, link: &Link, params: Option<Json>, json: Option<Json>) -> Result<Vec<Edit>, String> {
-        let live = self.enter(link, params, |_| false);
-        self.with_facts(live.as_deref(), |run, facts| {
-            let restorer = self.engine.restorer(run, facts);
+    fn restored(&self, live: Option<&Live>, json: Option<Json>) -> Result<Vec<Edit>, String> {
+        self.with_run(live, |engine, run, facts| {
+            let restorer = engine.restorer(run, facts);
             let members = json.filter(|_| !restorer.is_idle()).into_iter().flat_map(Json::members);
             let parts = members.filter(|(key, _)| !key.is("_meta") && !key.is("requestState"));
             let edits: Result<Vec<_>, _> = parts.map(|(_, part)| restorer.json(part)).collect();
@@ -169,20 +191,52 @@ impl Relay {
             self.cancel(link, &id);
         }
         // Some servers carry out a call that has no id.
-        if method == "tools/call"
-            && self.engine.protects_requests(self.enter(link, params, |_| false).as_ref().map(|it| &*it.run))
-        {
+        if method == "tools/call" && self.protects_requests(link, params) {
             self.flag(link, "a call without an id was refused");
             return Fate::Refuse(None);
         }
         Fate::Forward(Vec::new(), None)
     }
 
-    fn call(&self, link: &Link, id: Id, params: Option<Json>) -> Fate {
-        let (live, modern) = (self.enter(link, params, |_| true), mcp::is_modern(params));
-        let mut call = self.place(link, &id, live.as_deref(), params);
+    /// Begins a call that is not MCP's.
+    pub async fn begin(&self, link: &Link, tool: &str, args: String, access: Access) -> (Arc<OpenCall>, Verdict) {
+        let arrival = self.arrive(link, None, &args, Visit::Call).await;
+        let mut call = Call {
+            tool: tool.into(),
+            args,
+            ..Call::new(arrival.live.as_ref().map(|live| live.run.clone()), 0, None, now())
+        };
+        match self.ledger.unpark(&redirect_key(&call)).filter(|earlier| earlier.claim()) {
+            Some(earlier) => (call.seq, call.at) = (earlier.call.seq, earlier.call.at),
+            None => (call.seq, call.at) = arrival.new_place(call.at),
+        }
+        let verdict = self.admit(&mut call, &arrival, access);
+        (OpenCall::new(call, arrival.live), verdict)
+    }
+
+    fn admit(&self, call: &mut Call, arrival: &Arrival, access: Access) -> Verdict {
+        let refused = |cause| Verdict::Answer(Status::ProxyError, format!("tooltap: the call was not made: {cause}"));
+        let live = arrival.live.as_deref();
+        if arrival.crowded {
+            return refused(Limit::Runs.refuses("its run").to_string());
+        }
+        let (verdict, needs_all) = self.with_run(live, |engine, run, facts| {
+            (engine.admit(call, facts, access), arrival.stale.is_some() && engine.needs_every_fact(run, access))
+        });
+        match (&arrival.stale, &verdict) {
+            (Some(failure), Verdict::Answer(Status::ProxyError, _)) => return refused(failure.to_string()),
+            (Some(failure), Verdict::Forward) if needs_all => return refused(failure.to_string()),
+            (Some(failure), _) => self.flag_run(live, &format!("a call went on without its run's state: {failure}")),
+            (None, _) => {}
+        }
+        verdict
+    }
+
+    fn call(&self, link: &Link, id: Id, params: Option<Json>, arrival: Arrival) -> Fate {
+        let mut call = self.place(link, &id, &arrival, params);
         let access = self.catalog.access(&call.tool);
-        let mut verdict = self.with_facts(live.as_deref(), |_, facts| self.engine.admit(&mut call, facts, access));
+        let mut verdict = self.admit(&mut call, &arrival, access);
+        let (live, modern) = (arrival.live, mcp::is_modern(params));
         let mut edits: Vec<_> = params
             .and_then(|it| it.get("arguments"))
             .zip(call.restored.as_ref())
@@ -190,7 +244,7 @@ impl Relay {
             .into_iter()
             .collect();
         if let Some(responses) = params.and_then(|params| params.get("inputResponses")) {
-            match self.restored(link, params, Some(responses)) {
+            match self.restored(live.as_deref(), Some(responses)) {
                 Ok(restored) => edits.extend(restored),
                 Err(cause) => verdict = Verdict::Answer(Status::ProxyError, format!("tooltap: {cause}")),
             }
@@ -213,23 +267,29 @@ impl Relay {
                 }
             }
             Verdict::Answer(status, text) => {
-                self.record(&open, self.engine.answered(&open.call, status, &text, now()));
+                self.record(&open, self.engine(live.as_deref()).answered(&open.call, status, &text, now()));
                 Fate::Answer(rpc::result(&id, &mcp::tool_result(&[text], status != Status::Ok, modern)))
             }
         }
     }
 
     /// A further round of a call, or its repeat after a redirect, takes over the place and the start of the one before.
-    fn place(&self, link: &Link, id: &Id, live: Option<&Live>, params: Option<Json>) -> Call {
+    fn place(&self, link: &Link, id: &Id, arrival: &Arrival, params: Option<Json>) -> Call {
+        let live = arrival.live.as_deref();
         let mut call = Call::new(live.map(|live| live.run.clone()), 0, params, now());
-        let state = params.and_then(|params| params.get("requestState"));
-        let retry = state.or(params.and_then(|params| params.get("inputResponses"))).is_some();
-        let round = retry.then(|| self.ledger.unpark(&round_key(link, &call, state))).flatten();
-        let rounds = u32::from(round.is_some());
-        match round.or_else(|| self.ledger.unpark(&repeat_key(link, id, &call))).filter(|earlier| earlier.claim()) {
-            Some(it) => (call.seq, call.at, call.rounds) = (it.call.seq, it.call.at, it.call.rounds + rounds),
-            None => call.seq = live.map_or(0, Live::next_seq),
-        }
+        let round = params.filter(|params| continues(*params));
+        let round = round.and_then(|it| self.ledger.unpark(&round_key(link, live, &call.tool, it.get("requestState"))));
+        // Whether a shared round is still open is for the store to say, unless that is down.
+        let round =
+            round.filter(|it| it.claim() && (it.shared.is_none() || self.store().is_some_and(|store| !store.is_up())));
+        let repeated = || self.ledger.unpark(&repeat_key(link, id, &call)).filter(|earlier| earlier.claim());
+        (call.seq, call.at, call.rounds) = match arrival.earlier.as_ref().or(round.as_ref().map(|it| &it.call)) {
+            Some(earlier) => (earlier.seq, earlier.at, earlier.rounds + 1),
+            None => repeated().map(|it| (it.call.seq, it.call.at, it.call.rounds)).unwrap_or_else(|| {
+                let (seq, at) = arrival.new_place(call.at);
+                (seq, at, 0)
+            }),
+        };
         call
     }
 
@@ -241,17 +301,26 @@ impl Relay {
             return;
         };
         pending.cancel();
-        pending.expire_at(self.deadline());
+        pending.expire_at(self.deadline(pending.live.as_deref()));
         if let Purpose::Call(open) = &pending.purpose {
             self.end(open, Status::Cancelled, "the client cancelled the call");
         }
     }
 }
 
-pub(super) fn round_key(link: &Link, call: &Call, state: Option<Json>) -> String {
-    let run = call.run.as_ref().map_or("", |run| &run.id);
+/// Whether a call is a further round of one that asked for input.
+pub(super) fn continues(params: Json) -> bool {
+    params.get("requestState").or(params.get("inputResponses")).is_some()
+}
+
+pub(super) fn round_key(link: &Link, live: Option<&Live>, tool: &str, state: Option<Json>) -> String {
+    let run = live.map_or("", |live| &live.key);
     let state = state.filter(|state| state.kind() != Kind::Null).map(Json::to_text).unwrap_or_default();
-    format!("round {:?} {run:?} {:?} {}", link.origin.session, call.tool, blake3::hash(state.as_bytes()))
+    format!("round {:?} {run:?} {tool:?} {}", link.origin.session, blake3::hash(state.as_bytes()))
+}
+
+pub(super) fn redirect_key(call: &Call) -> String {
+    ["redirect", call.run.as_ref().map_or("", |run| &run.id), &call.tool].join("\n")
 }
 
 pub(super) fn repeat_key(link: &Link, id: &Id, call: &Call) -> String {

@@ -96,6 +96,8 @@ impl Pending {
 pub struct OpenCall {
     pub call: Call,
     pub live: Option<Arc<Live>>,
+    /// The key under which the shared store has it, so that any replica may end it.
+    pub shared: Option<String>,
     settled: AtomicBool,
     fate: Mutex<Option<(Status, &'static str)>>,
 }
@@ -103,13 +105,18 @@ pub struct OpenCall {
 impl OpenCall {
     pub fn new(call: Call, live: Option<Arc<Live>>) -> Arc<Self> {
         live.iter().for_each(|live| live.call_began());
-        Arc::new(Self { call, live, settled: false.into(), fate: Mutex::new(None) })
+        Arc::new(Self { call, live, shared: None, settled: false.into(), fate: Mutex::new(None) })
+    }
+
+    /// It does not keep its run from going idle, since it may be over without this process hearing of that.
+    pub fn shared(call: Call, live: Option<Arc<Live>>, under: String) -> Arc<Self> {
+        Arc::new(Self { call, live, shared: Some(under), settled: false.into(), fate: Mutex::new(None) })
     }
 
     /// True for the first caller only.
     pub fn claim(&self) -> bool {
         let first = !self.settled.swap(true, Relaxed);
-        self.live.iter().filter(|_| first).for_each(|live| live.call_ended(now()));
+        self.live.iter().filter(|_| first && self.shared.is_none()).for_each(|live| live.call_ended(now()));
         first
     }
 
@@ -199,6 +206,11 @@ impl Ledger {
         let scope = self.scopes.get(scope)?;
         let mut alike = scope.open.get(&id.key)?.iter().filter(|it| it.id.raw == id.raw && it.is_awaited());
         alike.next().filter(|_| alike.next().is_none()).cloned()
+    }
+
+    pub fn has_open_calls(&self) -> bool {
+        let is_open = |pending: &Arc<Pending>| pending.call().is_some_and(|open| !open.is_settled());
+        self.scopes.iter().any(|scope| scope.open.values().flatten().any(is_open))
     }
 
     pub fn close(&self, scope: &str) -> Vec<Arc<Pending>> {

@@ -3,34 +3,43 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures_util::future::BoxFuture;
+
 use super::inbound::round_key;
 use super::ledger::{OpenCall, Pending, Purpose};
 use super::{Link, Relay};
-use crate::engine::Call;
+use crate::engine::delivery::Event;
+use crate::engine::{Call, hold_back};
 use crate::record::{Record, Status};
 use crate::store::now;
-use crate::wire::json::{Doc, Edit, Json, ParseError};
+use crate::transport::limits;
+use crate::wire::json::{Edit, Json, ParseError};
 use crate::wire::mcp::{self, Stage};
 use crate::wire::rpc::{self, Message, Reply};
 
+pub(super) const UNFETCHED: &str = "the client did not fetch the task's result";
+
 pub enum Outbound {
     Same,
-    Changed(String),
+    /// The message with these edits, which a large one is not copied for.
+    Edited(Vec<Edit>),
+    /// An error of ours, in the message's place.
+    Replaced(String),
     /// The message is not for the client.
     Dropped,
 }
 
 impl Relay {
     /// `repeatable` says that the message is an event which a resumed stream may bring again.
-    pub fn outbound(&self, link: &Link, bytes: &[u8], repeatable: bool) -> Outbound {
-        let doc = match Doc::from_bytes(bytes) {
+    pub async fn outbound(&self, link: &Link, bytes: &[u8], repeatable: bool) -> Outbound {
+        let doc = match limits::parse(bytes) {
             Ok(doc) => doc,
             // Anything else is a banner or a keep-alive.
             Err(ParseError::Syntax(_)) if !bytes.trim_ascii_start().starts_with(b"{") && !bytes.starts_with(b"[{") => {
                 return Outbound::Same;
             }
             Err(ParseError::Syntax(_))
-                if !self.engine.protects_results(self.peek(link).as_ref().map(|it| &*it.run)) =>
+                if !self.with_run(self.peek(link, None).as_deref(), |engine, run, _| engine.protects_results(run)) =>
             {
                 self.fail_unread(
                     link,
@@ -41,9 +50,9 @@ impl Relay {
                 return Outbound::Same;
             }
             Err(error) => {
-                let status = if error == ParseError::TooDeep { Status::ProxyError } else { Status::UpstreamError };
+                let status = if limits::is_too_deep(&error) { Status::ProxyError } else { Status::UpstreamError };
                 let cause = format!("the answer was held back: {error}");
-                return self.fail_unread(link, bytes, status, &cause).map_or(Outbound::Dropped, Outbound::Changed);
+                return self.fail_unread(link, bytes, status, &cause).map_or(Outbound::Dropped, Outbound::Replaced);
             }
         };
         let mut edits = Vec::new();
@@ -55,14 +64,17 @@ impl Relay {
                             sender.lock().take().map(|sender| sender.send(message.raw().into()));
                             return Outbound::Dropped;
                         }
-                        edits.extend(self.reply(link, &pending, message, reply));
+                        edits.extend(match &pending.purpose {
+                            Purpose::Call(open) => self.call_reply(link, open, reply).await,
+                            _ => Box::pin(self.reply(link, &pending, message, reply)).await,
+                        });
                     }
-                    None => edits.extend(self.stray(link, reply)),
+                    None => edits.extend(Box::pin(self.stray(link, reply)).await),
                 },
                 Message::Request { id: None, method, params: Some(task) }
                     if method.starts_with("notifications/tasks") =>
                 {
-                    edits.extend(self.task_state(link, task));
+                    edits.extend(self.task_state(link, task).await);
                 }
                 Message::Request { method, .. } if method == "notifications/tools/list_changed" => {
                     self.catalog.forget()
@@ -70,18 +82,20 @@ impl Relay {
                 _ => {}
             }
         }
-        if edits.is_empty() { Outbound::Same } else { Outbound::Changed(doc.edited(edits)) }
+        if edits.is_empty() { Outbound::Same } else { Outbound::Edited(edits) }
     }
 
-    fn reply(&self, link: &Link, pending: &Pending, message: Json, reply: Reply) -> Vec<Edit> {
-        let run = pending.live.as_ref().map(|live| &*live.run);
+    /// The answer to a request that is not a call.
+    async fn reply(&self, link: &Link, pending: &Pending, message: Json<'_>, reply: Reply<'_>) -> Vec<Edit> {
+        let live = pending.live.as_deref();
+        let (engine, run) = (self.engine(live), live.map(|live| &*live.run));
+        self.note_pause(live, engine.is_paused());
         match (&pending.purpose, reply) {
-            (Purpose::Call(open), _) => self.call_reply(link, open, reply),
-            (Purpose::TaskResult(task), _) => self.task_reply(link, task, reply),
-            (Purpose::TaskState, Reply::Result(task)) => self.task_state(link, task),
+            (Purpose::TaskResult(task), _) => self.task_reply(link, task, reply).await,
+            (Purpose::TaskState, Reply::Result(task)) => self.task_state(link, task).await,
             (Purpose::List { first }, Reply::Result(result)) => {
                 self.catalog.learn(result);
-                self.engine.list(run, result, *first).unwrap_or_else(|clash| {
+                engine.list(run, result, *first).unwrap_or_else(|clash| {
                     self.flag(link, &clash);
                     vec![message.replace(rpc::error(
                         Some(&pending.id),
@@ -94,11 +108,10 @@ impl Relay {
                 if link.shared {
                     self.introduce(&link.scope, client.clone());
                 }
-                let (edits, record) = self.engine.instruct(run, result, now());
-                if let Some((live, shown)) =
-                    self.tapped(pending.live.as_deref()).zip(record.as_ref().and_then(|it| it.shown.as_ref()))
-                {
-                    live.delivery.lock().expect(0, shown);
+                let (edits, record) = engine.instruct(run, result, now());
+                let shown = record.as_ref().and_then(|it| it.shown.clone());
+                if let Some(live) = live.filter(|_| shown.is_some() && self.is_tapped()) {
+                    self.note_delivery(live, Event::Gave { seq: 0, tool: None, bytes: 0, shown });
                 }
                 record.into_iter().for_each(|record| self.trace.write(&Record::Instructions(record)));
                 edits
@@ -107,25 +120,18 @@ impl Relay {
         }
     }
 
-    fn call_reply(&self, link: &Link, open: &Arc<OpenCall>, reply: Reply) -> Vec<Edit> {
+    async fn call_reply(&self, link: &Link, open: &Arc<OpenCall>, reply: Reply<'_>) -> Vec<Edit> {
+        let live = open.live.as_deref();
         let result = match reply {
             Reply::Result(result) => result,
             Reply::Error(error) => {
+                Box::pin(self.settle(open)).await;
                 self.end(open, Status::RpcError, &error.get("message").unwrap_or(error).to_text());
-                return self.with_facts(open.live.as_deref(), |run, facts| self.engine.treat_error(run, error, facts));
+                return self.with_run(live, |engine, run, facts| engine.treat_error(run, error, facts));
             }
         };
         let (key, fate) = match mcp::stage(result) {
-            Stage::Complete => {
-                let mut treated = self
-                    .with_facts(open.live.as_deref(), |_, facts| self.engine.treat(&open.call, result, facts, now()));
-                if link.gone.load(Ordering::Relaxed) {
-                    let record = &mut treated.record;
-                    (record.shown, record.poison_shown, record.error) =
-                        (None, false, Some("the client left before the result".into()));
-                }
-                return self.conclude(open, treated);
-            }
+            Stage::Complete => return self.complete(link, open, result).await,
             Stage::Unknown(kind) => {
                 self.end(
                     open,
@@ -135,59 +141,74 @@ impl Relay {
                 return Vec::new();
             }
             Stage::InputRequired => {
-                (round_key(link, &open.call, result.get("requestState")), "the client gave no further input")
+                (round_key(link, live, &open.call.tool, result.get("requestState")), "the client gave no further input")
             }
-            Stage::Task(task) => (task_key(link, &task), "the client did not fetch the task's result"),
+            Stage::Task(task) => (task_key(link, &task), UNFETCHED),
         };
-        open.set_fate(Status::Cancelled, fate);
-        self.ledger.park(key, open.clone(), self.deadline());
+        Box::pin(self.park(key, open, fate)).await;
         // A task may be over by the time that it is announced.
-        if result.get("taskId").is_some() { self.task_state(link, result) } else { Vec::new() }
+        if result.get("taskId").is_some() { self.task_state(link, result).await } else { Vec::new() }
     }
 
-    fn task_reply(&self, link: &Link, task: &str, reply: Reply) -> Vec<Edit> {
-        match self.ledger.parked(&task_key(link, task), self.deadline()) {
+    async fn complete(&self, link: &Link, open: &OpenCall, result: Json<'_>) -> Vec<Edit> {
+        let mut treated =
+            self.with_run(open.live.as_deref(), |engine, _, facts| engine.treat(&open.call, result, facts, now()));
+        if link.gone.load(Ordering::Relaxed) {
+            let record = &mut treated.record;
+            (record.shown, record.poison_shown, record.error) =
+                (None, false, Some("the client left before the result".into()));
+        }
+        self.conclude(open, treated).await.unwrap_or_else(|unkept| hold_back(result, unkept.held_back))
+    }
+
+    async fn task_reply(&self, link: &Link, task: &str, reply: Reply<'_>) -> Vec<Edit> {
+        match self.ledger.parked(&task_key(link, task), self.deadline(None)) {
             Some(open) if !matches!(reply, Reply::Result(it) if !matches!(mcp::stage(it), Stage::Complete)) => {
-                self.call_reply(link, &open, reply)
+                self.call_reply(link, &open, reply).await
             }
             Some(_) => Vec::new(),
-            None => self.stray(link, reply),
+            None => self.stray(link, reply).await,
         }
     }
 
     /// A task's state, which in the modern era holds its result.
-    fn task_state(&self, link: &Link, state: Json) -> Vec<Edit> {
-        let Some(task) = state.str_at(&["taskId"]) else { return Vec::new() };
-        let present = |key| state.get(key).filter(|json| json.is_object());
-        if let Some(reply) = present("result").map(Reply::Result).or(present("error").map(Reply::Error)) {
-            return self.task_reply(link, &task, reply);
-        }
-        match (self.ledger.parked(&task_key(link, &task), self.deadline()), state.str_at(&["status"]).as_deref()) {
-            (Some(open), Some("cancelled")) => self.end(&open, Status::Cancelled, "the task was cancelled"),
-            (Some(open), Some("failed")) => open.set_fate(Status::ToolError, "the task failed"),
-            _ => {}
-        }
-        Vec::new()
+    fn task_state<'a>(&'a self, link: &'a Link, state: Json<'a>) -> BoxFuture<'a, Vec<Edit>> {
+        Box::pin(async move {
+            let Some(task) = state.str_at(&["taskId"]) else { return Vec::new() };
+            let present = |key| state.get(key).filter(|json| json.is_object());
+            if let Some(reply) = present("result").map(Reply::Result).or(present("error").map(Reply::Error)) {
+                return self.task_reply(link, &task, reply).await;
+            }
+            match (
+                self.ledger.parked(&task_key(link, &task), self.deadline(None)),
+                state.str_at(&["status"]).as_deref(),
+            ) {
+                (Some(open), Some("cancelled")) => {
+                    self.settle(&open).await;
+                    self.end(&open, Status::Cancelled, "the task was cancelled");
+                }
+                (Some(open), Some("failed")) => open.set_fate(Status::ToolError, "the task failed"),
+                _ => {}
+            }
+            Vec::new()
+        })
     }
 
     /// A tool's result whose call we did not see, as after a restart. Its tool is unknown, so it gets only what is for
     /// every tool, and the run is flagged.
-    fn stray(&self, link: &Link, reply: Reply) -> Vec<Edit> {
+    async fn stray(&self, link: &Link, reply: Reply<'_>) -> Vec<Edit> {
         let Reply::Result(result) = reply else { return Vec::new() };
         if result.get("content").is_none_or(|content| content.kind() != crate::wire::json::Kind::Array) {
             return Vec::new();
         }
         self.flag(link, "a result arrived for a call that this process did not see");
-        let live = self.peek(link);
+        let live = self.pass_through(link, result.raw()).await;
         let open = OpenCall::new(Call::new(live.as_ref().map(|live| live.run.clone()), 0, None, now()), live);
         open.claim();
-        self.conclude(
-            &open,
-            self.with_facts(open.live.as_deref(), |_, facts| self.engine.treat(&open.call, result, facts, now())),
-        )
+        self.complete(link, &open, result).await
     }
 }
 
-fn task_key(link: &Link, task: &str) -> String {
+pub(super) fn task_key(link: &Link, task: &str) -> String {
     format!("task {:?} {task}", link.origin.session)
 }

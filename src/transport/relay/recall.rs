@@ -10,13 +10,15 @@ use http::{HeaderMap, HeaderValue, Method};
 use serde_json::json;
 
 use super::{OpenCall, Pending, Purpose, Relay};
+use crate::engine::Call;
 use crate::engine::recall::{Recall, What, label_imitations};
-use crate::policy::Ask;
+use crate::policy::{Ask, OUR_TOOLS};
 use crate::record::Status;
 use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::cap::{ask, search};
-use crate::store::now;
 use crate::store::remainders::Found;
+use crate::store::valkey::Failure;
+use crate::store::{micros, now};
 use crate::transport::http::{Upstream, body};
 use crate::wire::json::Doc;
 use crate::wire::{mcp, rpc};
@@ -109,23 +111,54 @@ impl Relay {
     }
 
     pub async fn recall(&self, open: &OpenCall) -> (Status, Vec<String>) {
-        let room = self.engine.policy.caps().filter_map(|cap| cap.bytes).min().unwrap_or(usize::MAX);
+        let engine = self.engine(open.live.as_deref());
+        let room = engine.policy.caps().filter_map(|cap| cap.bytes).min().unwrap_or(usize::MAX);
         let (status, texts) = self
             .look_up(open)
             .await
             .map_or_else(|(status, cause)| (status, vec![ask::within(&cause, room)]), |texts| (Status::Ok, texts));
-        self.record(open, self.engine.recalled(&open.call, status, &texts, now()));
+        self.record(open, engine.recalled(&open.call, status, &texts, now()));
         (status, texts)
+    }
+
+    /// Keeps what a cap cut in this process, for `keep` and within the newest policy's budget.
+    pub(super) fn shelve(&self, open: &OpenCall, handle: String, remainder: Arc<Remainder>, keep: Duration) {
+        let Call { run, tool, args, .. } = &open.call;
+        let call = (!tool.starts_with(OUR_TOOLS))
+            .then(|| format!("{tool} again with {}", &args[..args.floor_char_boundary(400)]));
+        let budget = self.policy().remainders.bytes.max(remainder.text.len());
+        let until = now().saturating_add(micros(keep));
+        self.remainders.put(handle, run.as_ref().map(|run| &*run.id), call, remainder, until, budget);
+    }
+
+    /// From this process's own shelf or, if the handle is one that some replica gave, from the shared store.
+    async fn find_remainder(&self, open: &OpenCall, handle: &str) -> Result<Found, Failure> {
+        let (live, run) = (open.live.as_deref(), open.call.run.as_ref().map(|run| &*run.id));
+        let (found, engine) = (self.remainders.get(handle, run, now()), self.engine(live));
+        let Some(store) = self.store().filter(|_| !matches!(found, Found::Live(_)) && engine.gave_handle(run, handle))
+        else {
+            return Ok(found);
+        };
+        let Some((remainder, left)) = store.remainder(self.owner(live, &engine.policy), handle).await? else {
+            return Ok(found);
+        };
+        let remainder = Arc::new(remainder);
+        self.shelve(open, handle.into(), remainder.clone(), left);
+        Ok(Found::Live(remainder))
     }
 
     async fn look_up(&self, open: &OpenCall) -> Result<Vec<String>, (Status, String)> {
         let (agents, ours) = (|cause| (Status::ToolError, cause), |cause| (Status::ProxyError, cause));
         let Recall { handle, page, what } = Recall::read(&open.call).map_err(agents)?;
         let run = open.call.run.as_ref().map(|run| &*run.id);
-        let remainder = match self.remainders.get(&handle, run, now()) {
+        let remainder = match self
+            .find_remainder(open, &handle)
+            .await
+            .map_err(|failure| ours(format!("tooltap: {failure}")))?
+        {
             Found::Live(remainder) => remainder,
             Found::Expired(call) => return Err(ours(format!("This handle has expired. For a new one, call {call}"))),
-            Found::Unknown if self.engine.gave_handle(run, &handle) => {
+            Found::Unknown if self.engine(open.live.as_deref()).gave_handle(run, &handle) => {
                 return Err(ours("This handle has expired. Make the call that was cut again, for a new one.".into()));
             }
             Found::Unknown => {
@@ -136,7 +169,8 @@ impl Relay {
         };
         let from = remainder.start_of(page).ok_or_else(|| agents(remainder.no_such_page()))?;
         let room = remainder.room;
-        let text = match (what, &self.model) {
+        let edition = open.live.as_ref().map_or_else(|| self.editions.current().clone(), |live| live.edition.clone());
+        let text = match (what, self.editions.model(&edition)) {
             (What::Search { query, is_pattern }, _) => {
                 let searched =
                     tokio::task::spawn_blocking(move || search::search(&remainder, &query, is_pattern, page));
@@ -145,7 +179,8 @@ impl Relay {
             (What::Ask { question }, Some(model)) => {
                 model.answer(&remainder, &question, from).await.map_err(|it| ours(format!("tooltap: {it:#}")))?
             }
-            _ => return Ok(remainder.page(page).into_iter().flatten().collect()),
+            (What::Ask { .. }, None) => return Err(ours("tooltap: this replica has no model to ask".into())),
+            (What::Read, _) => return Ok(remainder.page(page).into_iter().flatten().collect()),
         };
         Ok(vec![ask::within(&text, room)])
     }

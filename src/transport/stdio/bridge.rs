@@ -19,9 +19,9 @@ use super::{Client, GRACE};
 use crate::record::Status;
 use crate::transport::http::body::{self, Body};
 use crate::transport::http::{Upstream, is_failure};
-use crate::transport::mirror;
 use crate::transport::relay::{Pending, Purpose};
-use crate::transport::stop_signal;
+use crate::transport::signals::stop_signal;
+use crate::transport::{limits, mirror};
 use crate::wire::json::{Doc, ParseError};
 use crate::wire::mcp;
 use crate::wire::rpc::{self, Id, IdKey, Message};
@@ -276,11 +276,11 @@ impl Bridge {
 
     /// A stdio client takes JSON-RPC only, on one line, and cannot place an error that has no id.
     async fn deliver(&self, bytes: &[u8]) {
-        let doc = match Doc::from_bytes(bytes) {
+        let doc = match limits::parse(bytes) {
             Ok(doc) => doc,
             Err(ParseError::Syntax(_)) if !bytes.trim_ascii_start().starts_with(b"{") => return,
             Err(error) => {
-                let status = if error == ParseError::TooDeep { Status::ProxyError } else { Status::UpstreamError };
+                let status = if limits::is_too_deep(&error) { Status::ProxyError } else { Status::UpstreamError };
                 let error = self.client.relay.fail_unread(
                     &self.client.link,
                     bytes,
@@ -303,7 +303,7 @@ impl Bridge {
         let mut line = doc.root().raw().as_bytes().to_vec();
         line.retain(|byte| !matches!(byte, b'\r' | b'\n'));
         line.push(b'\n');
-        self.client.pass(&line).await;
+        self.client.pass(line).await;
     }
 
     /// Follows redirects within the upstream's origin only, since the headers may hold credentials.

@@ -13,7 +13,8 @@ use tokio::time::timeout;
 use super::lines::{Line, Lines};
 use super::{Client, GRACE};
 use crate::record::Status;
-use crate::transport::{stop_signal, too_large};
+use crate::transport::limits::Limit;
+use crate::transport::signals::stop_signal;
 
 /// How long a server has between being told to end and being killed.
 const NOTICE: Duration = Duration::from_secs(1);
@@ -99,10 +100,11 @@ async fn downward(client: &Client, from: Option<ChildStdout>, spoke: &AtomicBool
                 spoke.fetch_or(line.trim_ascii_start().starts_with(b"{"), Ordering::Relaxed);
                 // What a dying server left of a line must not run into our error.
                 let line = if line.ends_with(b"\n") { line } else { [&line[..], b"\n"].concat() };
-                client.pass(&line).await;
+                client.pass(line).await;
             }
             Line::Ends(ends) => {
-                let error = client.relay.fail_unread(&client.link, &ends, Status::ProxyError, &too_large("the answer"));
+                let cause = Limit::Message.refuses("the answer").to_string();
+                let error = client.relay.fail_unread(&client.link, &ends, Status::ProxyError, &cause);
                 client.say(error.as_slice(), false).await;
             }
         }

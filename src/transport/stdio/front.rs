@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use http::{Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
@@ -14,7 +13,8 @@ use tokio::sync::mpsc;
 
 use super::lines::{Line, Lines};
 use crate::transport::http::body::{self, Body};
-use crate::transport::http::{json, listen};
+use crate::transport::http::json;
+use crate::transport::http::listen::{Purpose, listen};
 use crate::wire::json::Doc;
 use crate::wire::rpc::{self, IdKey, Message};
 use crate::wire::sse;
@@ -34,7 +34,10 @@ struct Front {
 pub async fn serve(listener: TcpListener, path: String, to: ChildStdin, from: ChildStdout) {
     let front = Arc::new(Front { path, to: to.into(), waiting: Mutex::new(Some(HashMap::new())) });
     let reader = front.clone();
-    tokio::join!(reader.read(from), listen(listener, None, move |request| front.clone().post(request)));
+    tokio::join!(
+        reader.read(from),
+        listen(listener, None, Purpose::Traffic, move |request| front.clone().post(request))
+    );
 }
 
 impl Front {
@@ -57,7 +60,7 @@ impl Front {
         self.waiting.lock().take();
     }
 
-    async fn post(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+    async fn post(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
         let failed =
             |status, cause: &str| json(status, rpc::error(None, rpc::INTERNAL_ERROR, &format!("tooltap: {cause}")));
         if request.uri().path() != self.path {
@@ -65,7 +68,7 @@ impl Front {
         } else if request.method() != Method::POST {
             return failed(StatusCode::METHOD_NOT_ALLOWED, "this server takes posts only");
         }
-        let bytes = body::read(body::boxed(request.into_body()), "the request").await.unwrap_or_default();
+        let bytes = body::read(request.into_body(), "the request").await.unwrap_or_default();
         let Ok(doc) = Doc::from_bytes(&bytes) else {
             return failed(StatusCode::BAD_REQUEST, "the request is not valid JSON");
         };

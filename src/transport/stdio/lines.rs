@@ -2,7 +2,7 @@
 
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
-use crate::transport::MAX_MESSAGE;
+use crate::transport::limits::limits;
 
 /// How much of each end of an oversized line is kept, in which to look for its id.
 const END: usize = 256;
@@ -33,7 +33,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
             let taken = end.map_or(buffer.len(), |at| at + 1);
             self.line.extend_from_slice(&buffer[..taken]);
             self.reader.consume(taken);
-            self.oversized |= self.line.len() > MAX_MESSAGE;
+            self.oversized |= self.line.len() > limits().message;
             if self.oversized {
                 self.line.drain(END..self.line.len() - END);
             }

@@ -12,10 +12,11 @@ use lines::{Line, Lines};
 use tokio::io::{AsyncWriteExt, Stdin, Stdout};
 use tokio::sync::Mutex;
 
+use super::limits::Limit;
 use super::relay::{Forward, Link, Outbound, Pending, Relay};
-use super::too_large;
 use crate::engine::Origin;
 use crate::record::Status;
+use crate::wire::json::splice_shared;
 use crate::wire::rpc;
 
 /// How long the server has to finish once the client has closed its end.
@@ -42,7 +43,14 @@ impl Client {
             match input.next().await? {
                 Line::Whole(line) => return Some(line),
                 Line::Ends(ends) => {
-                    self.say(&self.relay.refuse(&self.link, &ends, &too_large("the request")).answers, false).await
+                    self.say(
+                        &self
+                            .relay
+                            .refuse(&self.link, &ends, &Limit::Message.refuses("the request").to_string())
+                            .answers,
+                        false,
+                    )
+                    .await
                 }
             }
         }
@@ -50,7 +58,7 @@ impl Client {
 
     /// What of a line is to go to the server, and the requests in that. The rest is answered here.
     async fn admit(self: &Arc<Self>, line: Vec<u8>) -> Option<(Vec<u8>, Vec<Arc<Pending>>)> {
-        let inbound = self.relay.inbound(&self.link, &line);
+        let inbound = self.relay.inbound(&self.link, &line).await;
         let (client, mut answers, recalls) = (self.clone(), inbound.answers, inbound.recalls);
         let slow = !recalls.is_empty();
         let answer = async move {
@@ -75,11 +83,11 @@ impl Client {
     }
 
     /// Passes on a line from the server.
-    async fn pass(&self, line: &[u8]) {
-        match self.relay.outbound(&self.link, line, false) {
-            Outbound::Same => self.write(line).await,
-            Outbound::Changed(text) if line.ends_with(b"\n") && !text.ends_with('\n') => self.say(&[text], false).await,
-            Outbound::Changed(text) => self.write(text.as_bytes()).await,
+    async fn pass(&self, line: Vec<u8>) {
+        match self.relay.outbound(&self.link, &line, false).await {
+            Outbound::Same => self.write(&[line]).await,
+            Outbound::Edited(edits) => self.write(&splice_shared(&line.into(), edits)).await,
+            Outbound::Replaced(text) => self.say(&[text], false).await,
             Outbound::Dropped => {}
         }
     }
@@ -88,7 +96,7 @@ impl Client {
     async fn say(&self, messages: &[String], batch: bool) {
         if !messages.is_empty() {
             let text = if batch { rpc::join(messages, true) } else { messages.join("\n") };
-            self.write((text + "\n").as_bytes()).await;
+            self.write(&[text + "\n"]).await;
         }
     }
 
@@ -98,9 +106,15 @@ impl Client {
     }
 
     /// A client that has gone also closes our input, which is where that is noticed.
-    async fn write(&self, bytes: &[u8]) {
+    async fn write(&self, parts: &[impl AsRef<[u8]>]) {
         let mut output = self.output.lock().await;
-        if output.write_all(bytes).await.and(output.flush().await).is_err() {
+        let written = async {
+            for part in parts {
+                output.write_all(part.as_ref()).await?;
+            }
+            output.flush().await
+        };
+        if written.await.is_err() {
             self.link.gone.store(true, std::sync::atomic::Ordering::Relaxed);
         }
     }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
+
 use super::{Json, escape, quote, string};
 
 /// Puts `with` in the place of `range`.
@@ -21,19 +23,38 @@ impl Edit {
     }
 }
 
-/// The part `span` of `text`, edited. An edit that starts within an earlier one is dropped: what it changes is gone.
-pub fn splice(text: &str, span: Range<usize>, mut edits: Vec<Edit>) -> String {
+/// What an edited `span` is made of: each part that is kept, and the text that follows it. An edit that starts within an
+/// earlier one is dropped: what it changes is gone.
+fn pieces(span: Range<usize>, mut edits: Vec<Edit>) -> impl Iterator<Item = (Range<usize>, String)> {
     edits.sort_by_key(|edit| (edit.range.start, !edit.range.is_empty(), usize::MAX - edit.range.end));
-    let mut out = String::with_capacity(span.len() + edits.iter().map(|edit| edit.with.len()).sum::<usize>());
     let mut copied = span.start;
-    for edit in edits {
-        if edit.range.start >= copied {
-            out.push_str(&text[copied..edit.range.start]);
-            out.push_str(&edit.with);
-            copied = edit.range.end;
+    edits.into_iter().chain([Edit::insert(span.end, "")]).filter_map(move |Edit { range, with }| {
+        (range.start >= copied).then(|| (std::mem::replace(&mut copied, range.end)..range.start, with))
+    })
+}
+
+/// The part `span` of `text`, edited.
+pub fn splice(text: &str, span: Range<usize>, edits: Vec<Edit>) -> String {
+    let mut out = String::with_capacity(span.len() + edits.iter().map(|edit| edit.with.len()).sum::<usize>());
+    pieces(span, edits).for_each(|(kept, with)| out.extend([&text[kept], &with]));
+    out
+}
+
+/// `bytes`, edited, in parts that follow each other. Long stretches are shared with `bytes`, not copied.
+pub fn splice_shared(bytes: &Bytes, edits: Vec<Edit>) -> Vec<Bytes> {
+    const LONG: usize = 8 << 10;
+    let added: usize = edits.iter().map(|edit| edit.with.len()).sum();
+    let (mut parts, mut short) = (Vec::with_capacity(3), Vec::with_capacity(bytes.len().min(LONG) + added));
+    for (kept, with) in pieces(0..bytes.len(), edits) {
+        match kept.len() {
+            LONG.. => parts.extend([std::mem::take(&mut short).into(), bytes.slice(kept)]),
+            _ => short.extend_from_slice(&bytes[kept]),
         }
+        short.extend_from_slice(with.as_bytes());
     }
-    out + &text[copied..span.end]
+    parts.push(short.into());
+    parts.retain(|part: &Bytes| !part.is_empty());
+    parts
 }
 
 impl<'a> Json<'a> {

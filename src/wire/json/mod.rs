@@ -7,7 +7,7 @@ mod tape;
 use std::borrow::Cow;
 use std::ops::Range;
 
-pub use edit::{Edit, splice};
+pub use edit::{Edit, splice, splice_shared};
 pub use string::{escape, quote};
 use tape::Node;
 pub use tape::{MAX_DEPTH, ParseError, Tape};
@@ -37,12 +37,18 @@ pub struct Doc<'a> {
 impl<'a> Doc<'a> {
     pub fn parse(text: impl Into<Cow<'a, str>>) -> Result<Self, ParseError> {
         let text = text.into();
-        let tape = Tape::whole(&text)?;
+        let tape = Tape::whole(&text, MAX_DEPTH)?;
         Ok(Self { text, tape })
     }
 
     pub fn from_bytes(bytes: &'a [u8]) -> Result<Self, ParseError> {
-        Self::parse(std::str::from_utf8(bytes).map_err(|error| ParseError::Syntax(error.valid_up_to()))?)
+        Self::within(bytes, MAX_DEPTH)
+    }
+
+    /// Refuses what is nested more than `deepest` levels.
+    pub fn within(bytes: &'a [u8], deepest: usize) -> Result<Self, ParseError> {
+        let text = simdutf8::compat::from_utf8(bytes).map_err(|error| ParseError::Syntax(error.valid_up_to()))?;
+        Ok(Self { tape: Tape::whole(text, deepest.min(MAX_DEPTH))?, text: text.into() })
     }
 
     pub fn root(&self) -> Json<'_> {

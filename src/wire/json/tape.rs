@@ -9,8 +9,8 @@ pub const MAX_DEPTH: usize = 512;
 pub enum ParseError {
     #[error("not valid JSON at byte {0}")]
     Syntax(usize),
-    #[error("JSON is nested deeper than the limit of {MAX_DEPTH} levels")]
-    TooDeep,
+    #[error("JSON is nested deeper than the limit of {0} levels (--max-depth)")]
+    TooDeep(usize),
 }
 
 #[derive(Clone, Copy)]
@@ -25,8 +25,8 @@ pub(super) struct Node {
 pub struct Tape(Vec<Node>);
 
 impl Tape {
-    pub(super) fn whole(text: &str) -> Result<Self, ParseError> {
-        let mut scanner = Scanner::new(text)?;
+    pub(super) fn whole(text: &str, deepest: usize) -> Result<Self, ParseError> {
+        let mut scanner = Scanner { deepest, ..Scanner::new(text)? };
         scanner.value()?;
         match scanner.peek() {
             None => Ok(Self(scanner.nodes)),
@@ -69,6 +69,7 @@ struct Scanner<'a> {
     bytes: &'a [u8],
     at: usize,
     nodes: Vec<Node>,
+    deepest: usize,
 }
 
 impl<'a> Scanner<'a> {
@@ -76,7 +77,7 @@ impl<'a> Scanner<'a> {
         u32::try_from(text.len()).map_err(|_| ParseError::Syntax(u32::MAX as usize))?;
         // Clients ignore a byte-order mark, so a message that has one must not escape us.
         let at = if text.starts_with('\u{feff}') { 3 } else { 0 };
-        Ok(Self { bytes: text.as_bytes(), at, nodes: Vec::new() })
+        Ok(Self { bytes: text.as_bytes(), at, nodes: Vec::new(), deepest: MAX_DEPTH })
     }
 
     /// The next byte that is not space.
@@ -115,8 +116,8 @@ impl<'a> Scanner<'a> {
     }
 
     fn container(&mut self, depth: usize, close: u8) -> Result<(), ParseError> {
-        if depth == MAX_DEPTH {
-            return Err(ParseError::TooDeep);
+        if depth == self.deepest {
+            return Err(ParseError::TooDeep(depth));
         }
         let index = self.nodes.len();
         self.nodes.push(Node { start: self.at as u32, end: 0, next: 0 });

@@ -77,7 +77,7 @@ fn compact_keeps_spelling() {
 fn nesting_stops_at_the_limit() {
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     assert!(Doc::parse(nested(MAX_DEPTH)).is_ok());
-    assert_eq!(Doc::parse(nested(MAX_DEPTH + 1)).err(), Some(ParseError::TooDeep));
+    assert_eq!(Doc::parse(nested(MAX_DEPTH + 1)).err(), Some(ParseError::TooDeep(MAX_DEPTH)));
 }
 
 #[test]

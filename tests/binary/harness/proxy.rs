@@ -55,7 +55,8 @@ impl Serve {
 }
 
 pub fn listen(lab: &Lab, flags: &str) -> (Process, Client) {
-    let process = Process::start(&mut lab.proxy("serve", &format!("--listen 127.0.0.1:0 {flags}")));
+    let drain = if flags.contains("--drain") { "" } else { "--drain 0" };
+    let process = Process::start(&mut lab.proxy("serve", &format!("--listen 127.0.0.1:0 {drain} {flags}")));
     let pattern = regex::Regex::new(r"listening on https?://([\d.:]+)").unwrap();
     let mut lines = std::iter::repeat_with(|| process.stderr.line()).inspect(|line| println!("{line}"));
     let address = lines.find_map(|line| pattern.captures(&line)?[1].parse().ok()).unwrap();

@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let theirs = serde_json::from_slice::<&serde_json::value::RawValue>(unmarked);
     let doc = match Doc::from_bytes(bytes) {
         Ok(doc) => doc,
-        Err(ParseError::TooDeep) => return,
+        Err(ParseError::TooDeep(_)) => return,
         Err(error) => return assert!(theirs.is_err(), "valid JSON was rejected: {error}"),
     };
     assert_eq!(doc.root().raw(), theirs.expect("invalid JSON was accepted").get());

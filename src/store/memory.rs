@@ -1,0 +1,94 @@
+//! What one run remembers, as a log of notes. With a shared store, each process holds a copy and reads on from where it
+//! left off.
+
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+
+use crate::engine::delivery::{Delivery, Event};
+use crate::record::state::{Fact, Facts};
+
+static STORED: AtomicUsize = AtomicUsize::new(0);
+
+/// The bytes of facts that all runs of this process hold.
+pub fn stored_bytes() -> usize {
+    STORED.load(Relaxed)
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    Fact(Fact),
+    Event(Event),
+}
+
+/// A place in a shared log.
+pub type Position = (u64, u64);
+
+/// Notes that were appended to a shared log together.
+pub struct Entry {
+    pub position: Position,
+    pub author: String,
+    pub notes: Vec<Note>,
+}
+
+pub struct Memory {
+    pub facts: RwLock<Facts>,
+    pub delivery: Mutex<Delivery>,
+    read_to: Mutex<Position>,
+    number: u64,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        static COPIES: AtomicU64 = AtomicU64::new(0);
+        let (facts, delivery, read_to) = Default::default();
+        Self { facts, delivery, read_to, number: COPIES.fetch_add(1, Relaxed) }
+    }
+}
+
+impl Memory {
+    pub fn add(&self, notes: Vec<Note>) {
+        for note in notes {
+            match note {
+                Note::Event(event) => self.delivery.lock().add(event),
+                Note::Fact(fact) => {
+                    let mut facts = self.facts.write();
+                    let before = facts.bytes();
+                    facts.add(fact);
+                    STORED.fetch_add(facts.bytes().wrapping_sub(before), Relaxed);
+                }
+            }
+        }
+    }
+
+    /// Marks the entries that this copy appends, which it has no need to read back.
+    pub fn author(&self) -> String {
+        static PROCESS: LazyLock<String> = LazyLock::new(|| super::random_hex(12));
+        format!("{}-{}", *PROCESS, self.number)
+    }
+
+    pub fn read_to(&self) -> Position {
+        *self.read_to.lock()
+    }
+
+    /// Parallel calls may bring the same entries.
+    pub fn read_on(&self, entries: Vec<Entry>) {
+        let mut read_to = self.read_to.lock();
+        for entry in entries {
+            if entry.position > *read_to {
+                *read_to = entry.position;
+                self.add(if entry.author == self.author() { Vec::new() } else { entry.notes });
+            }
+        }
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        STORED.fetch_sub(self.facts.get_mut().bytes(), Relaxed);
+    }
+}

@@ -1,0 +1,221 @@
+//! Run state that replicas share, in Valkey or Redis. Each method is one round trip. `docs/fleet.md` lists the keys.
+
+mod connection;
+mod fleet;
+
+use std::path::Path;
+use std::time::Duration;
+
+use connection::Connection;
+pub use connection::Failure;
+pub use fleet::News;
+use redis::{Pipeline, pipe};
+use serde::{Deserialize, Serialize};
+
+use super::memory::{Entry, Memory, Note};
+use super::runs::Live;
+use crate::engine::{Call, Stamp};
+use crate::policy::Policy;
+use crate::record::Micros;
+use crate::rewrite::cap::remainder::Remainder;
+
+/// The log of calls in no run never goes idle, so it keeps about this many entries.
+const MOST_UNASSIGNED: usize = 1024;
+
+/// Begins the run unless it has begun, gives a call its place, and reads the log on. A call's time is kept after the one
+/// before it, since scores order calls by time and replicas' clocks differ.
+const VISIT: &str = "
+local run, log = KEYS[1], KEYS[2]
+local ours, opens, ttl, seq, at, from = unpack(ARGV)
+if opens == '1' then redis.call('HSETNX', run, 'stamp', ours) end
+local stamp, last, latest = unpack(redis.call('HMGET', run, 'stamp', 'seq', 'at'))
+if stamp and at ~= '0' then
+  seq = string.format('%d', math.max(last or 0, seq) + 1)
+  at = string.format('%d', math.max((latest or 0) + 1, at))
+  redis.call('HSET', run, 'seq', seq, 'at', at)
+end
+if stamp and stamp ~= ours then from = '-' end
+for _, key in ipairs(KEYS) do
+  if redis.call('PTTL', key) < tonumber(ttl) then redis.call('PEXPIRE', key, ttl) end
+end
+return {stamp, seq, at, redis.call('XRANGE', log, from, '+')}";
+
+pub struct Valkey {
+    connection: Connection,
+}
+
+/// Whose state is meant: a run's, or that of an experiment's calls in no run.
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub policy: &'a Policy,
+    /// Empty for no run.
+    pub key: &'a str,
+    pub memory: &'a Memory,
+}
+
+pub struct Visited {
+    /// `None` if the run has not begun.
+    pub stamp: Option<Stamp>,
+    /// A call's `seq` and time.
+    pub place: Option<(u64, Micros)>,
+    pub entries: Vec<Entry>,
+}
+
+/// A call that goes on under another request, which any replica may get.
+#[derive(Serialize, Deserialize)]
+pub struct Parked {
+    /// The key of its run.
+    pub run: Option<String>,
+    pub call: Call,
+}
+
+/// What is to be stored before a result is released.
+#[derive(Default)]
+pub struct Appends(Pipeline);
+
+fn key(kind: &str, policy: &Policy, rest: &str) -> String {
+    format!("tooltap:{}:{kind}:{rest}", policy.name.replace(':', "%3A"))
+}
+
+/// Valkey refuses a time that overflows when it is added to its clock.
+fn millis(time: Duration) -> u64 {
+    time.as_millis().clamp(1, 1 << 48) as u64
+}
+
+fn spelled(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("run state has only string keys")
+}
+
+impl<'a> Owner<'a> {
+    pub fn of(live: &'a Live) -> Self {
+        Self { policy: live.edition.policy(), key: &live.key, memory: &live.memory }
+    }
+
+    fn keys(self) -> [String; 2] {
+        ["run", "log"].map(|kind| key(kind, self.policy, self.key))
+    }
+
+    fn remainder(self, handle: &str) -> String {
+        key("cut", self.policy, &format!("{handle}:{}", self.key))
+    }
+}
+
+/// A call's own key, and the one whose holder has the right to record it.
+fn parking(policy: &Policy, under: &str) -> [String; 2] {
+    ["parked", "open"].map(|kind| key(kind, policy, &blake3::hash(under.as_bytes()).to_hex()[..32]))
+}
+
+impl Appends {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn notes(&mut self, owner: Owner, notes: &[Note]) {
+        if notes.is_empty() {
+            return;
+        }
+        let [_, log] = owner.keys();
+        self.0.cmd("XADD").arg(&log);
+        if owner.key.is_empty() {
+            self.0.arg("MAXLEN").arg("~").arg(MOST_UNASSIGNED);
+        }
+        self.0.arg("*").arg(owner.memory.author()).arg(spelled(&notes)).ignore();
+        self.0.cmd("PEXPIRE").arg(log).arg(millis(owner.policy.runs.idle)).ignore();
+    }
+
+    pub fn remainder(&mut self, owner: Owner, handle: &str, remainder: &Remainder) {
+        let key = owner.remainder(handle);
+        self.0.cmd("HSET").arg(&key).arg("text").arg(&remainder.text);
+        self.0.arg("structured").arg(remainder.structured).arg("room").arg(remainder.room).ignore();
+        self.0.cmd("PEXPIRE").arg(key).arg(millis(owner.policy.remainders.keep)).ignore();
+    }
+
+    /// It outlasts the idle time, after which the process that parked it gives it up.
+    pub fn park(&mut self, policy: &Policy, under: &str, parked: &Parked) {
+        for (key, value) in parking(policy, under).into_iter().zip([spelled(parked), String::new()]) {
+            self.0.cmd("SET").arg(key).arg(value).arg("PX").arg(2 * millis(policy.runs.idle) + 10_000).ignore();
+        }
+    }
+
+    /// Asks for the right to record a parked call.
+    pub fn settle(&mut self, policy: &Policy, under: &str) {
+        self.0.cmd("DEL").arg(&parking(policy, under)[1]);
+    }
+}
+
+impl Valkey {
+    pub async fn connect(url: &str, ca: Option<&Path>) -> anyhow::Result<Self> {
+        Ok(Self { connection: Connection::open(url, ca).await? })
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.connection.is_up()
+    }
+
+    pub fn errors(&self) -> u64 {
+        self.connection.errors()
+    }
+
+    fn read<T: serde::de::DeserializeOwned>(&self, text: &str) -> Result<T, Failure> {
+        serde_json::from_str(text).map_err(|_| self.connection.failure("it holds state that this tooltap cannot read"))
+    }
+
+    /// `ours` is how the run began as far as this process knows, which stands if it `opens` the run and nobody else has.
+    /// `call` is the count of calls that this process knows of, and the time of a new one.
+    pub async fn visit(
+        &self,
+        owner: Owner<'_>,
+        ours: Option<&Stamp>,
+        opens: bool,
+        call: Option<(u64, Micros)>,
+    ) -> Result<Visited, Failure> {
+        type Answer = (Option<String>, u64, Micros, Vec<(String, (String, String))>);
+        let ((time, count), mut commands) = (owner.memory.read_to(), pipe());
+        commands.cmd("EVAL").arg(VISIT).arg(2).arg(&owner.keys()).arg(spelled(&ours)).arg(u8::from(opens));
+        commands.arg(millis(owner.policy.runs.idle)).arg(call.unwrap_or_default()).arg(format!("({time}-{count}"));
+        let ((stamp, seq, at, log),): (Answer,) = self.connection.send(&commands).await?;
+        let entry = |(id, (author, notes)): (String, (String, String))| {
+            let position = id.split_once('-').and_then(|(time, count)| time.parse().ok().zip(count.parse().ok()));
+            Ok(Entry { position: position.unwrap_or_default(), author, notes: self.read(&notes)? })
+        };
+        Ok(Visited {
+            place: call.and(stamp.as_ref()).map(|_| (seq, at)),
+            stamp: stamp.map(|stamp| self.read(&stamp)).transpose()?,
+            entries: log.into_iter().map(entry).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// Says that a run is going on, with no call waiting for the answer. It is said again when [`Live::is_due`].
+    pub async fn report(&self, live: &Live) -> Result<(), Failure> {
+        let (keys, mut commands) = (Owner::of(live).keys(), pipe());
+        commands.atomic().cmd("HSETNX").arg(&keys[0]).arg("stamp").arg(spelled(&live.edition.stamp(&live.run)));
+        for key in keys {
+            commands.cmd("PEXPIRE").arg(key).arg(millis(live.edition.policy().runs.idle) / 4 * 5 + 1);
+        }
+        self.connection.send(&commands).await
+    }
+
+    /// Says whether this process has the right that it asked for with [`Appends::settle`], if it did.
+    pub async fn append(&self, mut appends: Appends) -> Result<bool, Failure> {
+        let rights: Vec<bool> = self.connection.send(appends.0.atomic()).await?;
+        Ok(!rights.contains(&false))
+    }
+
+    /// With the time that it has left.
+    pub async fn remainder(&self, owner: Owner<'_>, handle: &str) -> Result<Option<(Remainder, Duration)>, Failure> {
+        type Parts = (Option<String>, Option<usize>, Option<usize>);
+        let (key, mut commands) = (owner.remainder(handle), pipe());
+        commands.cmd("HMGET").arg(&key).arg(&["text", "structured", "room"]).cmd("PTTL").arg(&key);
+        let ((text, structured, room), left): (Parts, i64) = self.connection.send(&commands).await?;
+        let remainder = || Remainder::from_parts(text?, structured?, room?);
+        Ok(remainder().zip(u64::try_from(left).ok().map(Duration::from_millis)))
+    }
+
+    /// If `take`, the call is this process's from now on, and nobody else gets it.
+    pub async fn parked(&self, policy: &Policy, under: &str, take: bool) -> Result<Option<Parked>, Failure> {
+        let ([call, open], mut commands) = (parking(policy, under), pipe());
+        commands.atomic().cmd("GET").arg(call).cmd(if take { "DEL" } else { "EXISTS" }).arg(open);
+        let (call, open): (Option<String>, bool) = self.connection.send(&commands).await?;
+        call.filter(|_| open || !take).map(|call| self.read(&call)).transpose()
+    }
+}

@@ -1,0 +1,198 @@
+//! The admin listener: probes, metrics, outcomes, the live report, and the operator's switches.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use futures_util::future::BoxFuture;
+use http::header::{ALLOW, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use serde::Deserialize;
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+use super::Guard;
+use super::body::{self, Body};
+use super::listen::{Purpose, is_draining, listen};
+use crate::record::{Outcome, Record};
+use crate::store::now;
+use crate::transport::metrics::METRICS;
+use crate::transport::relay::Relay;
+
+const TOKEN: &str = "TOOLTAP_ADMIN_TOKEN";
+const TEXT: &str = "text/plain; charset=utf-8";
+const READS: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/report"];
+const WRITES: [&str; 4] = ["/outcome", "/reload", "/pause", "/resume"];
+
+/// Work that belongs to the command: it gives a text, or why there is none.
+pub type Job = Arc<dyn Fn() -> BoxFuture<'static, Result<String>> + Send + Sync>;
+
+pub struct Admin {
+    pub relay: Arc<Relay>,
+    pub guard: Guard,
+    pub token: Token,
+    pub reload: Job,
+    pub report: Job,
+}
+
+/// Only a hash is kept, and hashes compare in constant time.
+pub struct Token(Option<blake3::Hash>);
+
+impl Token {
+    pub fn from_environment(on_loopback: bool) -> Result<Self> {
+        let token = std::env::var(TOKEN).ok().filter(|token| !token.trim().is_empty());
+        ensure!(on_loopback || token.is_some(), "an admin listener that is not on loopback needs a token in {TOKEN}");
+        Ok(Self(token.map(|token| blake3::hash(token.trim().as_bytes()))))
+    }
+
+    /// A browser can send it only as the password of Basic.
+    fn admits(&self, head: &Parts) -> bool {
+        let given = || {
+            let (scheme, rest) = head.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+            match &*scheme.to_ascii_lowercase() {
+                "bearer" => Some(blake3::hash(rest.trim().as_bytes())),
+                "basic" => {
+                    let pair = base64::engine::general_purpose::STANDARD.decode(rest.trim()).ok()?;
+                    pair.splitn(2, |byte| *byte == b':').nth(1).map(blake3::hash)
+                }
+                _ => None,
+            }
+        };
+        self.0.is_none() || given() == self.0
+    }
+}
+
+/// What `tooltap outcome` takes. A key that is misspelled would otherwise report nothing, and say that it had.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Reported {
+    run: String,
+    experiment: Option<String>,
+    completed: Option<bool>,
+    obeyed: Option<bool>,
+    void: Option<String>,
+    stop_reason: Option<String>,
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+}
+
+fn answer(status: StatusCode, kind: &'static str, text: impl Into<String>) -> Response<Body> {
+    let mut response = Response::new(body::full(text.into()));
+    *response.status_mut() = status;
+    let headers =
+        [(CONTENT_TYPE, kind), (CACHE_CONTROL, "no-store"), (http::header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+fn say(status: StatusCode, line: &str) -> Response<Body> {
+    answer(status, TEXT, format!("{line}\n"))
+}
+
+/// `failed` is the status for an error.
+fn outcome(done: Result<impl AsRef<str>>, failed: StatusCode) -> Response<Body> {
+    done.map_or_else(|error| say(failed, &format!("{error:#}")), |line| say(StatusCode::OK, line.as_ref()))
+}
+
+impl Admin {
+    pub async fn serve(self, listener: TcpListener, tls: Option<TlsAcceptor>) {
+        let admin = Arc::new(self);
+        listen(listener, tls, Purpose::Admin, move |request| admin.clone().handle(request)).await;
+    }
+
+    fn refuse(&self, head: &Parts) -> Option<Response<Body>> {
+        let with = |mut response: Response<Body>, name, value| {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+            Some(response)
+        };
+        let path = head.uri.path();
+        // A page elsewhere cannot know the token, but its browser sends Basic for it, and its Origin with that.
+        let needs_guard = self.token.0.is_none() || head.headers.contains_key(http::header::ORIGIN);
+        match self.guard.admit(head) {
+            _ if READS[..2].contains(&path) => {}
+            Err(cause) if needs_guard => return Some(say(StatusCode::FORBIDDEN, &cause)),
+            _ if !self.token.admits(head) => {
+                let response = say(
+                    StatusCode::UNAUTHORIZED,
+                    &format!("send the token of {TOKEN} as `Authorization: Bearer TOKEN`"),
+                );
+                return with(response, WWW_AUTHENTICATE, "Basic realm=\"tooltap\"");
+            }
+            _ => {}
+        }
+        let (allowed, fits) = match path {
+            _ if READS.contains(&path) => ("GET", head.method == Method::GET || head.method == Method::HEAD),
+            _ if WRITES.contains(&path) => ("POST", head.method == Method::POST),
+            _ => {
+                return Some(say(
+                    StatusCode::NOT_FOUND,
+                    &format!("GET {}\nPOST {}", READS.join(" "), WRITES.join(" ")),
+                ));
+            }
+        };
+        with(say(StatusCode::METHOD_NOT_ALLOWED, &format!("use {allowed}")), ALLOW, allowed).filter(|_| !fits)
+    }
+
+    async fn handle(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
+        let (head, body) = request.into_parts();
+        if let Some(refusal) = self.refuse(&head) {
+            return refusal;
+        }
+        match head.uri.path() {
+            "/readyz" if is_draining() => say(StatusCode::SERVICE_UNAVAILABLE, "draining"),
+            "/metrics" => {
+                let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+                answer(StatusCode::OK, kind, METRICS.render(&self.relay))
+            }
+            "/report" => match (self.report)().await {
+                Ok(page) => answer(StatusCode::OK, "text/html; charset=utf-8", page),
+                Err(error) => say(StatusCode::INTERNAL_SERVER_ERROR, &format!("{error:#}")),
+            },
+            "/outcome" => match self.read_outcome(body).await {
+                Ok(reported) => outcome(self.record(reported), StatusCode::INSUFFICIENT_STORAGE),
+                Err(error) => say(StatusCode::BAD_REQUEST, &format!("{error:#}")),
+            },
+            "/reload" => outcome((self.reload)().await, StatusCode::UNPROCESSABLE_ENTITY),
+            "/pause" => {
+                let paused = self.relay.pause().await.context("only this process is paused, and only until it ends");
+                outcome(paused.map(|()| "paused"), StatusCode::INTERNAL_SERVER_ERROR)
+            }
+            "/resume" => {
+                let resumed = self.relay.resume().await.context("treatment is not resumed");
+                outcome(resumed.map(|()| "resumed"), StatusCode::INTERNAL_SERVER_ERROR)
+            }
+            _ => say(StatusCode::OK, "ok"),
+        }
+    }
+
+    async fn read_outcome(&self, body: Body) -> Result<Outcome> {
+        let Reported { run, experiment, completed, obeyed, void, stop_reason, input_tokens, output_tokens } =
+            serde_json::from_slice(&body::read(body, "the outcome").await?).context("cannot read the outcome")?;
+        ensure!(!run.is_empty(), "the outcome's `run` is empty");
+        let (run, experiment) =
+            match self.relay.identify(&run).filter(|(_, of)| experiment.as_ref().is_none_or(|it| it == of)) {
+                Some((id, experiment)) => (id, Some(experiment)),
+                None => (run, experiment),
+            };
+        Ok(Outcome {
+            run,
+            experiment,
+            completed,
+            obeyed,
+            void,
+            stop_reason,
+            input_tokens,
+            output_tokens,
+            at_us: Some(now()),
+            ..Default::default()
+        })
+    }
+
+    fn record(&self, outcome: Outcome) -> Result<&'static str> {
+        let lost = self.relay.trace.lost();
+        self.relay.trace.write(&Record::Outcome(Box::new(outcome)));
+        ensure!(self.relay.trace.lost() == lost, "the disk is refusing records; send the outcome again");
+        Ok("recorded")
+    }
+}

@@ -1,0 +1,93 @@
+//! The policies in use: the newest, and each older one for as long as a run that began under it lives.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use anyhow::Result;
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
+
+use super::Relay;
+use super::recall::Model;
+use crate::engine::{Edition, Engine, Pins};
+use crate::policy::Policy;
+
+pub struct Editions {
+    current: ArcSwap<Edition>,
+    /// Oldest first, each with the model of its `tooltap_ask`.
+    all: Mutex<Vec<(Weak<Edition>, Option<Arc<Model>>)>>,
+    /// Some policy has named runs by a source of its own.
+    has_sources: AtomicBool,
+    /// Some policy has had routes.
+    has_routes: AtomicBool,
+}
+
+fn model(policy: &Policy) -> Result<Option<Arc<Model>>> {
+    Ok(policy.remainders.ask.as_ref().map(Model::new).transpose()?.map(Arc::new))
+}
+
+impl Editions {
+    pub fn new(engine: Engine) -> Result<Self> {
+        let (model, edition) = (model(&engine.policy)?, Edition::new(engine));
+        let (all, has_sources, has_routes) = Default::default();
+        let editions = Self { current: edition.clone().into(), all, has_sources, has_routes };
+        editions.add(&edition, model);
+        Ok(editions)
+    }
+
+    fn add(&self, edition: &Arc<Edition>, model: Option<Arc<Model>>) {
+        self.has_sources.fetch_or(edition.policy().runs.has_sources(), Relaxed);
+        self.has_routes.fetch_or(!edition.policy().routes.is_empty(), Relaxed);
+        let mut all = self.all.lock();
+        all.retain(|(edition, _)| edition.strong_count() > 0);
+        all.push((Arc::downgrade(edition), model));
+    }
+
+    pub fn current(&self) -> Guard<Arc<Edition>> {
+        self.current.load()
+    }
+
+    /// Newest first.
+    pub fn alive(&self) -> Vec<Arc<Edition>> {
+        self.all.lock().iter().rev().filter_map(|(edition, _)| edition.upgrade()).collect()
+    }
+
+    /// For the runs that another process began under `policy`. Such a policy is not this operator's file, so it is not
+    /// asked where to send a question, or which variable holds the key: the newest is.
+    pub fn adopt(&self, policy: Policy) -> Arc<Edition> {
+        let current = self.current();
+        let edition = current.under(policy);
+        self.add(&edition, self.model(&current));
+        edition
+    }
+
+    pub fn model(&self, of: &Arc<Edition>) -> Option<Arc<Model>> {
+        self.all.lock().iter().find(|(edition, _)| edition.as_ptr() == Arc::as_ptr(of))?.1.clone()
+    }
+}
+
+impl Relay {
+    /// Gives new runs another policy. On an error nothing has changed.
+    pub async fn reload(&self, policy: Policy, pins: Pins) -> Result<()> {
+        let model = model(&policy)?;
+        let new = Edition::new(self.editions.current().engine(false).under(policy, pins));
+        let known = self.editions.alive().into_iter().find(|edition| edition.setting() == new.setting());
+        let edition = known.filter(|_| model.is_none()).unwrap_or_else(|| {
+            self.editions.add(&new, model);
+            new
+        });
+        // The other replicas are to know of it before they can meet a run of it. If the store is down, they will.
+        let _ = self.beat().await;
+        self.editions.current.store(edition);
+        Ok(())
+    }
+
+    pub fn has_routes(&self) -> bool {
+        self.editions.has_routes.load(Relaxed)
+    }
+
+    /// Whether a request's headers can name its run.
+    pub fn reads_headers(&self) -> bool {
+        self.editions.has_sources.load(Relaxed)
+    }
+}

@@ -1,0 +1,127 @@
+//! What must be kept before a result is released: what the run is to remember, what a cap cut, and the record.
+
+use std::sync::Arc;
+
+use super::{Link, OpenCall, Relay};
+use crate::engine::Treated;
+use crate::engine::delivery::Event;
+use crate::record::state::Fact;
+use crate::record::{self, Record, Status};
+use crate::store::memory::{Note, stored_bytes};
+use crate::store::now;
+use crate::store::runs::Live;
+use crate::store::valkey::Appends;
+use crate::transport::limits::{Limit, limits};
+use crate::transport::metrics::METRICS;
+use crate::wire::json::Edit;
+
+/// What a treatment needed could not be kept, so its edits must not be made.
+pub struct Unkept {
+    /// Why the result is held back, if it is. Otherwise it passes as it came.
+    pub held_back: Option<String>,
+}
+
+/// A call whose client may leave while the store is asked.
+struct Concluding<'a>(&'a Relay, &'a OpenCall);
+
+impl Drop for Concluding<'_> {
+    fn drop(&mut self) {
+        self.0.end(self.1, Status::Cancelled, "the client left during the call");
+    }
+}
+
+impl Relay {
+    /// Carries out the effects of a treatment, and returns its edits.
+    pub async fn conclude(&self, open: &OpenCall, treated: Treated) -> Result<Vec<Edit>, Unkept> {
+        let (Treated { edits, mut record, facts, remainder, paused }, live) = (treated, open.live.as_deref());
+        let (_concluding, engine) = (Concluding(self, open), self.engine(live));
+        self.note_pause(live, paused);
+        let needed = !facts.is_empty() || remainder.is_some();
+        let crowded =
+            !facts.is_empty() && stored_bytes() + facts.iter().map(Fact::bytes).sum::<usize>() > limits().stored;
+        let mut failure = crowded.then(|| Limit::Stored.refuses("it").to_string());
+        let mut notes: Vec<_> = facts.into_iter().map(Note::Fact).collect();
+        let seen = live.is_some() && self.is_tapped() && !open.is_settled();
+        notes.extend(seen.then(|| Note::Event(Event::of(&record))));
+        if let Some(store) = self.store() {
+            let (owner, mut appends) = (self.owner(live, &engine.policy), Appends::default());
+            if !crowded {
+                appends.notes(owner, &notes);
+                remainder.iter().for_each(|(handle, remainder)| appends.remainder(owner, handle, remainder));
+            }
+            open.shared.iter().filter(|_| !open.is_settled()).for_each(|under| appends.settle(owner.policy, under));
+            match if appends.is_empty() { Ok(true) } else { Box::pin(store.append(appends)).await } {
+                Ok(true) => {}
+                Ok(false) => drop(open.claim()),
+                Err(cause) if needed => failure = failure.or(Some(cause.to_string())),
+                Err(cause) => record.faults.push(cause.to_string()),
+            }
+        }
+        if let Some(cause) = failure {
+            let held_back = engine.undo(open.call.run.as_deref(), &mut record, &cause);
+            self.record(open, record);
+            return Err(Unkept { held_back });
+        }
+        self.memory(live).add(notes);
+        if let Some((handle, remainder)) = remainder {
+            self.shelve(open, handle, remainder, engine.policy.remainders.keep);
+        }
+        if open.claim() {
+            self.write_call(live, record);
+        }
+        Ok(edits)
+    }
+
+    /// Writes the call's record, unless it has one.
+    pub fn record(&self, open: &OpenCall, record: record::Call) {
+        if open.claim() {
+            if let Some(live) = open.live.as_deref().filter(|_| self.is_tapped()) {
+                self.note_delivery(live, Event::of(&record));
+            }
+            self.write_call(open.live.as_deref(), record);
+        }
+    }
+
+    fn write_call(&self, live: Option<&Live>, record: record::Call) {
+        METRICS.call(live.map_or(("", ""), |live| live.edition.engine(false).cell_names(&live.run)), &record);
+        self.trace.write(&Record::Call(Box::new(record)));
+    }
+
+    pub fn end(&self, open: &OpenCall, status: Status, cause: &str) {
+        if !open.is_settled() {
+            self.record(open, self.engine(open.live.as_deref()).ended(&open.call, status, cause, now()));
+        }
+    }
+
+    /// Has the run remember what the model's side is to know, with nobody waiting for the store.
+    pub fn note_delivery(&self, live: &Live, event: Event) {
+        let notes = vec![Note::Event(event)];
+        if let Some(store) = self.store().map(Arc::clone) {
+            let mut appends = Appends::default();
+            appends.notes(crate::store::valkey::Owner::of(live), &notes);
+            tokio::spawn(async move { store.append(appends).await });
+        }
+        live.memory.add(notes);
+    }
+
+    /// Counts something that went wrong outside any one call.
+    pub fn flag(&self, link: &Link, fault: &str) {
+        self.flag_run(self.peek(link, None).as_deref(), fault);
+    }
+
+    pub(super) fn flag_run(&self, live: Option<&Live>, fault: &str) {
+        METRICS.faults.inc();
+        self.write_fault(live, fault);
+    }
+
+    pub(super) fn write_fault(&self, live: Option<&Live>, fault: &str) {
+        let (run, experiment) = (live.map(|live| live.run.id.clone()), Some(self.engine(live).policy.name.clone()));
+        self.trace.write(&Record::Fault(record::Fault {
+            fault: fault.into(),
+            run,
+            experiment,
+            at_us: Some(now()),
+            until_us: None,
+        }));
+    }
+}

@@ -1,0 +1,226 @@
+//! A relay among replicas: when it asks the shared store, and what it makes of the answer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::arrival::{Arrival, Found, Visit};
+use super::inbound::{continues, round_key};
+use super::ledger::OpenCall;
+use super::pause::Holder;
+use super::{Link, Relay};
+use crate::engine::{Call, Stamp};
+use crate::policy::Policy;
+use crate::rewrite::imitation;
+use crate::store::now;
+use crate::store::runs::Live;
+use crate::store::valkey::{Appends, Failure, Owner, Parked, Valkey};
+use crate::transport::limits::limits;
+use crate::wire::json::Json;
+
+const BEAT_EVERY: Duration = Duration::from_millis(500);
+
+pub struct Fleet {
+    store: Arc<Valkey>,
+    /// The secret that the store holds for all processes, unless the environment gives it.
+    secret: Option<String>,
+    /// A run that is new to this process may have begun in another cell than its hash now gives.
+    mixed: AtomicBool,
+    /// Some process of the experiment has a model tap.
+    tapped: AtomicBool,
+    /// The last beat failed.
+    down: AtomicBool,
+}
+
+impl Fleet {
+    pub fn new(store: Valkey, secret: Option<String>) -> Self {
+        Self { store: store.into(), secret, mixed: false.into(), tapped: false.into(), down: false.into() }
+    }
+}
+
+impl Relay {
+    pub fn store(&self) -> Option<&Arc<Valkey>> {
+        self.fleet.as_ref().map(|fleet| &fleet.store)
+    }
+
+    pub(super) fn is_tapped(&self) -> bool {
+        self.tapped.load(Relaxed) || self.fleet.as_ref().is_some_and(|fleet| fleet.tapped.load(Relaxed))
+    }
+
+    pub(super) fn owner<'a>(&'a self, live: Option<&'a Live>, newest: &'a Policy) -> Owner<'a> {
+        live.map_or(Owner { policy: newest, key: "", memory: &self.unassigned }, Owner::of)
+    }
+
+    pub(super) async fn join_fleet(self: &Arc<Self>) -> Result<(), Failure> {
+        if self.fleet.is_some() {
+            self.beat().await?;
+            self.every(BEAT_EVERY, |relay| async move { relay.keep_beating().await });
+        }
+        Ok(())
+    }
+
+    async fn keep_beating(&self) {
+        let Some(fleet) = &self.fleet else { return };
+        let failure = self.beat().await.err();
+        match (fleet.down.swap(failure.is_some(), Relaxed), failure) {
+            (false, Some(failure)) => tracing::error!("{failure}; trying again"),
+            (true, None) => tracing::info!("the state store is back"),
+            _ => {}
+        }
+    }
+
+    /// Tells the other processes what this one runs, and learns the same of them.
+    pub(super) async fn beat(&self) -> Result<(), Failure> {
+        let Some(fleet) = &self.fleet else { return Ok(()) };
+        let (_changing, editions) = (self.switch.changing.lock().await, self.editions.alive());
+        let news = fleet.store.beat(&editions, self.tapped.load(Relaxed), fleet.secret.as_deref()).await?;
+        fleet.mixed.store(news.mixed, Relaxed);
+        fleet.tapped.store(news.tapped, Relaxed);
+        // A pause that the store missed or lost is told to it again.
+        let untold =
+            self.switch.is_held_by(Holder::Process) || (news.paused.is_none() && self.switch.is_held_by(Holder::Fleet));
+        if untold {
+            fleet.store.set_paused(&editions, true).await?;
+        }
+        self.switch.set(Holder::Fleet, untold || news.paused == Some(true));
+        if untold {
+            self.switch.set(Holder::Process, false);
+        }
+        Ok(())
+    }
+
+    /// Keeps a run's cell in the store, with no call waiting for that.
+    pub(super) fn report(&self, live: &Arc<Live>) {
+        let Some(store) = self.store().filter(|store| store.is_up() && live.is_due(now())) else { return };
+        live.reported.store(now(), Relaxed);
+        let (store, live) = (store.clone(), live.clone());
+        tokio::spawn(async move { store.report(&live).await.inspect_err(|_| live.reported.store(0, Relaxed)) });
+    }
+
+    /// Brings `found` up to date, in one round trip, if the request can depend on anything but a hash.
+    pub(super) async fn consult(
+        &self,
+        fleet: &Fleet,
+        link: &Link,
+        params: Option<Json<'_>>,
+        text: &str,
+        visit: Visit,
+        found: &mut Option<Found>,
+    ) -> Arrival {
+        let edition = found.as_ref().map_or_else(|| self.editions.current().clone(), |it| it.live.edition.clone());
+        let round = params.filter(|params| visit == Visit::Call && continues(*params)).map(|params| {
+            let tool = params.str_at(&["name"]).unwrap_or_default();
+            round_key(link, found.as_ref().map(|it| &*it.live), &tool, params.get("requestState"))
+        });
+        let unconfirmed = found.as_ref().is_some_and(|it| it.live.reported.load(Relaxed) == 0);
+        let remembers = edition.needs_state || self.is_tapped() || text.contains(imitation::LABEL);
+        let needed =
+            (remembers && (visit != Visit::Passing || !text.is_empty())) || (unconfirmed && fleet.mixed.load(Relaxed));
+        let counts = visit == Visit::Call && round.is_none();
+        let (visited, earlier) = tokio::join!(
+            async { if needed { self.visit(fleet, edition.policy(), found, counts).await } else { Ok(None) } },
+            async { fleet.store.parked(edition.policy(), round.as_ref()?, true).await.ok()? },
+        );
+        let earlier = earlier.map(|parked| parked.call);
+        match visited {
+            Ok(place) => Arrival { place, earlier, ..Default::default() },
+            Err(failure) => Arrival { stale: Some(failure), earlier, ..Default::default() },
+        }
+    }
+
+    /// Returns the place of a call that `counts`.
+    async fn visit(
+        &self,
+        fleet: &Fleet,
+        newest: &Policy,
+        found: &mut Option<Found>,
+        counts: bool,
+    ) -> Result<Option<(u64, u64)>, Failure> {
+        let live = found.as_ref().map(|found| &*found.live);
+        let (ours, call) =
+            (live.map(|it| it.edition.stamp(&it.run)), live.filter(|_| counts).map(|it| (it.calls(), now())));
+        let opens = found.as_ref().is_some_and(|found| found.opens);
+        let visited = fleet.store.visit(self.owner(live, newest), ours.as_ref(), opens, call).await?;
+        if let Some((found, stamp)) = found.as_mut().zip(visited.stamp) {
+            let live = self.resumed_run(fleet, &found.live, stamp).await?;
+            let same =
+                |other: &Live| other.run == live.run && other.edition.policy().hash == live.edition.policy().hash;
+            found.kept |= self.runs.count() < limits().runs;
+            found.live = if found.kept { self.runs.keep(live.clone(), now(), same) } else { live };
+            found.live.reported.store(now(), Relaxed);
+            found.live.counted(visited.place.map_or(0, |(seq, _)| seq));
+            found.certain = true;
+        }
+        self.memory(found.as_ref().map(|found| &*found.live)).read_on(visited.entries);
+        Ok(visited.place)
+    }
+
+    /// The run as it began, which is `ours` if this process would have begun it in the same way.
+    async fn resumed_run(&self, fleet: &Fleet, ours: &Arc<Live>, stamp: Stamp) -> Result<Arc<Live>, Failure> {
+        let editions =
+            std::iter::once(ours.edition.clone()).chain(std::iter::once_with(|| self.editions.alive()).flatten());
+        let known = { editions }.find(|edition| edition.policy().hash == stamp.policy);
+        let edition = match known {
+            Some(edition) => edition,
+            None => self.editions.adopt(fleet.store.policy(ours.edition.policy(), &stamp.policy).await?),
+        };
+        let run = edition.resume(stamp).filter(|run| *run != *ours.run || !Arc::ptr_eq(&edition, &ours.edition));
+        Ok(run.map_or_else(|| ours.clone(), |run| Live::new(ours.key.clone(), run, edition, now())))
+    }
+
+    /// Leaves a call to a later request, which has the key `under`.
+    pub(super) async fn park(&self, under: String, open: &Arc<OpenCall>, fate: &'static str) {
+        let (live, mut parked) = (open.live.as_deref(), open.clone());
+        if let Some(store) = self.store().filter(|_| !open.is_settled()) {
+            let mut appends = Appends::default();
+            appends.park(
+                &self.engine(live).policy,
+                &under,
+                &Parked { run: live.map(|it| it.key.clone()), call: open.call.clone() },
+            );
+            // If the client leaves while the store is asked, the call is still given up in time.
+            open.set_fate(crate::record::Status::Cancelled, fate);
+            self.ledger.park(String::new(), open.clone(), self.deadline(live));
+            if store.append(appends).await.is_ok() && open.claim() {
+                parked = OpenCall::shared(open.call.clone(), open.live.clone(), under.clone());
+            }
+        }
+        parked.set_fate(crate::record::Status::Cancelled, fate);
+        self.ledger.park(under, parked, self.deadline(live));
+    }
+
+    /// Makes a task known here that another replica saw begin. `live` is the run of the request that asks for it.
+    pub(super) async fn fetch_task(&self, under: String, live: Option<&Arc<Live>>) {
+        let deadline = self.deadline(live.map(|live| &**live));
+        let Some(fleet) = self.fleet.as_ref().filter(|_| self.ledger.parked(&under, deadline).is_none()) else {
+            return;
+        };
+        let policy = self.engine(live.map(|live| &**live)).policy.clone();
+        let Ok(Some(Parked { run, call })) = fleet.store.parked(&policy, &under, false).await else { return };
+        let mut live = live.filter(|live| Some(&live.key) == run.as_ref()).cloned();
+        // A key that comes only with calls does not come with a request for a task.
+        if let Some(key) = run.filter(|_| live.is_none()) {
+            let origin = crate::engine::Origin { given: Some((key, "task")), ..Default::default() };
+            let mut found = self.find(&origin, None, Visit::Passing);
+            let _ = self.visit(fleet, &policy, &mut found, false).await;
+            live = found.map(|found| found.live);
+        }
+        let open =
+            OpenCall::shared(Call { run: live.as_ref().map(|live| live.run.clone()), ..call }, live, under.clone());
+        open.set_fate(crate::record::Status::Cancelled, super::outbound::UNFETCHED);
+        self.ledger.park(under, open, deadline);
+    }
+
+    /// Before a call that replicas share is ended: takes the right to record it, or learns that another has. If the store
+    /// is down, a second record is better than none.
+    pub(super) async fn settle(&self, open: &OpenCall) {
+        let Some((store, under)) = self.store().zip(open.shared.as_ref()).filter(|_| !open.is_settled()) else {
+            return;
+        };
+        let mut appends = Appends::default();
+        appends.settle(&self.engine(open.live.as_deref()).policy, under);
+        if matches!(store.append(appends).await, Ok(false)) {
+            open.claim();
+        }
+    }
+}

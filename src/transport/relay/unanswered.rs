@@ -1,0 +1,85 @@
+//! Requests that the upstream has not answered: ended with an error, or kept for an answer that comes another way.
+
+use std::sync::Arc;
+
+use super::inbound::{redirect_key, repeat_key};
+use super::{Link, OpenCall, Pending, Purpose, Relay};
+use crate::record::{self, Micros, Status};
+use crate::store::now;
+use crate::wire::rpc;
+
+/// How long a client has to follow a redirect.
+const REPEAT_WITHIN: Micros = 10_000_000;
+
+const UNFOLLOWED: &str = "the upstream redirected the call, and the client did not follow";
+
+impl Relay {
+    /// Records a call whose answer will not come, as what last happened to it says.
+    pub(super) fn give_up(&self, open: &OpenCall) {
+        match open.fate().unwrap_or((Status::ProxyError, "tooltap stopped during the call")) {
+            // The upstream did not carry it out, and another replica may have got the repeat.
+            (_, UNFOLLOWED) if self.fleet.is_some() => drop(open.claim()),
+            (status, cause) => self.end(open, status, cause),
+        }
+    }
+
+    /// Ends a request that the upstream did not answer, and returns an error to answer it with.
+    pub fn fail(&self, pending: &Arc<Pending>, status: Status, cause: &str) -> String {
+        self.ledger.remove(pending);
+        match &pending.purpose {
+            Purpose::Call(open) => self.end(open, status, cause),
+            Purpose::Ours(sender) => drop(sender.lock().take()),
+            // A modern greeting fails on every legacy server, and the client then tries the other.
+            Purpose::Hello(_) if pending.modern => {}
+            Purpose::Hello(_) | Purpose::List { .. } if status.is_fault() => {
+                pending.live.iter().for_each(|live| self.flag_run(Some(live), record::NO_TOOLS));
+            }
+            _ => {}
+        }
+        rpc::error(Some(&pending.id), rpc::INTERNAL_ERROR, &format!("tooltap: {cause}"))
+    }
+
+    /// Ends every request of a scope, and returns errors for those that a client still waits for.
+    pub fn close(&self, scope: &str, status: Status, cause: &str) -> Vec<String> {
+        let open = self.ledger.close(scope).into_iter().filter(|pending| !matches!(pending.purpose, Purpose::Ours(_)));
+        let errors = open.filter_map(|pending| {
+            let awaited = pending.is_awaited();
+            Some(self.fail(&pending, status, cause)).filter(|_| awaited)
+        });
+        errors.collect()
+    }
+
+    /// Ends the request of `link` that an unreadable answer was for, as far as that can be told.
+    pub fn fail_unread(&self, link: &Link, bytes: &[u8], status: Status, cause: &str) -> Option<String> {
+        let pending = rpc::salvage_id(bytes).and_then(|id| self.ledger.answer(link, &id, false));
+        if !pending.as_ref().is_some_and(|pending| matches!(pending.purpose, Purpose::Call(_))) {
+            self.flag(link, cause);
+        }
+        Some(self.fail(&pending?, status, cause))
+    }
+
+    /// Keeps a request whose answer may yet arrive on another stream. If none does, it ends as stated.
+    pub fn keep(&self, pending: &Pending, status: Status, cause: &'static str) {
+        pending.expire_at(self.deadline(pending.live.as_deref()));
+        if let Purpose::Call(open) = &pending.purpose {
+            open.set_fate(status, cause);
+        }
+    }
+
+    /// The upstream redirected the request. A call that the client then repeats is the same call.
+    pub fn await_repeat(&self, link: &Link, pending: &Arc<Pending>) {
+        self.ledger.remove(pending);
+        if let Purpose::Call(open) = &pending.purpose {
+            open.set_fate(Status::UpstreamError, UNFOLLOWED);
+            self.ledger.park(repeat_key(link, &pending.id, &open.call), open.clone(), now() + REPEAT_WITHIN);
+        }
+    }
+
+    /// The upstream redirected a call that is not MCP's to the same tool, so its repeat is the same call.
+    pub fn await_redirected(&self, open: &OpenCall) {
+        let parked = OpenCall::new(open.call.clone(), open.live.clone());
+        parked.set_fate(Status::UpstreamError, UNFOLLOWED);
+        self.ledger.park(redirect_key(&open.call), parked, now() + REPEAT_WITHIN);
+        open.claim();
+    }
+}
