@@ -79,7 +79,7 @@ pub fn run(args: Args) -> Result<u8> {
         .as_ref()
         .map_or_else(|| std::env::temp_dir().join(format!("tooltap-demo-{batch}.html")), |out| out.join("report.html"));
     super::report::conclude(
-        &Analysis { policy: Some(policy_file), ended: true, control: None, traces: vec![trace] },
+        &Analysis { policy: Some(policy_file), ended: true, traces: vec![trace], ..Default::default() },
         &report,
     )?;
     print(

@@ -9,13 +9,14 @@ use super::analysis::collect;
 use super::trace::default_trace;
 use super::{note, print};
 use crate::record::{Outcome, Record};
+use crate::store::postgres::{self, Database};
 use crate::store::write::Writer;
 use crate::store::{now, sheet};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The trace folder to add to [default: the one that the proxy records into by default]
-    #[arg(long, value_name = "DIR")]
+    /// The trace folder or postgres:// URL to add to [default: the folder that the proxy records into by default]
+    #[arg(long, value_name = "DIR|URL")]
     trace: Option<PathBuf>,
     /// Many outcomes: a column `run`, and others named as the flags below
     #[arg(long, value_name = "FILE", conflicts_with_all = ["run", "completed", "obeyed", "void", "stop_reason", "input_tokens", "output_tokens"])]
@@ -42,11 +43,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let folder = args.trace.map_or_else(default_trace, Ok)?;
-    ensure!(folder.is_dir(), "{} is not a trace folder", folder.display());
+    let trace = args.trace.map_or_else(default_trace, Ok)?;
+    let database = Database::named_by(&trace)?;
+    ensure!(database.is_some() || trace.is_dir(), "{} is not a trace folder", trace.display());
     let Args { completed, obeyed, void, stop_reason, input_tokens, output_tokens, .. } = args;
     let outcomes = match &args.csv {
-        Some(file) => from_sheet(file, &folder, args.experiment.as_deref())
+        Some(file) => from_sheet(file, &trace, args.experiment.as_deref())
             .with_context(|| format!("cannot take outcomes from {}", file.display()))?,
         None => vec![Outcome {
             run: args.run.unwrap_or_default(),
@@ -59,20 +61,26 @@ pub fn run(args: Args) -> Result<u8> {
             ..Default::default()
         }],
     };
-    let writer = Writer::create(&folder).with_context(|| format!("cannot write a trace in {}", folder.display()))?;
-    let count = outcomes.len();
-    for outcome in outcomes {
+    let record = |outcome: Outcome| {
         let experiment = outcome.experiment.clone().or(args.experiment.clone());
-        writer.write(&Record::Outcome(Box::new(Outcome { experiment, at_us: Some(now()), ..outcome })));
+        Record::Outcome(Box::new(Outcome { experiment, at_us: Some(now()), ..outcome }))
+    };
+    let (count, records) = (outcomes.len(), outcomes.into_iter().map(record).collect::<Vec<_>>());
+    if let Some(database) = database {
+        super::block_on(tokio::runtime::Builder::new_current_thread(), postgres::add(&database, &records))
+            .with_context(|| format!("cannot record to {database}"))?;
+    } else {
+        let writer = Writer::create(&trace).with_context(|| format!("cannot write a trace in {}", trace.display()))?;
+        records.iter().for_each(|record| writer.write(record));
+        ensure!(writer.lost() == 0, "the disk refused {} of {count} outcomes", writer.lost());
     }
-    ensure!(writer.lost() == 0, "the disk refused {} of {count} outcomes", writer.lost());
     print(&format!("Recorded {count} outcome{}.\n", if count == 1 { "" } else { "s" })).map(|()| 0)
 }
 
 /// A spreadsheet changes ids that look like numbers or dates, so each is looked up before anything is written.
-fn from_sheet(file: &Path, folder: &Path, experiment: Option<&str>) -> Result<Vec<Outcome>> {
+fn from_sheet(file: &Path, trace: &Path, experiment: Option<&str>) -> Result<Vec<Outcome>> {
     let sheet = sheet::read(&std::fs::read(file)?)?;
-    let trace = collect(&[folder.into()], Default::default())?;
+    let trace = collect(&[trace.into()], &Default::default(), Default::default())?;
     let mut known = HashMap::<_, Vec<_>>::new();
     trace.runs.iter().for_each(|run| known.entry(&run.id).or_default().push(run.head.setting.experiment.as_str()));
     let unknown: Vec<_> = sheet.outcomes.iter().filter(|(_, outcome)| !known.contains_key(&outcome.run)).collect();

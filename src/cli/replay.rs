@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 
+use super::analysis::{Scope, collect};
 use super::common::load_policy;
 use super::print;
 use crate::engine::Engine;
@@ -29,15 +30,18 @@ pub struct Args {
     /// Show every call that changes, not only the first three of each tool
     #[arg(long)]
     all: bool,
+    #[command(flatten)]
+    scope: Scope,
     /// Traces that were recorded with --record-results
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<u8> {
+    ensure!(!args.out.to_string_lossy().contains("://"), "--out takes a folder, not a URL");
     let engine = Engine::offline(Arc::new(load_policy(&args.policy)?));
     let policy = &engine.policy;
-    let trace = super::analysis::collect(&args.traces, Collector::keeping_results())?;
+    let trace = collect(&args.traces, &args.scope.selection()?, Collector::keeping_results())?;
     let recorded = trace.runs.iter().filter(|log| !log.head.setting.replayed);
     let (with, without): (Vec<_>, Vec<_>) =
         recorded.clone().flat_map(|log| &log.events.calls).partition(|call| call.result().is_some());

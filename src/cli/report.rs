@@ -1,16 +1,13 @@
 //! `tooltap report`
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::analysis::{Analysis, collect, read_quickly};
+use super::analysis::{Analysis, collect, sources, stories};
 use crate::policy::Policy;
 use crate::report::html;
-use crate::report::story::Stories;
 use crate::score::{Collector, Scores};
-use crate::store::read;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,12 +20,9 @@ pub struct Args {
 /// Scoring keeps too little to tell a run's story, so the traces are read again for the runs that are listed.
 fn render(analysis: &Analysis, scores: &Scores) -> Result<String> {
     let cells = &scores.tables.cells;
-    let listed: HashSet<_> =
+    let listed: Vec<_> =
         cells.iter().flat_map(|cell| html::listed(cell, cells.len())).map(|row| &*row.log.id).collect();
-    let mut stories = Stories::of(listed.iter().map(|id| id.to_string()));
-    let unlisted = |line: &[u8]| read::run_of_call(line).filter(|run| !listed.contains(run)).map(drop);
-    read_quickly(&analysis.traces, &read::Shortcut { skim: &unlisted, take: |_, (), _| true }, &mut stories)?;
-    Ok(html::render(scores, &stories)?)
+    Ok(html::render(scores, &stories(&analysis.traces, &listed)?)?)
 }
 
 fn write(analysis: &Analysis, scores: &Scores, out: &Path) -> Result<()> {
@@ -37,7 +31,7 @@ fn write(analysis: &Analysis, scores: &Scores, out: &Path) -> Result<()> {
 
 /// The report, for a process that goes on after it.
 pub fn live(analysis: &Analysis, policy: Option<&Policy>) -> Result<String> {
-    let trace = collect(&analysis.traces, Collector::new(policy))?;
+    let trace = collect(&analysis.traces, &analysis.scope.selection()?, Collector::new(policy))?;
     analysis.score(&trace, policy, None, |_, scores| render(analysis, scores))
 }
 
@@ -51,8 +45,8 @@ pub fn conclude(analysis: &Analysis, out: &Path) -> Result<()> {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let (files, out) = (read::files(&args.analysis.traces)?, args.out.to_string_lossy().to_lowercase());
-    if let Some(pipe) = files.iter().find(|file| !file.is_file()) {
+    let (files, out) = (sources(&args.analysis.traces)?.0, args.out.to_string_lossy().to_lowercase());
+    if let Some(pipe) = files.iter().find(|file| file.metadata().is_ok_and(|about| !about.is_file())) {
         anyhow::bail!("a report reads its traces twice, and {} is not a file; save it as one", pipe.display());
     }
     let is_trace = out.ends_with(".jsonl")

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::analysis::read_into;
+use super::analysis::{Scope, read_wanted};
 use super::common::load_policy;
 use super::print;
 use super::trace::default_trace;
@@ -13,6 +13,7 @@ use crate::engine::Engine;
 use crate::record::Record;
 use crate::report::story::{Step, Stories};
 use crate::report::{change, printable};
+use crate::store::selection::Wanted;
 use crate::wire::json::Doc;
 
 #[derive(clap::Args)]
@@ -20,6 +21,8 @@ pub struct Args {
     /// With the run's own policy, and results in the trace, show each change line by line
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
+    #[command(flatten)]
+    scope: Scope,
     run: String,
     /// [default: the folder that the proxy records into by default]
     #[arg(value_name = "TRACE")]
@@ -31,8 +34,8 @@ pub fn run(mut args: Args) -> Result<u8> {
     if args.traces.is_empty() {
         args.traces.push(default_trace()?);
     }
-    let mut stories = Stories::of([args.run.clone()].into_iter());
-    read_into(&args.traces, &mut stories)?;
+    let (selection, mut stories) = (args.scope.selection()?, Stories::of([args.run.clone()].into_iter()));
+    read_wanted(&args.traces, Wanted::Runs(&[&args.run]), &mut stories)?;
     stories.warnings.iter().for_each(|warning| super::note(&format!("warning: {}", printable(warning))));
     // As in `score`, the earliest record stands, and later ones fill what it lacks.
     let mut heads = indexmap::IndexMap::new();
@@ -41,6 +44,8 @@ pub fn run(mut args: Args) -> Result<u8> {
         (head.task, head.client) = (head.task.take().or(run.task.clone()), head.client.take().or(run.client.clone()));
     }
     ensure!(!heads.is_empty(), "the trace has no run `{}`; `tooltap score --by run` lists them", args.run);
+    heads.retain(|experiment, head| selection.takes(experiment, head.at_us));
+    ensure!(!heads.is_empty(), "the trace has no run `{}` {selection}", args.run);
     for head in heads.values() {
         let labels = [("task", &head.task), ("client", &head.client)]
             .map(|(label, it)| it.as_ref().map(|it| format!(", {label} {it}")).unwrap_or_default());

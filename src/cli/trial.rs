@@ -155,8 +155,12 @@ pub fn run(args: Args) -> Result<u8> {
     let policy = load_policy(&args.policy)?;
     let cells = args.cells(&policy)?;
     args.find_commands(&policy)?;
-    let analysis =
-        Analysis { policy: Some(args.policy.clone()), ended: true, control: None, traces: vec![args.trace.clone()] };
+    let analysis = Analysis {
+        policy: Some(args.policy.clone()),
+        ended: true,
+        traces: vec![args.trace.clone()],
+        ..Default::default()
+    };
     let report = args.trace.join("report.html");
     let interrupted = super::block_on(tokio::runtime::Builder::new_multi_thread(), async {
         let (trial, plan) = prepare(&args, policy, &cells).await?;

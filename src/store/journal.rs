@@ -43,6 +43,8 @@ pub struct Limits {
     pub file: u64,
     /// The files are a spool, and a record that would take it past this size is lost.
     pub spool: Option<u64>,
+    /// The records are of runs under way, so a loss may have hit any run of its time.
+    pub is_live: bool,
 }
 
 struct State {
@@ -163,6 +165,24 @@ impl Journal {
         }
     }
 
+    /// Lets go of the file, and leaves no empty one behind. A later record would begin another.
+    pub fn release(&self) {
+        let mut state = self.state.lock();
+        if state.size == 0 && !state.unusable {
+            let _ = segment::remove(&state.segment.path());
+        }
+        let _ = state.file.unlock();
+        (state.size, state.unusable) = (0, true);
+        // Runs that are still unmarked will stay so, and the gap is shipped in their place.
+        state.loss = None;
+    }
+
+    /// Whether the spool holds a file of this process's.
+    pub fn has_spooled(&self) -> bool {
+        let is_ours = |it: &Segment| matches!(it.form, Form::Spooled | Form::Gap) && it.writer() == self.writer;
+        self.limits.spool.is_some() && Segment::list(&self.folder).is_ok_and(|all| all.iter().any(is_ours))
+    }
+
     fn remember(&self, state: &mut State, record: &Record, line: &[u8]) {
         let blank = || Loss { runs: BTreeMap::new(), overflowed: false, from: now(), until: 0, gap: None };
         let loss = state.loss.get_or_insert_with(blank);
@@ -177,7 +197,7 @@ impl Journal {
         } else {
             loss.overflowed = true;
         }
-        if loss.gap.is_none() {
+        if loss.gap.is_none() && self.limits.is_live {
             loss.gap = Segment::create(&self.folder, &self.writer, &mut state.files, Form::Gap).ok();
         }
         if let Some((_, file)) = &loss.gap {
@@ -247,8 +267,7 @@ fn gap(from: Micros, until: Micros) -> Record {
 /// The line that a file of the form `Gap` stands for. If the file is gone, the loss ended no later than now.
 pub fn gap_line(segment: &Segment) -> Vec<u8> {
     let until = segment.path().metadata().and_then(|about| about.modified()).map_or_else(|_| now(), segment::micros);
-    let (name, mut line) = (segment.name(), Vec::new());
-    let writer = name.split('-').nth(1).unwrap_or_default();
-    spell(&gap(segment::micros(segment.began), until), format_args!("{name}"), writer, &mut line);
+    let mut line = Vec::new();
+    spell(&gap(segment::micros(segment.began), until), format_args!("{}", segment.name()), segment.writer(), &mut line);
     line
 }

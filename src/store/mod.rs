@@ -5,11 +5,14 @@ pub mod find;
 mod journal;
 pub mod key;
 pub mod memory;
+pub mod postgres;
 pub mod read;
 pub mod remainders;
 pub mod runs;
 mod segment;
+pub mod selection;
 pub mod sheet;
+pub mod tls;
 mod upkeep;
 pub mod valkey;
 pub mod write;
@@ -22,6 +25,11 @@ pub fn now() -> Micros {
 
 pub fn micros(time: std::time::Duration) -> Micros {
     time.as_micros().try_into().unwrap_or(Micros::MAX)
+}
+
+/// No later than the year 9999, which can still be written as a date.
+fn time(at: Micros) -> std::time::SystemTime {
+    std::time::UNIX_EPOCH + std::time::Duration::from_micros(at.min(253_402_300_799_000_000))
 }
 
 /// Unguessable, in lower-case hexadecimal.

@@ -1,38 +1,11 @@
-//! Reads traces: `.jsonl` and `.jsonl.gz` files, and folders searched for them.
+//! Reads the lines of a trace into records.
 
-use std::collections::BTreeSet;
-use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read};
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
 use crate::record::{Record, Sink, VERSION};
-
-/// The trace files among `traces`, each once.
-pub fn files(traces: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
-    let mut files = BTreeSet::new();
-    for trace in traces {
-        let cannot = || format!("cannot read the trace {}", trace.display());
-        let mut found = 0;
-        for entry in walkdir::WalkDir::new(trace).follow_links(true) {
-            let entry = entry.with_context(cannot)?;
-            let name = entry.file_name().to_string_lossy().to_lowercase();
-            if !entry.file_type().is_dir()
-                && (entry.depth() == 0 || name.ends_with(".jsonl") || name.ends_with(".jsonl.gz"))
-            {
-                // A pipe has no canonical path.
-                files.insert(entry.path().canonicalize().unwrap_or_else(|_| entry.into_path()));
-                found += 1;
-            }
-        }
-        if found == 0 {
-            bail!("{} holds no .jsonl or .jsonl.gz file", trace.display());
-        }
-    }
-    Ok(files)
-}
 
 /// A way past parsing a line in full. `skim` runs on the parser's thread; `take` gets what it gave, and the line, and
 /// says whether that dealt with it.
@@ -41,22 +14,11 @@ pub struct Shortcut<'a, S, T> {
     pub take: fn(&mut S, T, &[u8]) -> bool,
 }
 
-/// Reads one file, as `wrap` passes its bytes on.
-pub fn read<R: Read + 'static, S: Sink, T: Send>(
-    path: &Path,
-    wrap: impl FnOnce(File) -> R,
-    shortcut: &Shortcut<S, T>,
-    into: &mut S,
-) -> Result<()> {
-    let cannot = || format!("cannot read the trace {}", path.display());
-    let file = wrap(File::open(path).with_context(cannot)?);
-    let bytes: Box<dyn Read> = match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
-        true => Box::new(flate2::read::MultiGzDecoder::new(file)),
-        false => Box::new(file),
-    };
+/// Reads one file or database, which messages call `name`.
+pub fn read<S: Sink, T: Send>(name: &str, bytes: Box<dyn Read>, shortcut: &Shortcut<S, T>, into: &mut S) -> Result<()> {
+    let cannot = || format!("cannot read the trace {name}");
     let text = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
     let mut text = BufReader::with_capacity(1 << 16, text);
-    into.begin_file(path.parent().and_then(|folder| super::key::read(folder).ok()));
     let (to_parser, batches) = std::sync::mpsc::channel::<Batch>();
     let (from_parser, parsed) = std::sync::mpsc::channel();
     std::thread::scope(move |scope| {
@@ -74,7 +36,7 @@ pub fn read<R: Read + 'static, S: Sink, T: Send>(
             }
             if round > 0 {
                 let (records, batch) = parsed.recv()?;
-                batch.hand_over(records, path, shortcut, into)?;
+                batch.hand_over(records, name, shortcut, into)?;
             }
             if last {
                 break;
@@ -131,7 +93,7 @@ impl Batch {
     fn hand_over<S: Sink, T>(
         &self,
         records: Vec<Parsed<T>>,
-        path: &Path,
+        name: &str,
         shortcut: &Shortcut<S, T>,
         into: &mut S,
     ) -> Result<()> {
@@ -151,13 +113,12 @@ impl Batch {
                 Err(error) if line.ends_with(b"\n") || !(error.is_eof() || line.ends_with(b"\0")) => {
                     let cause = error.to_string();
                     let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
-                    bail!("{}, line {number}: {cause}", path.display());
+                    bail!("{name}, line {number}: {cause}");
                 }
                 Err(_) => torn = Some(*number),
             }
         }
-        torn.into_iter()
-            .for_each(|number| into.warn(format!("{}, line {number} is cut short, and was left out", path.display())));
+        torn.into_iter().for_each(|number| into.warn(format!("{name}, line {number} is cut short, and was left out")));
         Ok(())
     }
 }

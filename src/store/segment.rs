@@ -103,8 +103,12 @@ impl Segment {
         Ok(found.into_values().collect())
     }
 
-    pub fn name(&self) -> std::borrow::Cow<'_, str> {
-        self.stem.file_name().unwrap_or_default().to_string_lossy()
+    pub fn name(&self) -> &str {
+        self.stem.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    pub fn writer(&self) -> &str {
+        self.name().split('-').nth(1).unwrap_or_default()
     }
 
     pub fn path(&self) -> PathBuf {
@@ -161,5 +165,5 @@ pub fn remove(path: &Path) -> io::Result<()> {
 }
 
 pub fn micros(time: SystemTime) -> Micros {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros().try_into().unwrap_or(Micros::MAX))
+    time.duration_since(UNIX_EPOCH).map_or(0, super::micros)
 }

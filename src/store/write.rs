@@ -7,14 +7,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::journal::{Journal, Limits};
+use super::postgres::{self, Database};
 use super::upkeep;
 use crate::record::Record;
 
 /// How long an ending process waits for its thread. What is left undone, the next process does.
 const CLOSE_WITHIN: Duration = Duration::from_secs(3);
+/// After a failure, a file of the spool is sent again from its start.
+const SPOOL_FILE: u64 = 4 << 20;
 
 pub struct Writer {
     journal: Arc<Journal>,
@@ -27,16 +31,26 @@ pub struct Writer {
 impl Writer {
     /// For a command that writes one file and ends.
     pub fn create(folder: &Path) -> io::Result<Self> {
-        let writer = Self::new(folder, Limits { file: u64::MAX, spool: None })?;
+        let writer = Self::new(folder, Limits { file: u64::MAX, spool: None, is_live: false })?;
         writer.closed.cancel();
         Ok(writer)
     }
 
     /// For a proxy. Files are closed at `size` and compressed, and expire after `keep`.
     pub fn rotating(folder: &Path, size: u64, keep: Option<Duration>) -> io::Result<Self> {
-        let writer = Self::new(folder, Limits { file: size, spool: None })?;
+        let writer = Self::new(folder, Limits { file: size, spool: None, is_live: true })?;
         writer.spawn(move |journal, closing| upkeep::run(journal, keep, closing))?;
         Ok(writer)
+    }
+
+    /// For a proxy. Records go through the folder `spool`, which holds `most` bytes, and their rows expire after `keep`.
+    pub async fn shipping(database: Database, spool: &Path, most: u64, keep: Option<Duration>) -> Result<Self> {
+        let cannot = format!("cannot record to {database}");
+        let writer = Self::new(spool, Limits { file: SPOOL_FILE, spool: Some(most), is_live: true })
+            .with_context(|| format!("cannot write a spool in {}", spool.display()))?;
+        let (started, start) = tokio::sync::oneshot::channel();
+        writer.spawn(move |journal, closing| postgres::ship(database, keep, started, journal, closing))?;
+        start.await?.context(cannot).map(|()| writer)
     }
 
     fn new(folder: &Path, limits: Limits) -> io::Result<Self> {
@@ -72,6 +86,12 @@ impl Writer {
         self.journal.mark_at_last();
         self.closing.cancel();
         let _ = tokio::time::timeout(CLOSE_WITHIN, self.closed.cancelled()).await;
+        if self.journal.has_spooled() {
+            tracing::warn!(
+                "records are left in {}; the next proxy with that spool ships them",
+                self.folder().display()
+            );
+        }
     }
 
     /// Bytes of records that have yet to reach a database.

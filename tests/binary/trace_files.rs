@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
 use crate::harness::*;
@@ -63,6 +64,70 @@ fn full_files_are_compressed_and_hold_every_record_once() {
     assert_eq!(calls, Vec::from_iter(1..=60));
     assert_eq!(lab.path("trace").join(&files[0]).metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(scored(&lab, "run calls"), (vec!["r1 60".into()], String::new()));
+}
+
+#[test]
+fn score_beside_a_rotating_proxy_misses_and_repeats_nothing() {
+    let lab = Lab::plain();
+    let client = echo(&lab, "--run r1 --trace-rotate 1KiB");
+    let (answered, done) = (AtomicU64::new(0), AtomicBool::new(false));
+    search(&client, 0, "launch");
+    std::thread::scope(|threads| {
+        let (answered, done) = (&answered, &done);
+        threads.spawn(move || {
+            for id in 1..=1500 {
+                search(&client, id, "launch");
+                answered.store(id, SeqCst);
+            }
+            client.finish();
+            done.store(true, SeqCst);
+        });
+        until(|| {
+            let (is_done, before) = (done.load(SeqCst), answered.load(SeqCst));
+            let calls: u64 = scored(&lab, "calls").0[0].parse().unwrap();
+            assert!((before + 1..=answered.load(SeqCst) + 2).contains(&calls), "{calls} calls, after {before}");
+            is_done.then_some(())
+        });
+    });
+}
+
+#[test]
+fn a_file_that_is_compressed_after_score_has_listed_it_is_still_read() {
+    let lab = Lab::plain();
+    let client = echo(&lab, "--run r1");
+    search(&client, 1, "launch");
+    client.finish();
+    // `score` lists its files, and then waits at this pipe, whose name comes first.
+    assert!(std::process::Command::new("mkfifo").arg(lab.path("a.jsonl")).status().unwrap().success());
+    let score = Process::start(&mut lab.tooltap("score --final --by run --format json a.jsonl trace"));
+    let pipe = File::create(lab.path("a.jsonl")).unwrap();
+    let listed = names(&lab, ".jsonl").remove(0);
+    let keeper = echo(&lab, "--trace-keep 1d");
+    until(|| text(&lab, &listed).is_none().then_some(()));
+    keeper.finish();
+    drop(pipe);
+    assert_eq!(row(&parse(&score.finish().stdout)[0], "run calls"), "r1 1");
+}
+
+#[test]
+fn what_a_kill_leaves_of_a_compression_is_read_once_and_tidied_by_the_next_proxy() {
+    let lab = Lab::plain();
+    // Calls outside any run are counted line by line, so a copy would show.
+    for _ in 0..2 {
+        let serve = Serve::start(&lab, "");
+        serve.exchange("/mcp", &[], &call(1), &answer(1));
+        serve.process.signal(Signal::KILL);
+    }
+    let [renamed, drafted] = names(&lab, ".jsonl").try_into().unwrap();
+    lab.write(&format!("trace/{renamed}.gz"), gzip(&text(&lab, &renamed).unwrap()));
+    lab.write(&format!("trace/{}", drafted.replace(".jsonl", ".part")), &gzip("cut short")[..12]);
+    assert_has(&scored(&lab, "run").1, "(2 times");
+
+    let keeper = echo(&lab, "--trace-keep 1d");
+    until(|| (names(&lab, ".jsonl").len() == 1).then_some(()));
+    keeper.finish();
+    assert_eq!((names(&lab, ".gz").len(), names(&lab, ".part").len()), (2, 0));
+    assert_has(&scored(&lab, "run").1, "(2 times");
 }
 
 #[test]
@@ -192,5 +257,20 @@ mod full_disk {
         let lab = Lab::treated(TASK);
         assert_has(&lose_records(&lab, |size| size).stop().stderr, "lost 3 records in all");
         assert_marked(&lab);
+    }
+
+    #[test]
+    fn if_there_is_never_room_every_run_of_that_time_is_incomplete() {
+        for signal in [Signal::TERM, Signal::KILL] {
+            let lab = Lab::treated(TASK);
+            lose_records(&lab, |_| 0).process.signal(signal);
+            search(&Serve::start(&lab, ""), "later", "lunch");
+            let early = json!({"v": 1, "kind": "run", "run": "early", "experiment": "trial", "arm": "guided",
+                               "task": "find", "at_us": 1});
+            lab.write("trace/early.jsonl", early.to_string());
+            let (runs, warnings) = scored(&lab, "run completed");
+            assert_eq!(runs, ["early false", "hit -", "later false", "spared -"]);
+            assert_has(&warnings, LOST);
+        }
     }
 }

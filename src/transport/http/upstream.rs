@@ -53,7 +53,7 @@ impl Upstream {
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(CONNECT_TIME));
         tcp.set_keepalive(Some(Duration::from_secs(60)));
-        let tls = super::tls::client(ca, url.scheme() == "https")?;
+        let tls = crate::store::tls::client(ca, url.scheme() == "https", "--upstream-ca")?;
         let connector =
             HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_all_versions().wrap_connector(tcp);
         let mut client = Client::builder(TokioExecutor::new());
