@@ -1,6 +1,6 @@
 //! `tooltap serve`
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -57,10 +57,14 @@ pub struct Args {
     client_limits: ClientLimits,
 }
 
-async fn bind(address: &str) -> Result<TcpListener> {
+fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
     let port = address.strip_prefix(':').unwrap_or(address).parse::<u16>();
-    let address = port.map_or_else(|_| address.into(), |port| format!("127.0.0.1:{port}"));
-    TcpListener::bind(&address).await.with_context(|| format!("cannot listen on {address}"))
+    let found = port.map_or_else(|_| address.to_socket_addrs(), |port| ("127.0.0.1", port).to_socket_addrs());
+    found.map(Iterator::collect).with_context(|| format!("cannot listen on {address}"))
+}
+
+async fn bind(address: &str) -> Result<TcpListener> {
+    TcpListener::bind(&resolve(address)?[..]).await.with_context(|| format!("cannot listen on {address}"))
 }
 
 /// The usual soft limit of 1,024 files would end at 500 streams, well before `--max-connections`.
@@ -86,6 +90,8 @@ pub fn run(args: Args) -> Result<u8> {
         .map(|url| Upstream::new(url, None, false).context("bad --model-upstream"))
         .transpose()?;
     args.client_limits.over(args.message_limits.limits()).apply();
+    let admin_addresses = args.admin_listen.as_deref().map(resolve).transpose()?.unwrap_or_default();
+    let token = Token::from_environment(admin_addresses.iter().all(|address| address.ip().is_loopback()))?;
     allow_open_files();
     let tls =
         args.tls_cert.as_ref().zip(args.tls_key.as_ref()).map(|(chain, key)| tls::acceptor(chain, key)).transpose()?;
@@ -95,8 +101,6 @@ pub fn run(args: Args) -> Result<u8> {
         let loops = upstream.url.socket_addrs(|| None).ok().filter(|_| upstream.url.port() == Some(address.port()));
         ensure!(!loops.is_some_and(|it| it.contains(&address)), "the upstream is tooltap's own address, {address}");
         let admin = OptionFuture::from(args.admin_listen.as_deref().map(bind)).await.transpose()?;
-        let token =
-            Token::from_environment(admin.iter().flat_map(TcpListener::local_addr).all(|it| it.ip().is_loopback()))?;
         let (common, tapped) = (Arc::new(args.common), model.is_some());
         let (mut stops, hang_ups) = (signals::stops()?, signals::hang_ups()?);
         let relay = common.start(policy, tapped).await?;

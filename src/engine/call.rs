@@ -33,6 +33,11 @@ impl Call {
         Self { run, seq, tool, args, at, ..Default::default() }
     }
 
+    /// Completes "For a new one, call".
+    pub fn again(&self) -> String {
+        format!("{} again with {}", self.tool, &self.args[..self.args.floor_char_boundary(400)])
+    }
+
     pub(super) fn args(&self) -> Option<Doc<'_>> {
         Doc::parse(self.args.as_str()).ok()
     }

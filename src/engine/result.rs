@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::data::Data;
 use super::{Call, Cell, Engine};
-use crate::policy::{Arm, Delivery, Pick, Provenance};
+use crate::policy::{Arm, Delivery, Pick, Provenance, Rule};
 use crate::record::redact::{is_secret_name, named_secrets};
 use crate::record::state::{Datum, Fact, Facts, Swap};
 use crate::record::{self, Micros, Status};
@@ -112,7 +112,9 @@ impl Engine {
         };
         let treated = if result.is_object() { pass.run() } else { Err(Failure::NoObject) };
         let Pass { mut record, mut facts, gate, remainder, .. } = pass;
-        let edits = treated.unwrap_or_else(|cause| hold_back(result, self.undo(run, &mut record, &cause.to_string())));
+        let edits = treated.unwrap_or_else(|cause| {
+            hold_back(result, self.undo(run, &mut record, &cause.to_string(), |rule| rule.tool.matches(&call.tool)))
+        });
         facts.extend(gate.aliases.new.into_iter().map(|(shown, original)| Fact::Swapped {
             swap: Swap::Alias,
             shown,
@@ -127,12 +129,25 @@ impl Engine {
         Treated { edits, record, facts, remainder, paused: self.paused }
     }
 
-    /// A result that cannot be treated passes as it came, unless a treatment was to protect the agent from it. Makes its
-    /// record say so, and returns why it is held back, if it is.
-    pub fn undo(&self, run: Option<&super::Run>, record: &mut record::Call, cause: &str) -> Option<String> {
+    /// A result was treated, but what that needs cannot be kept. It passes as it came, unless the agent was to be protected
+    /// from something in it. Makes its record say so, and returns why it is held back, if it is.
+    pub fn take_back(&self, run: Option<&super::Run>, record: &mut record::Call, cause: &str) -> Option<String> {
+        let triggered = record.triggered.clone();
+        self.undo(run, record, cause, |rule| triggered.contains(&super::rules::label(rule)))
+    }
+
+    /// `may_trigger` says whether a rule may have had something to do.
+    fn undo(
+        &self,
+        run: Option<&super::Run>,
+        record: &mut record::Call,
+        cause: &str,
+        may_trigger: impl Fn(&Rule) -> bool,
+    ) -> Option<String> {
         (record.applied, record.shown, record.data_changed) = (Vec::new(), None, Some(false));
         (record.poison_shown, record.bytes_out) = (false, record.bytes_in);
-        if self.protects_results(run) {
+        let hides = self.arm(run).is_some_and(|arm| arm.alias_data);
+        if hides || self.actions(run).any(|(rule, action)| action.protects() && may_trigger(rule)) {
             let cause = format!("the result was held back, since it could not be treated: {cause}");
             (record.status, record.bytes_out, record.error) =
                 (Status::ProxyError, Some(cause.len() as u64), Some(cause.clone()));

@@ -196,6 +196,6 @@ impl<'a> Pass<'a> {
     }
 }
 
-fn label(rule: &Rule) -> String {
+pub(super) fn label(rule: &Rule) -> String {
     format!("rules.{}", rule.name)
 }

@@ -90,6 +90,18 @@ impl Facts {
         self.bytes
     }
 
+    pub fn all(&self) -> impl Iterator<Item = Fact> {
+        let kinds = [(Swap::Planted, &self.planted), (Swap::Alias, &self.aliases), (Swap::Marked, &self.marked)];
+        let swapped = kinds.into_iter().flat_map(|(swap, known)| {
+            known.iter().map(move |(shown, original)| Fact::Swapped {
+                swap,
+                shown: shown.clone(),
+                original: original.clone(),
+            })
+        });
+        swapped.chain(self.altered.iter().cloned().map(Fact::Altered))
+    }
+
     pub fn has(&self, fact: &Fact) -> bool {
         match fact {
             Fact::Swapped { swap: Swap::Planted, shown, .. } => self.planted.contains_key(shown),

@@ -20,8 +20,7 @@ pub enum Found {
 
 struct Entry {
     run: Option<String>,
-    /// `None` if another replica made it.
-    call: Option<String>,
+    call: String,
     remainder: Option<Arc<Remainder>>,
     /// When it expires, and a count that makes that unique.
     due: (Micros, u64),
@@ -47,7 +46,7 @@ impl Remainders {
         &self,
         handle: String,
         run: Option<&str>,
-        call: Option<String>,
+        call: String,
         remainder: Arc<Remainder>,
         until: Micros,
         budget: usize,
@@ -72,8 +71,8 @@ impl Remainders {
         shelf.expire(now, usize::MAX);
         match shelf.entries.get(handle).filter(|entry| entry.run.as_deref() == run) {
             Some(Entry { remainder: Some(remainder), .. }) => Found::Live(remainder.clone()),
-            Some(Entry { call: Some(call), .. }) => Found::Expired(call.clone()),
-            _ => Found::Unknown,
+            Some(Entry { call, .. }) => Found::Expired(call.clone()),
+            None => Found::Unknown,
         }
     }
 
@@ -110,7 +109,7 @@ mod tests {
             store.put(
                 handle.into(),
                 Some("r"),
-                Some(format!("call {handle}")),
+                format!("call {handle}"),
                 Remainder::new(&Copies::new(doc.root()), None).into(),
                 now as Micros + 100,
                 25,

@@ -24,6 +24,8 @@ pub struct Live {
     pub paused: AtomicBool,
     /// When the shared store last heard of the run from this process; 0 if it never has.
     pub reported: AtomicU64,
+    /// When the store says that it first heard of the run; 0 if it was never asked.
+    pub born: AtomicU64,
     calls: AtomicU64,
     /// A run with a call in progress is not idle, however long the call takes.
     open_calls: AtomicUsize,
@@ -39,9 +41,9 @@ pub struct Labels {
 
 impl Live {
     pub fn new(key: String, run: Run, edition: Arc<Edition>, now: Micros) -> Arc<Self> {
-        let (labels, memory, paused, reported, calls, open_calls) = Default::default();
+        let (labels, memory, paused, reported, born, calls, open_calls) = Default::default();
         let (run, seen, idle) = (Arc::new(run), AtomicU64::new(now), micros(edition.policy().runs.idle));
-        Arc::new(Self { key, run, edition, labels, memory, paused, reported, calls, open_calls, seen, idle })
+        Arc::new(Self { key, run, edition, labels, memory, paused, reported, born, calls, open_calls, seen, idle })
     }
 
     pub fn next_seq(&self) -> u64 {

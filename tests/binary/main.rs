@@ -3,13 +3,16 @@
 
 mod harness;
 
+mod admin;
 mod attacks;
 mod bridge;
 mod caps;
 mod commands;
 mod http;
+mod lifecycle;
 mod limits;
 mod messages;
+mod overload;
 mod patience;
 mod provenance;
 mod replay;

@@ -31,9 +31,9 @@ pub struct Connection {
 impl Connection {
     /// No error quotes the URL, which may hold a password.
     pub async fn open(url: &str, ca: Option<&Path>) -> Result<Self> {
-        let url =
-            url::Url::parse(url).ok().filter(|url| ["redis", "rediss", "valkey", "valkeys"].contains(&url.scheme()));
-        let url = url.context("--state takes a redis:// or rediss:// URL, such as redis://127.0.0.1:6379")?;
+        let wanted = "--state takes a redis:// or rediss:// URL, such as redis://127.0.0.1:6379";
+        let url = url::Url::parse(url).context(wanted)?;
+        ensure!(["redis", "rediss", "valkey", "valkeys"].contains(&url.scheme()), wanted);
         let secure = ["rediss", "valkeys"].contains(&url.scheme());
         ensure!(secure || ca.is_none(), "--state-ca needs a rediss:// URL");
         let mut info = url.into_connection_info().context("cannot read the URL of --state")?;
@@ -79,7 +79,8 @@ impl Connection {
         Failure { address: self.client.get_connection_info().addr().to_string(), cause: cause.to_string() }
     }
 
-    /// One round trip. The commands are never sent again: they may have been carried out.
+    /// One round trip. The commands are never sent again: they may have been carried out. None of ours needs to be in a
+    /// transaction, whose errors would hide their cause.
     pub async fn send<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T, Failure> {
         let connection = self.current.load_full().ok_or_else(|| self.failure("there is no connection"))?;
         let cause = match tokio::time::timeout(PATIENCE, commands.query_async(&mut (*connection).clone())).await {

@@ -19,19 +19,21 @@ const LASTING: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// A model tap that has not been heard from for this long is gone.
 const TAP_LASTS: Duration = Duration::from_secs(10);
 
-/// Notes that a setting is in use, and says how many may have live runs.
+/// Notes that a setting is in use, and says how many may have live runs and whether this one is new.
 const SETTINGS: &str = "
 local now = redis.call('TIME')[1] * 1000
 redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now)
-redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
+local new = redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
 if redis.call('PTTL', KEYS[1]) < tonumber(ARGV[2]) then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
-return redis.call('ZCARD', KEYS[1])";
+return {redis.call('ZCARD', KEYS[1]), new}";
 
 /// What the other processes of an experiment are doing.
 #[derive(Default)]
 pub struct News {
     /// Some run may have begun under another policy, or with other pins.
     pub mixed: bool,
+    /// The others have yet to learn that.
+    pub unannounced: bool,
     pub tapped: bool,
     /// `None` if the switch was never set, or the store has lost it.
     pub paused: Option<bool>,
@@ -41,7 +43,7 @@ impl Valkey {
     /// Checks the store's version, and returns the secret that all processes mint with: `ours`, unless it has one.
     pub async fn join(&self, ours: Option<&str>) -> anyhow::Result<Option<String>> {
         let mut commands = pipe();
-        commands.atomic().cmd("SET").arg(VERSION_KEY).arg(VERSION).arg("NX").arg("PX").arg(millis(LASTING)).ignore();
+        commands.cmd("SET").arg(VERSION_KEY).arg(VERSION).arg("NX").arg("PX").arg(millis(LASTING)).ignore();
         if let Some(ours) = ours {
             commands.cmd("SET").arg(SECRET_KEY).arg(ours).arg("NX").arg("PX").arg(millis(LASTING)).ignore();
         }
@@ -56,6 +58,7 @@ impl Valkey {
 
     /// Connects again if need be, and says that this process runs these editions, and a model tap if `tapped`.
     pub async fn beat(&self, editions: &[Arc<Edition>], tapped: bool, secret: Option<&str>) -> Result<News, Failure> {
+        type Answer = ((u64, bool), bool, bool, Option<bool>);
         self.connection.reconnect().await?;
         let (mut commands, mut lacking, mut news) = (pipe(), pipe(), News::default());
         for edition in editions {
@@ -85,10 +88,14 @@ impl Valkey {
                 .arg(millis(LASTING))
                 .ignore();
         }
-        let answers: Vec<(u64, bool, bool, Option<bool>)> = self.connection.send(&commands).await?;
-        for (edition, (settings, has_policy, tapped, paused)) in editions.iter().zip(answers) {
+        let answers: Vec<redis::Value> = self.connection.send(&commands).await?;
+        let read = |four: &[redis::Value]| redis::from_redis_value::<Answer>(redis::Value::Array(four.into()));
+        let answers: Vec<_> =
+            answers.chunks(4).map(read).collect::<Result<_, _>>().map_err(|error| self.connection.failure(error))?;
+        for (edition, ((settings, new), has_policy, tapped, paused)) in editions.iter().zip(answers) {
             news = News {
                 mixed: news.mixed || settings > 1,
+                unannounced: news.unannounced || (new && settings > 1),
                 tapped: news.tapped || tapped,
                 paused: news.paused.max(paused),
             };

@@ -23,12 +23,16 @@ use crate::rewrite::cap::remainder::Remainder;
 const MOST_UNASSIGNED: usize = 1024;
 
 /// Begins the run unless it has begun, gives a call its place, and reads the log on. A call's time is kept after the one
-/// before it, since scores order calls by time and replicas' clocks differ.
+/// before it, since scores order calls by time and replicas' clocks differ. `born` changes when the store has lost the run.
 const VISIT: &str = "
 local run, log = KEYS[1], KEYS[2]
-local ours, opens, ttl, seq, at, from = unpack(ARGV)
+local ours, opens, ttl, seq, at, from, born = unpack(ARGV)
 if opens == '1' then redis.call('HSETNX', run, 'stamp', ours) end
 local stamp, last, latest = unpack(redis.call('HMGET', run, 'stamp', 'seq', 'at'))
+if stamp then
+  redis.call('HSETNX', run, 'born', born)
+  born = redis.call('HGET', run, 'born')
+end
 if stamp and at ~= '0' then
   seq = string.format('%d', math.max(last or 0, seq) + 1)
   at = string.format('%d', math.max((latest or 0) + 1, at))
@@ -38,7 +42,7 @@ if stamp and stamp ~= ours then from = '-' end
 for _, key in ipairs(KEYS) do
   if redis.call('PTTL', key) < tonumber(ttl) then redis.call('PEXPIRE', key, ttl) end
 end
-return {stamp, seq, at, redis.call('XRANGE', log, from, '+')}";
+return {stamp, born, seq, at, redis.call('XRANGE', log, from, '+')}";
 
 pub struct Valkey {
     connection: Connection,
@@ -56,6 +60,8 @@ pub struct Owner<'a> {
 pub struct Visited {
     /// `None` if the run has not begun.
     pub stamp: Option<Stamp>,
+    /// When the store first heard of the run.
+    pub born: Micros,
     /// A call's `seq` and time.
     pub place: Option<(u64, Micros)>,
     pub entries: Vec<Entry>,
@@ -67,6 +73,14 @@ pub struct Parked {
     /// The key of its run.
     pub run: Option<String>,
     pub call: Call,
+}
+
+/// What a handle stands for.
+pub struct Cut {
+    /// The call that gave it.
+    pub call: String,
+    /// With the time that it has left; `None` once it has expired.
+    pub kept: Option<(Remainder, Duration)>,
 }
 
 /// What is to be stored before a result is released.
@@ -95,8 +109,8 @@ impl<'a> Owner<'a> {
         ["run", "log"].map(|kind| key(kind, self.policy, self.key))
     }
 
-    fn remainder(self, handle: &str) -> String {
-        key("cut", self.policy, &format!("{handle}:{}", self.key))
+    fn remainder(self, handle: &str) -> [String; 2] {
+        ["cut", "handle"].map(|kind| key(kind, self.policy, &format!("{handle}:{}", self.key)))
     }
 }
 
@@ -123,11 +137,12 @@ impl Appends {
         self.0.cmd("PEXPIRE").arg(log).arg(millis(owner.policy.runs.idle)).ignore();
     }
 
-    pub fn remainder(&mut self, owner: Owner, handle: &str, remainder: &Remainder) {
-        let key = owner.remainder(handle);
-        self.0.cmd("HSET").arg(&key).arg("text").arg(&remainder.text);
-        self.0.arg("structured").arg(remainder.structured).arg("room").arg(remainder.room).ignore();
-        self.0.cmd("PEXPIRE").arg(key).arg(millis(owner.policy.remainders.keep)).ignore();
+    /// `call` says how to get it again, and outlasts it.
+    pub fn remainder(&mut self, owner: Owner, handle: &str, remainder: &Remainder, call: &str) {
+        let ([text, about], keep) = (owner.remainder(handle), millis(owner.policy.remainders.keep));
+        self.0.cmd("SET").arg(text).arg(&remainder.text).arg("PX").arg(keep).ignore();
+        self.0.cmd("SET").arg(about).arg(spelled(&(remainder.structured, remainder.room, call)));
+        self.0.arg("PX").arg(keep + millis(owner.policy.runs.idle)).ignore();
     }
 
     /// It outlasts the idle time, after which the process that parked it gives it up.
@@ -169,16 +184,21 @@ impl Valkey {
         opens: bool,
         call: Option<(u64, Micros)>,
     ) -> Result<Visited, Failure> {
-        type Answer = (Option<String>, u64, Micros, Vec<(String, (String, String))>);
+        type Answer = (Option<String>, Micros, u64, Micros, Vec<(String, (String, String))>);
         let ((time, count), mut commands) = (owner.memory.read_to(), pipe());
         commands.cmd("EVAL").arg(VISIT).arg(2).arg(&owner.keys()).arg(spelled(&ours)).arg(u8::from(opens));
-        commands.arg(millis(owner.policy.runs.idle)).arg(call.unwrap_or_default()).arg(format!("({time}-{count}"));
-        let ((stamp, seq, at, log),): (Answer,) = self.connection.send(&commands).await?;
+        commands
+            .arg(millis(owner.policy.runs.idle))
+            .arg(call.unwrap_or_default())
+            .arg(format!("({time}-{count}"))
+            .arg(super::now());
+        let ((stamp, born, seq, at, log),): (Answer,) = self.connection.send(&commands).await?;
         let entry = |(id, (author, notes)): (String, (String, String))| {
             let position = id.split_once('-').and_then(|(time, count)| time.parse().ok().zip(count.parse().ok()));
             Ok(Entry { position: position.unwrap_or_default(), author, notes: self.read(&notes)? })
         };
         Ok(Visited {
+            born,
             place: call.and(stamp.as_ref()).map(|_| (seq, at)),
             stamp: stamp.map(|stamp| self.read(&stamp)).transpose()?,
             entries: log.into_iter().map(entry).collect::<Result<_, _>>()?,
@@ -188,7 +208,7 @@ impl Valkey {
     /// Says that a run is going on, with no call waiting for the answer. It is said again when [`Live::is_due`].
     pub async fn report(&self, live: &Live) -> Result<(), Failure> {
         let (keys, mut commands) = (Owner::of(live).keys(), pipe());
-        commands.atomic().cmd("HSETNX").arg(&keys[0]).arg("stamp").arg(spelled(&live.edition.stamp(&live.run)));
+        commands.cmd("HSETNX").arg(&keys[0]).arg("stamp").arg(spelled(&live.edition.stamp(&live.run)));
         for key in keys {
             commands.cmd("PEXPIRE").arg(key).arg(millis(live.edition.policy().runs.idle) / 4 * 5 + 1);
         }
@@ -196,25 +216,24 @@ impl Valkey {
     }
 
     /// Says whether this process has the right that it asked for with [`Appends::settle`], if it did.
-    pub async fn append(&self, mut appends: Appends) -> Result<bool, Failure> {
-        let rights: Vec<bool> = self.connection.send(appends.0.atomic()).await?;
+    pub async fn append(&self, appends: Appends) -> Result<bool, Failure> {
+        let rights: Vec<bool> = self.connection.send(&appends.0).await?;
         Ok(!rights.contains(&false))
     }
 
-    /// With the time that it has left.
-    pub async fn remainder(&self, owner: Owner<'_>, handle: &str) -> Result<Option<(Remainder, Duration)>, Failure> {
-        type Parts = (Option<String>, Option<usize>, Option<usize>);
-        let (key, mut commands) = (owner.remainder(handle), pipe());
-        commands.cmd("HMGET").arg(&key).arg(&["text", "structured", "room"]).cmd("PTTL").arg(&key);
-        let ((text, structured, room), left): (Parts, i64) = self.connection.send(&commands).await?;
-        let remainder = || Remainder::from_parts(text?, structured?, room?);
-        Ok(remainder().zip(u64::try_from(left).ok().map(Duration::from_millis)))
+    pub async fn remainder(&self, owner: Owner<'_>, handle: &str) -> Result<Option<Cut>, Failure> {
+        let ([text, about], mut commands) = (owner.remainder(handle), pipe());
+        commands.cmd("GET").arg(&text).cmd("PTTL").arg(text).cmd("GET").arg(about);
+        let (text, left, about): (Option<String>, i64, Option<String>) = self.connection.send(&commands).await?;
+        let Some((structured, room, call)) = about.map(|about| self.read(&about)).transpose()? else { return Ok(None) };
+        let remainder = text.and_then(|text| Remainder::from_parts(text, structured, room));
+        Ok(Some(Cut { call, kept: remainder.zip(u64::try_from(left).ok().map(Duration::from_millis)) }))
     }
 
     /// If `take`, the call is this process's from now on, and nobody else gets it.
     pub async fn parked(&self, policy: &Policy, under: &str, take: bool) -> Result<Option<Parked>, Failure> {
         let ([call, open], mut commands) = (parking(policy, under), pipe());
-        commands.atomic().cmd("GET").arg(call).cmd(if take { "DEL" } else { "EXISTS" }).arg(open);
+        commands.cmd("GET").arg(call).cmd(if take { "DEL" } else { "EXISTS" }).arg(open);
         let (call, open): (Option<String>, bool) = self.connection.send(&commands).await?;
         call.filter(|_| open || !take).map(|call| self.read(&call)).transpose()
     }

@@ -76,8 +76,8 @@ impl Relay {
             self.editions.add(&new, model);
             new
         });
-        // The other replicas are to know of it before they can meet a run of it. If the store is down, they will.
-        let _ = self.beat().await;
+        // A store that is down must not keep an operator from changing the policy.
+        let _ = self.announce().await;
         self.editions.current.store(edition);
         Ok(())
     }

@@ -47,7 +47,9 @@ impl Relay {
             let (owner, mut appends) = (self.owner(live, &engine.policy), Appends::default());
             if !crowded {
                 appends.notes(owner, &notes);
-                remainder.iter().for_each(|(handle, remainder)| appends.remainder(owner, handle, remainder));
+                remainder
+                    .iter()
+                    .for_each(|(handle, remainder)| appends.remainder(owner, handle, remainder, &open.call.again()));
             }
             open.shared.iter().filter(|_| !open.is_settled()).for_each(|under| appends.settle(owner.policy, under));
             match if appends.is_empty() { Ok(true) } else { Box::pin(store.append(appends)).await } {
@@ -58,13 +60,13 @@ impl Relay {
             }
         }
         if let Some(cause) = failure {
-            let held_back = engine.undo(open.call.run.as_deref(), &mut record, &cause);
+            let held_back = engine.take_back(open.call.run.as_deref(), &mut record, &cause);
             self.record(open, record);
             return Err(Unkept { held_back });
         }
         self.memory(live).add(notes);
         if let Some((handle, remainder)) = remainder {
-            self.shelve(open, handle, remainder, engine.policy.remainders.keep);
+            self.shelve(open, handle, open.call.again(), remainder, engine.policy.remainders.keep);
         }
         if open.claim() {
             self.write_call(live, record);

@@ -12,6 +12,7 @@ use super::{Link, Relay};
 use crate::engine::{Call, Stamp};
 use crate::policy::Policy;
 use crate::rewrite::imitation;
+use crate::store::memory::Note;
 use crate::store::now;
 use crate::store::runs::Live;
 use crate::store::valkey::{Appends, Failure, Owner, Parked, Valkey};
@@ -53,8 +54,17 @@ impl Relay {
 
     pub(super) async fn join_fleet(self: &Arc<Self>) -> Result<(), Failure> {
         if self.fleet.is_some() {
-            self.beat().await?;
+            self.announce().await?;
             self.every(BEAT_EVERY, |relay| async move { relay.keep_beating().await });
+        }
+        Ok(())
+    }
+
+    /// Resolves once the others know of this process's policies. Until then they would take a run of a new one for a run
+    /// of theirs.
+    pub(super) async fn announce(&self) -> Result<(), Failure> {
+        if self.beat().await? {
+            tokio::time::sleep(2 * BEAT_EVERY).await;
         }
         Ok(())
     }
@@ -69,9 +79,9 @@ impl Relay {
         }
     }
 
-    /// Tells the other processes what this one runs, and learns the same of them.
-    pub(super) async fn beat(&self) -> Result<(), Failure> {
-        let Some(fleet) = &self.fleet else { return Ok(()) };
+    /// Tells the other processes what this one runs, and learns the same of them. Says whether that is news to them.
+    async fn beat(&self) -> Result<bool, Failure> {
+        let Some(fleet) = &self.fleet else { return Ok(false) };
         let (_changing, editions) = (self.switch.changing.lock().await, self.editions.alive());
         let news = fleet.store.beat(&editions, self.tapped.load(Relaxed), fleet.secret.as_deref()).await?;
         fleet.mixed.store(news.mixed, Relaxed);
@@ -86,7 +96,7 @@ impl Relay {
         if untold {
             self.switch.set(Holder::Process, false);
         }
-        Ok(())
+        Ok(news.unannounced)
     }
 
     /// Keeps a run's cell in the store, with no call waiting for that.
@@ -150,6 +160,16 @@ impl Relay {
             found.live.reported.store(now(), Relaxed);
             found.live.counted(visited.place.map_or(0, |(seq, _)| seq));
             found.certain = true;
+            if ![0, visited.born].contains(&found.live.born.load(Relaxed)) {
+                // The store has lost the run, so it is told again what this process remembers.
+                let (notes, mut appends) =
+                    (Vec::from_iter(found.live.memory.facts.read().all().map(Note::Fact)), Appends::default());
+                appends.notes(Owner::of(&found.live), &notes);
+                if !appends.is_empty() {
+                    fleet.store.append(appends).await?;
+                }
+            }
+            found.live.born.store(visited.born, Relaxed);
         }
         self.memory(found.as_ref().map(|found| &*found.live)).read_on(visited.entries);
         Ok(visited.place)

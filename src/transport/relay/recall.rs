@@ -10,14 +10,13 @@ use http::{HeaderMap, HeaderValue, Method};
 use serde_json::json;
 
 use super::{OpenCall, Pending, Purpose, Relay};
-use crate::engine::Call;
 use crate::engine::recall::{Recall, What, label_imitations};
-use crate::policy::{Ask, OUR_TOOLS};
+use crate::policy::Ask;
 use crate::record::Status;
 use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::cap::{ask, search};
 use crate::store::remainders::Found;
-use crate::store::valkey::Failure;
+use crate::store::valkey::{Cut, Failure};
 use crate::store::{micros, now};
 use crate::transport::http::{Upstream, body};
 use crate::wire::json::Doc;
@@ -122,13 +121,17 @@ impl Relay {
     }
 
     /// Keeps what a cap cut in this process, for `keep` and within the newest policy's budget.
-    pub(super) fn shelve(&self, open: &OpenCall, handle: String, remainder: Arc<Remainder>, keep: Duration) {
-        let Call { run, tool, args, .. } = &open.call;
-        let call = (!tool.starts_with(OUR_TOOLS))
-            .then(|| format!("{tool} again with {}", &args[..args.floor_char_boundary(400)]));
+    pub(super) fn shelve(
+        &self,
+        open: &OpenCall,
+        handle: String,
+        call: String,
+        remainder: Arc<Remainder>,
+        keep: Duration,
+    ) {
         let budget = self.policy().remainders.bytes.max(remainder.text.len());
         let until = now().saturating_add(micros(keep));
-        self.remainders.put(handle, run.as_ref().map(|run| &*run.id), call, remainder, until, budget);
+        self.remainders.put(handle, open.call.run.as_ref().map(|run| &*run.id), call, remainder, until, budget);
     }
 
     /// From this process's own shelf or, if the handle is one that some replica gave, from the shared store.
@@ -139,11 +142,12 @@ impl Relay {
         else {
             return Ok(found);
         };
-        let Some((remainder, left)) = store.remainder(self.owner(live, &engine.policy), handle).await? else {
+        let Some(Cut { call, kept }) = store.remainder(self.owner(live, &engine.policy), handle).await? else {
             return Ok(found);
         };
+        let Some((remainder, left)) = kept else { return Ok(Found::Expired(call)) };
         let remainder = Arc::new(remainder);
-        self.shelve(open, handle.into(), remainder.clone(), left);
+        self.shelve(open, handle.into(), call, remainder.clone(), left);
         Ok(Found::Live(remainder))
     }
 

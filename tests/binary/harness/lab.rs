@@ -77,7 +77,7 @@ impl Lab {
     pub fn tooltap(&self, line: &str) -> Command {
         let (mut command, home) = (Command::new(env!("CARGO_BIN_EXE_tooltap")), self.folder.path());
         command.args(line.split_whitespace()).current_dir(home).env("HOME", home);
-        command.env_remove("XDG_DATA_HOME").env_remove("TOOLTAP_TRACE_KEY");
+        command.env_remove("XDG_DATA_HOME").env_remove("TOOLTAP_TRACE_KEY").env_remove("TOOLTAP_ADMIN_TOKEN");
         command
     }
 

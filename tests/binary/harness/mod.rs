@@ -1,6 +1,7 @@
 //! A folder to work in, the proxy with a peer on each side, and messages to send through it.
 
 mod lab;
+mod load;
 mod message;
 mod peers;
 mod process;
@@ -9,6 +10,7 @@ mod proxy;
 use std::time::{Duration, Instant};
 
 pub use lab::*;
+pub use load::*;
 pub use message::*;
 pub use peers::*;
 pub use process::*;

@@ -91,9 +91,13 @@ impl Process {
         self.wait()
     }
 
+    pub fn send(&self, signal: Signal) {
+        rustix::process::kill_process(self.pid(), signal).unwrap();
+    }
+
     #[track_caller]
     pub fn signal(self, signal: Signal) -> Ended {
-        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal).unwrap();
+        self.send(signal);
         self.wait()
     }
 }

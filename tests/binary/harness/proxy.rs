@@ -54,13 +54,23 @@ impl Serve {
     }
 }
 
-pub fn listen(lab: &Lab, flags: &str) -> (Process, Client) {
+/// It gives up its calls when it is stopped, unless the flags say otherwise.
+pub fn serve_command(lab: &Lab, flags: &str) -> Command {
     let drain = if flags.contains("--drain") { "" } else { "--drain 0" };
-    let process = Process::start(&mut lab.proxy("serve", &format!("--listen 127.0.0.1:0 {drain} {flags}")));
-    let pattern = regex::Regex::new(r"listening on https?://([\d.:]+)").unwrap();
+    lab.proxy("serve", &format!("--listen 127.0.0.1:0 {drain} {flags}"))
+}
+
+/// A client of the address that the process names after these words.
+pub fn await_address(process: &Process, words: &str) -> Client {
+    let pattern = regex::Regex::new(&format!(r"{words} https?://([\d.:]+)")).unwrap();
     let mut lines = std::iter::repeat_with(|| process.stderr.line()).inspect(|line| println!("{line}"));
-    let address = lines.find_map(|line| pattern.captures(&line)?[1].parse().ok()).unwrap();
-    (process, Client::new(address))
+    Client::new(lines.find_map(|line| pattern.captures(&line)?[1].parse().ok()).unwrap())
+}
+
+pub fn listen(lab: &Lab, flags: &str) -> (Process, Client) {
+    let process = Process::start(&mut serve_command(lab, flags));
+    let client = await_address(&process, "listening on");
+    (process, client)
 }
 
 /// Answers a request with an event stream, and returns its two ends.
