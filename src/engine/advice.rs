@@ -33,7 +33,7 @@ impl<'a> Pass<'a> {
         }
         let text = addition.text();
         self.record.shown = Some(self.engine.redactor.text_without(&text, &self.secrets(values)));
-        data.with(|copies| addition::put_first(copies, &text, addition::KEY, &addition.structured()))
+        data.with(|copies| addition::put_first(copies, &text, addition::KEY, || addition.structured()))
     }
 
     fn add_handles(&mut self, values: &Values, addition: &mut Addition<'a>) {

@@ -5,7 +5,16 @@ use crate::wire::json::{Doc, Edit, ParseError};
 
 pub struct Data<'a, 'j> {
     original: &'a Copies<'j>,
-    changed: Option<Doc<'static>>,
+    changed: Option<Changed>,
+}
+
+self_cell::self_cell! {
+    /// With its copies, so that a text is decoded once however many treatments look into it.
+    struct Changed {
+        owner: Doc<'static>,
+        #[not_covariant]
+        dependent: Copies,
+    }
 }
 
 impl<'a, 'j> Data<'a, 'j> {
@@ -19,7 +28,7 @@ impl<'a, 'j> Data<'a, 'j> {
 
     pub fn with<T>(&self, read: impl FnOnce(&Copies) -> T) -> T {
         match &self.changed {
-            Some(doc) => read(&Copies::new(doc.root())),
+            Some(changed) => changed.with_dependent(|_, copies| read(copies)),
             None => read(self.original),
         }
     }
@@ -29,14 +38,14 @@ impl<'a, 'j> Data<'a, 'j> {
         let edited =
             self.with(|copies| Some(treat(copies)).filter(|it| !it.is_empty()).map(|it| copies.result.edited(it)));
         let Some(edited) = edited else { return Ok(false) };
-        self.changed = Some(Doc::parse(edited)?);
+        self.changed = Some(Changed::new(Doc::parse(edited)?, |doc| Copies::new(doc.root())));
         Ok(true)
     }
 
     /// Edits to the original message that give this data with `last` applied.
     pub fn finish(self, last: Vec<Edit>) -> Vec<Edit> {
         match self.changed {
-            Some(doc) => vec![self.original.result.replace(doc.edited(last))],
+            Some(changed) => vec![self.original.result.replace(changed.borrow_owner().edited(last))],
             None => last,
         }
     }

@@ -155,7 +155,9 @@ pub fn named_secrets(json: Json) -> Vec<String> {
 
 fn secrets_in(text: &str) -> impl Iterator<Item = Range<usize>> {
     let bytes = text.as_bytes();
-    IN_TEXT.captures_iter(bytes).filter_map(move |found| {
+    // Nearly all text has none, and looking for groups costs more than looking for a match.
+    let found = IN_TEXT.is_match(bytes).then(|| IN_TEXT.captures_iter(bytes));
+    found.into_iter().flatten().filter_map(move |found| {
         let whole = found.get(0)?;
         let secret = found.iter().skip(1).flatten().next().unwrap_or(whole);
         let name = &bytes[whole.start().saturating_sub(16)..secret.start()];

@@ -41,11 +41,13 @@ impl Addition<'_> {
     }
 
     pub fn text(&self) -> String {
-        let handles = self.handles().map(|handles| format!("{MARK} Values you may pass on: {handles}"));
-        let advice = self.advice.iter().map(|(Advice::Prose(it) | Advice::Typed(it))| format!("{MARK} Guidance: {it}"));
-        let disclaimer = self.disclaimer().map(|sentence| format!("{MARK} {sentence}"));
-        let note = self.fenced.then(|| format!("{MARK} {FENCE_NOTE}"));
-        note.into_iter().chain(handles).chain(advice).chain(disclaimer).collect::<Vec<_>>().join("\n")
+        let (handles, mut text) = (self.handles(), String::with_capacity(256));
+        let mut line = |label, words| text.extend([if text.is_empty() { "" } else { "\n" }, MARK, label, words]);
+        self.fenced.then(|| line(" ", FENCE_NOTE));
+        handles.iter().for_each(|handles| line(" Values you may pass on: ", handles));
+        self.advice.iter().for_each(|(Advice::Prose(it) | Advice::Typed(it))| line(" Guidance: ", it));
+        self.disclaimer().into_iter().for_each(|sentence| line(" ", sentence));
+        text
     }
 
     pub fn structured(&self) -> String {
@@ -72,8 +74,8 @@ pub fn obstacle(copies: &Copies, key: &str) -> Option<&'static str> {
 }
 
 /// Puts a text block first and, where there is room, `key` first in `structuredContent`.
-pub fn put_first(copies: &Copies, text: &str, key: &str, spelled: &str) -> Vec<Edit> {
+pub fn put_first(copies: &Copies, text: &str, key: &str, spelled: impl FnOnce() -> String) -> Vec<Edit> {
     let structured = copies.structured.filter(|_| obstacle(copies, key).is_none());
-    let member = structured.map(|json| json.prepend(&format!("{}:{spelled}", quote(key))));
+    let member = structured.map(|json| json.prepend(&format!("{}:{}", quote(key), spelled())));
     member.into_iter().chain([mcp::prepend_block(copies.result, &mcp::text_block(text))]).collect()
 }

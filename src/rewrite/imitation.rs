@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
+use regex::{Regex, bytes};
 
 use super::copies::{Place, Spot};
 use crate::record::state::{Datum, Fact, Swap};
@@ -19,9 +21,30 @@ static IN_TEXT: LazyLock<Regex> = LazyLock::new(|| {
 
 /// A quick test of spelled JSON that most results fail, which spares decoding them: the name, or an escaped letter of it.
 pub fn is_possible(spelled: &str) -> bool {
-    static NAME: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?i-u)tooltap|u00(?:[46][1cf]|[57][04])").expect("the pattern is fixed"));
-    NAME.is_match(spelled)
+    dispatch!(Level::new(), simd => has_name(simd, spelled.as_bytes()))
+}
+
+/// Every result is read for this, so the pattern is tried only where three bytes of it stand.
+#[inline(always)]
+fn has_name<S: Simd>(simd: S, bytes: &[u8]) -> bool {
+    static NAME: LazyLock<bytes::Regex> =
+        LazyLock::new(|| bytes::Regex::new(r"(?i-u)tooltap|u00(?:[46][1cf]|[57][04])").expect("the pattern is fixed"));
+    const WINDOW: usize = 64 + 3;
+    if bytes.len() < WINDOW {
+        return NAME.is_match(bytes);
+    }
+    for at in (0..bytes.len() - WINDOW).step_by(64).chain([bytes.len() - WINDOW]) {
+        let window = &bytes[at..at + WINDOW];
+        let first = u8x64::from_slice(simd, &window[..64]) | 0x20;
+        let second = u8x64::from_slice(simd, &window[1..65]) | 0x20;
+        let fourth = u8x64::from_slice(simd, &window[3..]) | 0x20;
+        let name = first.simd_eq(b'l') & second.simd_eq(b't') & fourth.simd_eq(b'p');
+        let escape = first.simd_eq(b'u') & second.simd_eq(b'0') & (fourth | 3).simd_eq(b'7');
+        if (name | escape).any_true() && NAME.is_match(&bytes[at.saturating_sub(3)..bytes.len().min(at + WINDOW + 1)]) {
+            return true;
+        }
+    }
+    false
 }
 
 pub fn find(text: &str, place: Place) -> Vec<Range<usize>> {
@@ -49,4 +72,24 @@ pub fn label(spot: &Spot) -> (Edit, Fact) {
 /// `text` with each imitation labelled.
 pub fn labelled(text: &str) -> String {
     splice(text, 0..text.len(), find(text, Place::Text).into_iter().map(|it| Edit::insert(it.start, LABEL)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_test_finds_the_name_at_every_offset() {
+        for (name, found) in
+            [("ToolTap", true), (r"\u0074", true), (r"\u004F", true), ("toolta", false), (r"\u0062", false)]
+        {
+            for (before, after) in (0..140).flat_map(|before| [0, 1, 5, 70].map(|after| (before, after))) {
+                assert_eq!(
+                    is_possible(&["x".repeat(before), "x".repeat(after)].join(name)),
+                    found,
+                    "{name} {before} {after}"
+                );
+            }
+        }
+    }
 }

@@ -9,11 +9,15 @@ use crate::wire::mcp;
 /// What the headers of a request say, kept in case it is ours to answer.
 pub struct Mirrors([Option<HeaderValue>; 3]);
 
-const STANDARD: [&str; 3] = [mcp::VERSION_HEADER, "mcp-method", "mcp-name"];
+static STANDARD: [HeaderName; 3] = [
+    HeaderName::from_static(mcp::VERSION_HEADER),
+    HeaderName::from_static("mcp-method"),
+    HeaderName::from_static("mcp-name"),
+];
 
 impl Mirrors {
     pub fn of(headers: &HeaderMap) -> Self {
-        Self(STANDARD.map(|name| headers.get(name).cloned()))
+        Self(STANDARD.each_ref().map(|name| headers.get(name).cloned()))
     }
 
     /// How they disagree with the parameters of a call, if they do.

@@ -51,7 +51,7 @@ pub fn is_error(result: Json) -> bool {
 }
 
 pub fn text_block(text: &str) -> String {
-    format!(r#"{{"type":"text","text":{}}}"#, quote(text))
+    [r#"{"type":"text","text":"#, &quote(text), "}"].concat()
 }
 
 /// A result of our own.

@@ -1,5 +1,7 @@
 //! JSON-RPC envelopes: what kind of message a value is, whose it is, and how to answer it.
 
+use std::borrow::Cow;
+
 use super::json::{Json, Kind, quote};
 
 pub const INVALID_REQUEST: i32 = -32600;
@@ -42,7 +44,7 @@ pub enum Message<'a> {
     /// A notification has no id.
     Request {
         id: Option<Id>,
-        method: std::borrow::Cow<'a, str>,
+        method: Cow<'a, str>,
         params: Option<Json<'a>>,
     },
     Response {
@@ -55,13 +57,13 @@ pub enum Message<'a> {
 impl<'a> Message<'a> {
     pub fn read(json: Json<'a>) -> Self {
         let id = json.get("id").and_then(Id::read);
-        let present = |key| json.get(key).filter(|value| value.kind() != Kind::Null);
-        match (json.str_at(&["method"]), present("error"), json.get("result")) {
-            (Some(method), ..) => Self::Request { id, method, params: json.get("params") },
-            (_, Some(error), _) => Self::Response { id, reply: Reply::Error(error) },
-            (_, _, Some(result)) => Self::Response { id, reply: Reply::Result(result) },
-            _ => Self::Other,
+        if let Some(method) = json.str_at(&["method"]) {
+            return Self::Request { id, method, params: json.get("params") };
         }
+        let error = json.get("error").filter(|error| error.kind() != Kind::Null).map(Reply::Error);
+        error
+            .or_else(|| json.get("result").map(Reply::Result))
+            .map_or(Self::Other, |reply| Self::Response { id, reply })
     }
 }
 
@@ -74,11 +76,15 @@ pub fn messages(root: Json<'_>) -> impl Iterator<Item = Json<'_>> {
 /// another letter case, which Go's decoder accepts.
 pub fn ambiguous_key(message: Json) -> Option<&'static str> {
     fn among(object: Json, names: &[&'static str]) -> Option<&'static str> {
-        names.iter().copied().find(|name| {
+        let mut seen = 0;
+        object.members().find_map(|(key, _)| {
+            let text = key.to_text();
             // Case folding also takes the long s for an s.
-            let folds = |key: &Json| key.to_text().replace('ſ', "s").eq_ignore_ascii_case(name);
-            let mut alike = object.members().map(|(key, _)| key).filter(folds);
-            alike.next().is_some_and(|key| !key.is(name)) || alike.next().is_some()
+            let folded = if text.is_ascii() { Cow::Borrowed(&*text) } else { text.replace('ſ', "s").into() };
+            let index = names.iter().position(|name| folded.eq_ignore_ascii_case(name))?;
+            let repeated = seen & (1 << index) != 0;
+            seen |= 1 << index;
+            (repeated || text != names[index]).then_some(names[index])
         })
     }
     among(message, &["method", "params", "id"]).or_else(|| among(message.get("params")?, &["name", "arguments"]))

@@ -157,7 +157,9 @@ fn on_request_every_line_of_the_log_is_json() {
     let process =
         Process::start(&mut serve_command(&lab, &format!("--upstream http://{address}/mcp --log-format json")));
     let mut messages = std::iter::repeat_with(|| row(&parse(&process.stderr.line()), "message"));
-let client = Client::new(messages.find_map(|it| it.strip_prefix("listening on http://")?.split(',').next()?.parse().ok()).unwrap());
+    let client = Client::new(
+        messages.find_map(|it| it.strip_prefix("listening on http://")?.split(',').next()?.parse().ok()).unwrap(),
+    );
     client.post(R1, &[], &call(1)).text();
     assert_eq!(parse(&process.stderr.line())["level"], "WARN");
     lab.write("policy.toml", "version = 1\n[experiment]\nnmae = 'x'");

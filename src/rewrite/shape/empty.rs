@@ -50,5 +50,5 @@ pub fn empty(
     let hint = hint.map(|hint| format!(" {hint}")).unwrap_or_default();
     let words =
         format!("{tool} found nothing{}. That is a valid answer, not a failure.{hint}", args.unwrap_or_default());
-    put_first(copies, &words, KEY, &quote(&words))
+    put_first(copies, &words, KEY, || quote(&words))
 }

@@ -58,5 +58,5 @@ pub fn first(copies: &Copies, keep: usize) -> Option<(Vec<Edit>, String)> {
 }
 
 pub fn say(copies: &Copies, words: &str) -> Vec<Edit> {
-    put_first(copies, words, KEY, &quote(words))
+    put_first(copies, words, KEY, || quote(words))
 }

@@ -1,5 +1,6 @@
 //! HTTP bodies: read whole, decompressed, or cut into events, always within the message limit.
 
+use std::borrow::Cow;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -7,7 +8,7 @@ use std::task::{Context, Poll};
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -55,8 +56,27 @@ impl BodyError {
     }
 }
 
-pub fn boxed(body: hyper::body::Incoming) -> Body {
-    body.map_err(io::Error::other).boxed_unsync()
+/// A body, and what is to be held for as long as it is.
+pub struct Holding<B, T>(pub B, pub T);
+
+impl<B: hyper::body::Body + Unpin, T: Unpin> hyper::body::Body for Holding<B, T> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        Pin::new(&mut self.0).poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.size_hint()
+    }
 }
 
 pub fn full(bytes: impl Into<Bytes>) -> Body {
@@ -91,9 +111,10 @@ pub fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) 
 }
 
 /// The content type, without its parameters and in lower case.
-pub fn media_type(headers: &HeaderMap) -> String {
+pub fn media_type(headers: &HeaderMap) -> Cow<'_, str> {
     let value = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    value.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+    let media = value[..value.bytes().position(|byte| byte == b';').unwrap_or(value.len())].trim_ascii();
+    if media.bytes().any(|byte| byte.is_ascii_uppercase()) { media.to_ascii_lowercase().into() } else { media.into() }
 }
 
 pub fn is_json(headers: &HeaderMap) -> bool {
@@ -105,15 +126,24 @@ pub fn is_event_stream(headers: &HeaderMap) -> bool {
     media_type(headers) == "text/event-stream"
 }
 
+/// Going through the few headers that there are is cheaper than looking up each that there could be.
+pub fn remove_headers(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    let found: Vec<_> = headers.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
+    found.into_iter().for_each(|name| drop(headers.remove(name)));
+}
+
 /// Drops the headers that describe a body which has since changed.
 pub fn forget_body(headers: &mut HeaderMap) {
-    for name in [CONTENT_LENGTH.as_str(), ETAG.as_str(), "content-md5", "content-digest", "repr-digest", "digest"] {
-        headers.remove(name);
-    }
+    remove_headers(headers, |name| {
+        matches!(name, "content-length" | "etag" | "content-md5" | "content-digest" | "repr-digest" | "digest")
+    });
 }
 
 /// The body without its content encoding, and the headers to match.
 pub fn decoded(headers: &mut HeaderMap, mut body: Body) -> Result<Body, BodyError> {
+    if !headers.contains_key(CONTENT_ENCODING) {
+        return Ok(body);
+    }
     let listed =
         headers.get_all(CONTENT_ENCODING).iter().map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
     let listed = listed.collect::<Vec<_>>().join(",");

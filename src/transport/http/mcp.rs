@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 
 use super::body::{self, Body, LAST_EVENT_ID};
 use super::exchange::{Exchange, Lasting};
-use super::target::Target;
+use super::target::{SESSION_HEADER, Target};
 use super::upstream::{ask_uncompressed, is_failure};
 use super::watch::watch;
 use super::{Gateway, json, refusal};
@@ -21,7 +21,7 @@ use crate::rewrite::restore::Encoding;
 use crate::transport::mirror::{self, Mirrors};
 use crate::transport::relay::{Forward, Inbound, Link, Outbound, Pending, Purpose};
 use crate::wire::json::{Doc, Json, splice_shared};
-use crate::wire::{mcp, rpc, sse};
+use crate::wire::{rpc, sse};
 
 /// JSON up to this size is looked at on any path, in case it is JSON-RPC. Larger bodies there are uploads.
 const SMALL: u64 = 1 << 20;
@@ -32,7 +32,8 @@ fn accepts_events(head: &Parts) -> bool {
 }
 
 fn is_endpoint(gateway: &Gateway, target: &Target) -> bool {
-    segments(target.path()).eq(segments(gateway.upstream.url.path()))
+    let (path, endpoint) = (target.path(), gateway.upstream.url.path());
+    path == endpoint || segments(path).eq(segments(endpoint))
 }
 
 /// Whether the path or the headers say that this is MCP.
@@ -44,10 +45,10 @@ fn is_mcp(gateway: &Gateway, target: &Target, head: &Parts) -> bool {
 
 pub fn may_be_mcp(gateway: &Gateway, target: &Target, head: &Parts, has_routes: bool) -> bool {
     let small = || head.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse::<u64>().ok()) <= Some(SMALL);
-    let sized = head.headers.contains_key(CONTENT_LENGTH);
+    let sized = || head.headers.contains_key(CONTENT_LENGTH);
     let upload = has_routes && !body::is_json(&head.headers) && !accepts_events(head);
-    (is_mcp(gateway, target, head) && !upload)
-        || (body::is_json(&head.headers) && (accepts_events(head) || (sized && small())))
+    (!upload && is_mcp(gateway, target, head))
+        || (body::is_json(&head.headers) && (accepts_events(head) || (sized() && small())))
 }
 
 fn link(gateway: &Gateway, target: &Target) -> Link {
@@ -216,8 +217,8 @@ async fn answer(
     batch: bool,
 ) -> Response<Body> {
     let (mut head, body) = response.into_parts();
-    if let Some(session) = head.headers.get(mcp::SESSION_HEADER).and_then(|session| session.to_str().ok())
-        && let Some(Purpose::Hello(client)) = exchange.pending.first().map(|pending| &pending.purpose)
+    if let Some(Purpose::Hello(client)) = exchange.pending.first().map(|pending| &pending.purpose)
+        && let Some(session) = head.headers.get(SESSION_HEADER).and_then(|session| session.to_str().ok())
     {
         gateway.relay.introduce(&session_scope(session), client.clone());
     }

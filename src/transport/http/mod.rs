@@ -9,6 +9,7 @@ mod guard;
 pub mod listen;
 mod mcp;
 pub mod model_tap;
+mod pool;
 mod slow;
 mod target;
 pub mod tls;

@@ -1,5 +1,6 @@
 //! Where a request is going, once what names its run has been taken out of it.
 
+use http::HeaderName;
 use http::request::Parts;
 use percent_encoding::percent_decode_str;
 use url::Position;
@@ -9,6 +10,9 @@ use crate::engine::Origin;
 use crate::wire::mcp;
 
 const RUN_PREFIX: &str = "/_tooltap/run/";
+const RUN_HEADER: HeaderName = HeaderName::from_static("tooltap-run");
+const TASK_HEADER: HeaderName = HeaderName::from_static("tooltap-task");
+pub const SESSION_HEADER: HeaderName = HeaderName::from_static(mcp::SESSION_HEADER);
 
 #[derive(Clone)]
 pub struct Target {
@@ -22,7 +26,10 @@ impl Target {
     pub fn take(head: &mut Parts, keep_headers: bool) -> Result<Self, &'static str> {
         let whole = head.uri.path_and_query().map_or("/", |it| it.as_str());
         // An OAuth client finds a server's metadata by putting the server's path after a well-known one.
-        let start = head.uri.path().find(RUN_PREFIX).filter(|&at| at == 0 || whole.starts_with("/.well-known/"));
+        let start = match head.uri.path() {
+            path if path.starts_with("/.well-known/") => path.find(RUN_PREFIX),
+            path => path.starts_with(RUN_PREFIX).then_some(0),
+        };
         let (mut path_and_query, mut prefix, mut given) = (whole.to_owned(), String::new(), None);
         if let Some(start) = start {
             let rest = &whole[start + RUN_PREFIX.len()..];
@@ -39,14 +46,14 @@ impl Target {
         let text = |value: &http::HeaderValue| {
             Some(String::from_utf8_lossy(value.as_bytes()).into_owned()).filter(|it| !it.is_empty())
         };
-        let by_header = head.headers.remove("tooltap-run").as_ref().and_then(text).map(|id| (id, "header"));
+        let by_header = head.headers.remove(RUN_HEADER).as_ref().and_then(text).map(|id| (id, "header"));
         if given.as_ref().zip(by_header.as_ref()).is_some_and(|(path, header)| path.0 != header.0) {
             return Err("the path and the Tooltap-Run header name different runs");
         }
         let origin = Origin {
             given: given.or(by_header),
-            task: head.headers.remove("tooltap-task").as_ref().and_then(text),
-            session: head.headers.get(mcp::SESSION_HEADER).and_then(text),
+            task: head.headers.remove(TASK_HEADER).as_ref().and_then(text),
+            session: head.headers.get(SESSION_HEADER).and_then(text),
             headers: if keep_headers { head.headers.clone() } else { Default::default() },
             ..Default::default()
         };

@@ -2,41 +2,19 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use http::header::{ACCEPT_ENCODING, CONNECTION, COOKIE, HOST};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use http::header::{ACCEPT_ENCODING, CONNECTION, COOKIE};
+use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use url::Url;
 
 use super::body::{self, Body};
-use super::workers;
-
-const CONNECT_TIME: Duration = Duration::from_secs(10);
-/// Under the 5 s after which Node and uvicorn close an idle connection. A request that crossed their closing would
-/// fail, and we could not send it again.
-const KEEP_IDLE: Duration = Duration::from_secs(4);
-const HOP_BY_HOP: [&str; 8] = [
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-];
+use super::pool::{CONNECT_TIME, Failure, Pool};
 
 #[derive(Clone)]
 pub struct Upstream {
     pub url: Url,
-    origin: Uri,
-    /// One for each worker, so that a connection is used on the thread that drives it.
-    clients: Arc<[Client<HttpsConnector<HttpConnector>, Body>]>,
+    pool: Arc<Pool>,
 }
 
 impl Upstream {
@@ -48,18 +26,8 @@ impl Upstream {
         if !url.username().is_empty() || url.password().is_some() {
             bail!("the upstream URL holds a user or a password; send credentials in an Authorization header");
         }
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_TIME));
-        tcp.set_keepalive(Some(Duration::from_secs(60)));
         let tls = crate::store::tls::client(ca, url.scheme() == "https", "--upstream-ca")?;
-        let connector =
-            HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_all_versions().wrap_connector(tcp);
-        let mut client = Client::builder(TokioExecutor::new());
-        client.timer(TokioTimer::new()).pool_timer(TokioTimer::new()).pool_idle_timeout(KEEP_IDLE).http2_only(http2);
-        let clients = (0..=workers::count()).map(|_| client.build(connector.clone())).collect();
-        Ok(Self { origin: url.origin().ascii_serialization().parse()?, url, clients })
+        Ok(Self { pool: Pool::new(url.origin().ascii_serialization().parse()?, tls, http2)?, url })
     }
 
     /// Opens a connection and sends nothing, to see that something is there.
@@ -86,26 +54,26 @@ impl Upstream {
         mut headers: HeaderMap,
         body: Body,
     ) -> Result<Response<Body>> {
-        let mut uri = self.origin.clone().into_parts();
-        uri.path_and_query = Some(path_and_query.try_into()?);
         end_to_end(&mut headers);
-        headers.remove(HOST);
         // HTTP/2 may split cookies over several fields, which HTTP/1.1 may not.
-        let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
-        if cookies.len() > 1 {
+        if headers.get_all(COOKIE).iter().nth(1).is_some() {
+            let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
             headers.insert(COOKIE, cookies.join(&b"; "[..]).try_into()?);
         }
         let mut request = Request::new(body);
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, Uri::from_parts(uri)?, headers);
-        let mut response = self.clients[workers::current()].request(request).await.map_err(|error| {
-            let what = if error.is_connect() { "cannot reach" } else { "no answer from" };
-            let cause = anyhow::Error::new(error).root_cause().to_string();
-            anyhow::anyhow!("{what} the upstream {self}: {cause}")
+        let path = http::uri::PathAndQuery::try_from(path_and_query)?;
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, path.into(), headers);
+        let mut response = self.pool.send(request).await.map_err(|failure| {
+            let (what, error) = match failure {
+                Failure::Connect(error) => ("cannot reach", error),
+                Failure::Answer(error) => ("no answer from", error.into()),
+            };
+            anyhow::anyhow!("{what} the upstream {self}: {}", error.root_cause())
         })?;
         end_to_end(response.headers_mut());
         // The client's own version decides how we answer it.
         *response.version_mut() = http::Version::default();
-        Ok(response.map(body::boxed))
+        Ok(response)
     }
 }
 
@@ -121,12 +89,16 @@ pub fn ask_uncompressed(headers: &mut HeaderMap) {
 
 /// Removes the headers that belong to one connection.
 fn end_to_end(headers: &mut HeaderMap) {
-    let listed =
-        headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(','));
-    let listed: Vec<_> = listed.map(|name| name.trim().to_owned()).collect();
-    for name in listed.iter().map(String::as_str).chain(HOP_BY_HOP) {
-        headers.remove(name);
-    }
+    let listed: Vec<_> = headers.get_all(CONNECTION).iter().cloned().collect();
+    let is_listed = |name: &str| {
+        let mut names = listed.iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+        names.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
+    };
+    body::remove_headers(headers, |name| {
+        matches!(name, "connection" | "keep-alive" | "te" | "transfer-encoding" | "upgrade")
+            || matches!(name, "proxy-authenticate" | "proxy-authorization" | "proxy-connection")
+            || is_listed(name)
+    });
 }
 
 /// Without the path and the query, which may hold a key.

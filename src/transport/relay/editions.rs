@@ -12,10 +12,13 @@ use super::recall::Model;
 use crate::engine::{Edition, Engine, Pins};
 use crate::policy::Policy;
 
+/// With the model of its `tooltap_ask`.
+type Loaded = (Weak<Edition>, Option<Arc<Model>>);
+
 pub struct Editions {
     current: ArcSwap<Edition>,
-    /// Oldest first, each with the model of its `tooltap_ask`.
-    all: Mutex<Vec<(Weak<Edition>, Option<Arc<Model>>)>>,
+    /// Oldest first.
+    all: Mutex<Vec<Loaded>>,
     /// Some policy has named runs by a source of its own.
     has_sources: AtomicBool,
     /// Some policy has had routes.

@@ -110,10 +110,7 @@ impl Relay {
     }
 
     /// Does a chore for as long as there is a relay.
-    fn every<F: Future<Output = ()> + Send>(self: &Arc<Self>, period: Duration, chore: fn(Arc<Self>) -> F)
-    where
-        F: 'static,
-    {
+    fn every<F: Future<Output = ()> + Send + 'static>(self: &Arc<Self>, period: Duration, chore: fn(Arc<Self>) -> F) {
         let weak = Arc::downgrade(self);
         tokio::spawn(async move {
             while let ((), Some(relay)) = (tokio::time::sleep(period).await, weak.upgrade()) {

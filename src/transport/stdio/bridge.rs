@@ -15,7 +15,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use url::Url;
 
 use super::lines::Lines;
-use super::{Client, GRACE};
+use super::{Client, GRACE, streams};
 use crate::record::Status;
 use crate::transport::http::body::{self, Body};
 use crate::transport::http::{Upstream, is_failure};
@@ -65,7 +65,7 @@ pub async fn run(client: Arc<Client>, upstream: Upstream, headers: HeaderMap) ->
 impl Bridge {
     /// Says whether it was the server that ended the session. We then end too, which makes the client start a new one.
     async fn relay(self: &Arc<Self>) -> bool {
-        let mut input = Lines::new(tokio::io::stdin());
+        let mut input = Lines::new(streams::input());
         let (mut posts, mut listeners) = (JoinSet::new(), JoinSet::new());
         let mut first = true;
         let mut cancellable = HashMap::<IdKey, AbortHandle>::new();

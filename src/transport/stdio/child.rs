@@ -11,6 +11,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
 use super::lines::{Line, Lines};
+use super::streams::{self, Input};
 use super::{Client, GRACE};
 use crate::record::Status;
 use crate::transport::limits::Limit;
@@ -22,7 +23,7 @@ const NOTICE: Duration = Duration::from_secs(1);
 /// Relays until either side ends, and returns the exit status to end with.
 pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString]) -> std::io::Result<u8> {
     let mut stop = std::pin::pin!(stop_signal()?);
-    let mut input = Lines::new(tokio::io::stdin());
+    let mut input = Lines::new(streams::input());
     // Only the program is named: its arguments may hold credentials.
     let name = program.to_string_lossy();
     let spoke = AtomicBool::new(false);
@@ -80,7 +81,7 @@ pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString
 }
 
 /// Ends when the client closes its end, and closes the server's input with it.
-async fn upward(client: &Arc<Client>, input: &mut Lines<tokio::io::Stdin>, to: Option<ChildStdin>) {
+async fn upward(client: &Arc<Client>, input: &mut Lines<Input>, to: Option<ChildStdin>) {
     let Some(to) = &to.map(tokio::sync::Mutex::new) else { return };
     // A server that no longer reads is about to end, which answers the request.
     let send = |line: Vec<u8>| async move { drop(to.lock().await.write_all(&line).await) };

@@ -4,12 +4,14 @@ pub mod bridge;
 pub mod child;
 pub mod front;
 mod lines;
+mod streams;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use lines::{Line, Lines};
-use tokio::io::{AsyncWriteExt, Stdin, Stdout};
+use streams::{Input, Output};
+use tokio::io::AsyncWriteExt;
 use tokio::sync::Mutex;
 
 use super::limits::Limit;
@@ -26,7 +28,7 @@ const GRACE: Duration = Duration::from_secs(3);
 pub struct Client {
     relay: Arc<Relay>,
     link: Link,
-    output: Mutex<Stdout>,
+    output: Mutex<Output>,
     /// The calls of our own tools that are under way.
     answering: Mutex<tokio::task::JoinSet<()>>,
 }
@@ -34,11 +36,11 @@ pub struct Client {
 impl Client {
     pub fn new(relay: Arc<Relay>, origin: Origin) -> Arc<Self> {
         let link = Link { shared: true, ..Link::new(origin, "stdio") };
-        Arc::new(Self { relay, link, output: Mutex::new(tokio::io::stdout()), answering: Mutex::default() })
+        Arc::new(Self { relay, link, output: Mutex::new(streams::output()), answering: Mutex::default() })
     }
 
     /// The next line, with its line end. One that is over the limit is refused on the way.
-    async fn next_line(&self, input: &mut Lines<Stdin>) -> Option<Vec<u8>> {
+    async fn next_line(&self, input: &mut Lines<Input>) -> Option<Vec<u8>> {
         loop {
             match input.next().await? {
                 Line::Whole(line) => return Some(line),
@@ -125,5 +127,6 @@ impl Client {
         let _ = tokio::time::timeout(GRACE, answered).await;
         self.relay.close(&self.link.scope, Status::Cancelled, "the client left during the call");
         self.relay.stop().await;
+        streams::release();
     }
 }

@@ -1,5 +1,6 @@
 //! JSON read in place. A [`Json`] is a span of the text that it came from, and a change is an [`Edit`] to that text.
 
+mod blocks;
 mod edit;
 mod string;
 mod tape;
@@ -91,14 +92,7 @@ impl<'a> Json<'a> {
     }
 
     pub fn kind(self) -> Kind {
-        match self.text.as_bytes()[self.node().start as usize] {
-            b'{' => Kind::Object,
-            b'[' => Kind::Array,
-            b'"' => Kind::String,
-            b't' | b'f' => Kind::Bool,
-            b'n' => Kind::Null,
-            _ => Kind::Number,
-        }
+        self.node().kind
     }
 
     pub fn is_object(self) -> bool {
@@ -110,7 +104,8 @@ impl<'a> Json<'a> {
     }
 
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        (self.kind() == Kind::String).then(|| string::decode(self.inside()))
+        let text = || if self.node().escaped { string::decode(self.inside()).into() } else { self.inside().into() };
+        (self.kind() == Kind::String).then(text)
     }
 
     pub fn as_f64(self) -> Option<f64> {
@@ -118,9 +113,15 @@ impl<'a> Json<'a> {
     }
 
     /// Whether this is the string `expected`, however it is escaped.
+    #[inline]
     pub fn is(self, expected: &str) -> bool {
-        // No escape is more than six times as long as what it stands for.
-        self.raw().len() <= 2 + 6 * expected.len() && self.as_str().is_some_and(|text| text == expected)
+        match self.node() {
+            Node { kind: Kind::String, escaped: false, start, end, .. } => {
+                (end - start) as usize == expected.len() + 2 && self.inside() == expected
+            }
+            // No escape is more than six times as long as what it stands for.
+            Node { escaped, .. } => escaped && self.raw().len() <= 2 + 6 * expected.len() && self.to_text() == expected,
+        }
     }
 
     /// A string's text, or any other value's compact spelling.
@@ -136,9 +137,14 @@ impl<'a> Json<'a> {
 
     /// Keys and values in turn for an object, items for an array.
     fn children(self) -> impl Iterator<Item = Json<'a>> {
-        let (mut index, end) = (self.index + 1, self.node().next);
+        self.walk(true, 0)
+    }
+
+    /// Its children if it `has` any, passing over `keys` leaves before each.
+    fn walk(self, has: bool, keys: u32) -> impl Iterator<Item = Json<'a>> {
+        let (mut index, end) = (self.index + 1, if has { self.node().next } else { 0 });
         std::iter::from_fn(move || {
-            let child = (index < end).then_some(Json { index, ..self })?;
+            let child = (index < end).then_some(Json { index: index + keys, ..self })?;
             index = child.node().next;
             Some(child)
         })
@@ -146,24 +152,22 @@ impl<'a> Json<'a> {
 
     /// An object's keys and values; nothing for another kind.
     pub fn members(self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> {
-        let mut children = self.children().take(if self.is_object() { usize::MAX } else { 0 });
-        std::iter::from_fn(move || Some((children.next()?, children.next()?)))
+        self.walk(self.is_object(), 1).map(|value| (Json { index: value.index - 1, ..value }, value))
     }
 
     /// An array's items; nothing for another kind.
     pub fn items(self) -> impl Iterator<Item = Json<'a>> {
-        self.children().take(if self.kind() == Kind::Array { usize::MAX } else { 0 })
+        self.walk(self.kind() == Kind::Array, 0)
     }
 
     /// An array's items or an object's values.
     pub fn values(self) -> impl Iterator<Item = Json<'a>> {
-        let step = if self.is_object() { 2 } else { 1 };
-        self.children().skip(step - 1).step_by(step)
+        self.walk(true, self.is_object().into())
     }
 
     /// Of duplicate keys the last wins, as in JavaScript and Python.
     pub fn get(self, key: &str) -> Option<Json<'a>> {
-        self.members().filter(|(name, _)| name.is(key)).last().map(|(_, value)| value)
+        self.members().fold(None, |found, (name, value)| if name.is(key) { Some(value) } else { found })
     }
 
     pub fn at(self, keys: &[&str]) -> Option<Json<'a>> {
@@ -188,10 +192,10 @@ impl<'a> Json<'a> {
 
     /// Every string within this value, keys aside, in the order of the text.
     pub fn strings(self) -> Vec<Json<'a>> {
-        let all = std::iter::once(self).chain(self.containers().flat_map(Json::values));
-        let mut strings: Vec<_> = all.filter(|json| json.kind() == Kind::String).collect();
-        strings.sort_by_key(|json| json.index);
-        strings
+        // In valid JSON, a key is a string that a colon follows.
+        let is_key = |json: &Json| self.text.as_bytes()[json.span().end..].trim_ascii_start().first() == Some(&b':');
+        let all = (self.index..self.node().next).map(|index| Json { index, ..self });
+        all.filter(|json| json.kind() == Kind::String && (json.index == self.index || !is_key(json))).collect()
     }
 
     /// The same spelling without the space between tokens.

@@ -1,93 +1,61 @@
 //! JSON strings: where one ends, what it says, and where in its spelling each part of that stands.
 
-use std::borrow::Cow;
+use fearless_simd::{Level, Simd, dispatch};
 
-use wide::u8x16;
+use super::blocks::{self, BLOCK, Marks, Stretch};
 
-/// The offset just past the closing quote of the string whose text starts at `at`; `None` if it is malformed.
-pub(super) fn end(bytes: &[u8], mut at: usize) -> Option<usize> {
+/// The offset just past the closing quote of the string whose text starts at `at`, and whether it has an escape; `None`
+/// if it is malformed.
+#[inline(always)]
+pub(super) fn end(bytes: &[u8], at: usize) -> Option<(usize, bool)> {
+    // Most strings are keys and short values.
     if let Some(lane) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
-        // Most strings are keys and short values.
-        let marks = Marks::of_lane(lane);
-        if marks.quotes.trailing_zeros() < (marks.slashes | marks.controls).trailing_zeros() {
-            return Some(at + marks.quotes.trailing_zeros() as usize + 1);
+        let first = dispatch!(Level::baseline(), simd => blocks::first_special(simd, lane));
+        if lane.get(first) == Some(&b'"') {
+            return Some((at + first + 1, false));
         }
     }
-    // JSON within a string has an escape every few bytes, so escapes are resolved 64 bytes at a time.
-    let mut carry = 0;
+    end_of_long(bytes, at)
+}
+
+fn end_of_long(bytes: &[u8], at: usize) -> Option<(usize, bool)> {
+    dispatch!(Level::new(), simd => scan(simd, bytes, at))
+}
+
+#[inline(always)]
+fn scan<S: Simd>(simd: S, bytes: &[u8], mut at: usize) -> Option<(usize, bool)> {
+    // `carry` is 1 when a block's first byte is escaped.
+    let (mut carry, mut seen) = (0, 0);
     while let Some(block) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
-        let marks = Marks::of_block(block);
-        let escaped = escaped(marks.slashes, &mut carry);
+        let marks = Marks::of(simd, block);
+        let escaping = blocks::escaping(marks.slashes & !carry);
+        let escaped = (escaping << 1) | std::mem::replace(&mut carry, escaping >> 63);
         let closing = marks.quotes & !escaped;
         let within = closing.wrapping_sub(1) & !closing;
-        if marks.controls & within != 0 {
-            return None;
-        }
+        seen |= escaping & within;
         let mut unusual = escaped & within & !(marks.quotes | marks.slashes);
-        while unusual != 0 {
-            escape_width(bytes, at + unusual.trailing_zeros() as usize - 1)?;
-            unusual &= unusual - 1;
+        if closing | marks.controls | unusual != 0 {
+            while unusual != 0 {
+                escape_width(bytes, at + unusual.trailing_zeros() as usize - 1)?;
+                unusual &= unusual - 1;
+            }
+            if marks.controls & within != 0 {
+                return None;
+            } else if closing != 0 {
+                return Some((at + closing.trailing_zeros() as usize + 1, seen != 0));
+            }
         }
-        if closing != 0 {
-            return Some(at + closing.trailing_zeros() as usize + 1);
-        }
-        at += 64;
+        at += BLOCK;
     }
     at -= carry as usize;
     loop {
         match *bytes.get(at)? {
-            b'"' => return Some(at + 1),
-            b'\\' => at += escape_width(bytes, at)?,
+            b'"' => return Some((at + 1, seen != 0)),
+            b'\\' => (at, seen) = (at + escape_width(bytes, at)?, 1),
             0..0x20 => return None,
             _ => at += 1,
         }
     }
-}
-
-/// One bit a byte.
-#[derive(Default)]
-struct Marks {
-    quotes: u64,
-    slashes: u64,
-    controls: u64,
-}
-
-impl Marks {
-    #[inline]
-    fn of_lane(lane: &[u8; 16]) -> Self {
-        let lane = u8x16::from(*lane);
-        let equal = |other: u8x16| u64::from(lane.simd_eq(other).to_bitmask());
-        Self {
-            quotes: equal(u8x16::splat(b'"')),
-            slashes: equal(u8x16::splat(b'\\')),
-            controls: equal(lane.min(u8x16::splat(0x1f))),
-        }
-    }
-
-    #[inline]
-    fn of_block(block: &[u8; 64]) -> Self {
-        let mut all = Self::default();
-        for (index, lane) in block.as_chunks().0.iter().enumerate() {
-            let marks = Self::of_lane(lane);
-            all.quotes |= marks.quotes << (16 * index);
-            all.slashes |= marks.slashes << (16 * index);
-            all.controls |= marks.controls << (16 * index);
-        }
-        all
-    }
-}
-
-/// The bytes of a block that a backslash escapes. `carry` is 1 when that holds for the next block's first byte.
-#[inline]
-fn escaped(slashes: u64, carry: &mut u64) -> u64 {
-    const EVEN: u64 = 0x5555_5555_5555_5555;
-    let slashes = slashes & !*carry;
-    let starts = slashes & !(slashes << 1);
-    // Adding a run's first bit clears the run, which picks out the runs that start on an even bit. In those the even
-    // backslashes escape; in the others, the odd ones.
-    let even_runs = slashes & !slashes.wrapping_add(starts & EVEN);
-    let escaping = (even_runs & EVEN) | (slashes & !even_runs & !EVEN);
-    (escaping << 1) | std::mem::replace(carry, escaping >> 63)
 }
 
 fn escape_width(bytes: &[u8], slash: usize) -> Option<usize> {
@@ -121,36 +89,45 @@ fn unescape(bytes: &[u8], slash: usize) -> (char, usize) {
 }
 
 /// The text of a checked string, given what stands between its quotes.
-pub(super) fn decode(spelling: &str) -> Cow<'_, str> {
-    let bytes = spelling.as_bytes();
-    if memchr::memchr(b'\\', bytes).is_none() {
-        return Cow::Borrowed(spelling);
-    }
-    let (mut text, mut copied) = (String::with_capacity(bytes.len()), 0);
-    for slash in memchr::memchr_iter(b'\\', bytes) {
-        if slash >= copied {
-            let (letter, width) = unescape(bytes, slash);
-            text.push_str(&spelling[copied..slash]);
-            text.push(letter);
-            copied = slash + width;
+pub(super) fn decode(spelling: &str) -> String {
+    let mut text = vec![0; spelling.len() + BLOCK];
+    let length = dispatch!(Level::new(), simd => decode_into(simd, spelling.as_bytes(), &mut text));
+    text.truncate(length);
+    String::from_utf8(text).expect("only whole escapes were replaced, each by a whole character")
+}
+
+#[inline(always)]
+fn decode_into<S: Simd>(simd: S, mut spelling: &[u8], text: &mut [u8]) -> usize {
+    let mut read = 0;
+    while !spelling.is_empty() {
+        let stretch = Stretch::of(simd, spelling);
+        stretch.write(simd, &mut text[read..]);
+        (spelling, read) = (&spelling[stretch.spelled..], read + stretch.read());
+        while stretch.spelled < BLOCK && spelling.first() == Some(&b'\\') {
+            let (letter, width) = unescape(spelling, 0);
+            (spelling, read) = (&spelling[width..], read + letter.encode_utf8(&mut text[read..]).len());
         }
     }
-    Cow::Owned(text + &spelling[copied..])
+    read
 }
 
 /// Turns rising offsets into a string's text into offsets into its spelling.
 pub(super) fn respell<'a>(spelling: &str, offsets: impl Iterator<Item = &'a mut usize>) {
-    let bytes = spelling.as_bytes();
-    let (mut spelled, mut read) = (0, 0);
+    let (bytes, mut spelled, mut read) = (spelling.as_bytes(), 0, 0);
     for offset in offsets {
         while read < *offset {
-            let ahead = &bytes[spelled..spelled + (*offset - read)];
-            let plain = memchr::memchr(b'\\', ahead).unwrap_or(ahead.len());
-            (spelled, read) = (spelled + plain, read + plain);
-            if read < *offset {
-                let (letter, width) = unescape(bytes, spelled);
-                (spelled, read) = (spelled + width, read + letter.len_utf8());
-            }
+            let (width, length) = match bytes[spelled] {
+                b'\\' => {
+                    let (letter, width) = unescape(bytes, spelled);
+                    (width, letter.len_utf8())
+                }
+                _ if *offset - read < BLOCK => (1, 1),
+                _ => {
+                    let stretch = dispatch!(Level::new(), simd => Stretch::of(simd, &bytes[spelled..]));
+                    (stretch.spelled, stretch.read())
+                }
+            };
+            (spelled, read) = (spelled + width, read + length);
         }
         *offset = spelled;
     }
@@ -158,7 +135,9 @@ pub(super) fn respell<'a>(spelling: &str, offsets: impl Iterator<Item = &'a mut 
 
 /// `text` as a JSON string.
 pub fn quote(text: &str) -> String {
-    serde_json::to_string(text).expect("a string always serialises")
+    let mut quoted = Vec::with_capacity(text.len() + text.len() / 4 + 2);
+    serde_json::to_writer(&mut quoted, text).expect("a string always serialises");
+    String::from_utf8(quoted).expect("JSON is UTF-8")
 }
 
 /// `text` as it stands between the quotes of a JSON string.

@@ -1,6 +1,6 @@
 //! The span finder: one pass that checks a JSON text against RFC 8259 and notes where each value starts and ends.
 
-use super::{Json, string};
+use super::{Json, Kind, string};
 
 /// Deeper input is refused, which also bounds every recursion over a [`Json`].
 pub const MAX_DEPTH: usize = 512;
@@ -19,6 +19,9 @@ pub(super) struct Node {
     pub end: u32,
     /// The index of the first node that is not within this one.
     pub next: u32,
+    pub kind: Kind,
+    /// It is a string with an escape in it.
+    pub escaped: bool,
 }
 
 /// The spans of a text's values and keys, in the order of the text.
@@ -81,9 +84,11 @@ impl<'a> Scanner<'a> {
     }
 
     /// The next byte that is not space.
+    #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
         loop {
             match self.bytes.get(self.at) {
+                Some(&byte) if byte > b' ' => return Some(byte),
                 Some(b' ' | b'\n' | b'\r' | b'\t') => self.at += 1,
                 other => return other.copied(),
             }
@@ -95,38 +100,49 @@ impl<'a> Scanner<'a> {
         self.nested(0)
     }
 
+    #[inline(always)]
     fn nested(&mut self, depth: usize) -> Result<(), ParseError> {
-        let end = match self.peek() {
-            Some(b'{') => return self.container(depth, b'}'),
-            Some(b'[') => return self.container(depth, b']'),
-            Some(b'"') => string::end(self.bytes, self.at + 1),
-            Some(b't') => self.word(b"true"),
-            Some(b'f') => self.word(b"false"),
-            Some(b'n') => self.word(b"null"),
-            _ => self.number(),
+        let (end, kind) = match self.peek() {
+            Some(b'"') => return self.string(),
+            Some(b'{') => return self.container(depth, Kind::Object, b'}'),
+            Some(b'[') => return self.container(depth, Kind::Array, b']'),
+            Some(b't') => (self.word(b"true"), Kind::Bool),
+            Some(b'f') => (self.word(b"false"), Kind::Bool),
+            Some(b'n') => (self.word(b"null"), Kind::Null),
+            _ => (self.number(), Kind::Number),
         };
-        self.leaf(end)
-    }
-
-    fn leaf(&mut self, end: Option<usize>) -> Result<(), ParseError> {
-        let end = end.ok_or(ParseError::Syntax(self.at))?;
-        self.nodes.push(Node { start: self.at as u32, end: end as u32, next: self.nodes.len() as u32 + 1 });
-        self.at = end;
+        self.leaf(end.ok_or(ParseError::Syntax(self.at))?, kind, false);
         Ok(())
     }
 
-    fn container(&mut self, depth: usize, close: u8) -> Result<(), ParseError> {
+    #[inline(always)]
+    fn string(&mut self) -> Result<(), ParseError> {
+        let (end, escaped) = string::end(self.bytes, self.at + 1).ok_or(ParseError::Syntax(self.at))?;
+        self.leaf(end, Kind::String, escaped);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn leaf(&mut self, end: usize, kind: Kind, escaped: bool) {
+        let next = self.nodes.len() as u32 + 1;
+        self.nodes.push(Node { start: self.at as u32, end: end as u32, next, kind, escaped });
+        self.at = end;
+    }
+
+    fn container(&mut self, depth: usize, kind: Kind, close: u8) -> Result<(), ParseError> {
         if depth == self.deepest {
             return Err(ParseError::TooDeep(depth));
         }
         let index = self.nodes.len();
-        self.nodes.push(Node { start: self.at as u32, end: 0, next: 0 });
+        self.nodes.push(Node { start: self.at as u32, end: 0, next: 0, kind, escaped: false });
         self.at += 1;
         let mut more = self.peek() != Some(close);
         while more {
-            if close == b'}' {
-                let end = if self.peek() == Some(b'"') { string::end(self.bytes, self.at + 1) } else { None };
-                self.leaf(end)?;
+            if kind == Kind::Object {
+                if self.peek() != Some(b'"') {
+                    return Err(ParseError::Syntax(self.at));
+                }
+                self.string()?;
                 self.expect(b':')?;
             }
             self.nested(depth + 1)?;
@@ -139,6 +155,7 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
+    #[inline(always)]
     fn expect(&mut self, byte: u8) -> Result<(), ParseError> {
         if self.peek() != Some(byte) {
             return Err(ParseError::Syntax(self.at));

@@ -48,6 +48,29 @@ proptest! {
         prop_assert_eq!(value(&edited), Value::from(expected));
     }
 
+    /// Long enough for several blocks, with each kind of escape at each place in one.
+    #[test]
+    fn a_long_string_reads_and_edits_as_serde_json_has_it(
+        parts in prop::collection::vec(prop::sample::select(vec![r#"\""#, r"\\", r"\n", r"\/", r"\u00e9", r"\ud83d\ude00", "读", "x", "plain words", r#"\"key\":\"a\","#, r"\\\\\\\\\\\\"]), 0..200),
+        at: Index,
+    ) {
+        let text = format!("\"{}\"", parts.concat());
+        let (doc, mut expected) = (Doc::parse(text.as_str()).unwrap(), serde_json::from_str::<String>(&text).unwrap());
+        prop_assert_eq!(doc.root().to_text(), expected.as_str());
+        prop_assert!(doc.root().is(&expected));
+        let at = expected.floor_char_boundary(at.index(expected.len() + 1));
+        expected.insert(at, '|');
+        prop_assert_eq!(value(&doc.edited(doc.root().lift(vec![Edit::insert(at, "|")]))), Value::from(expected));
+    }
+
+    #[test]
+    fn shared_parts_join_to_the_edited_text(cuts in prop::collection::vec((0..40_000usize, 0..9_000usize, "[a-z]{0,3}"), 0..5)) {
+        let text = "0123456789".repeat(5_000);
+        let edits: Vec<_> = cuts.into_iter().map(|(at, length, with)| Edit::new(at..at + length, with)).collect();
+        let parts = splice_shared(&text.clone().into(), edits.clone());
+        prop_assert!(parts.concat() == splice(&text, 0..text.len(), edits).as_bytes());
+    }
+
     #[test]
     fn removal_leaves_the_other_items(items in prop::collection::vec((spellings::json(), any::<bool>()), 0..6)) {
         let text = format!("[ {} ]", items.iter().map(|item| item.0.as_str()).collect::<Vec<_>>().join(" , "));
