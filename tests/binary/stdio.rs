@@ -154,3 +154,12 @@ fn a_run_whose_handshake_failed_is_not_scored_as_the_agents_failure() {
     let completed = &lab.score("--final --policy policy.toml trace")[0]["metrics"]["completed"];
     assert_eq!(row(completed, "n unknown"), "0 1");
 }
+
+#[test]
+fn the_server_gets_the_environment_without_our_own_secrets() {
+    let lab = Lab::plain();
+    let mut command = lab.proxy("stdio", "-- env");
+    command.env("TOOLTAP_STATE_PASSWORD", "hunter2").env("TOOLTAP_TRACE_KEY", "hunter2");
+    let shown = Process::start(command.env("THEIRS", "kept")).finish().stdout;
+    assert!(shown.contains("THEIRS=kept") && !shown.contains("hunter2"), "{shown}");
+}

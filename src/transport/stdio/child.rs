@@ -20,6 +20,9 @@ use crate::transport::signals::stop_signal;
 /// How long a server has between being told to end and being killed.
 const NOTICE: Duration = Duration::from_secs(1);
 
+/// A server may have a tool that shows its environment to the agent.
+const OUR_SECRETS: [&str; 3] = ["TOOLTAP_TRACE_KEY", "TOOLTAP_STATE_PASSWORD", "TOOLTAP_ADMIN_TOKEN"];
+
 /// Relays until either side ends, and returns the exit status to end with.
 pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString]) -> std::io::Result<u8> {
     let mut stop = std::pin::pin!(stop_signal()?);
@@ -27,40 +30,41 @@ pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString
     // Only the program is named: its arguments may hold credentials.
     let name = program.to_string_lossy();
     let spoke = AtomicBool::new(false);
-    let (cause, status) =
-        match Server::start(Command::new(program).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped())) {
-            Err(error) => (format!("cannot start the server command `{name}`: {error}"), 2),
-            Ok(mut server) => {
-                let (to, from) = (server.child.stdin.take(), server.child.stdout.take());
-                let mut down = std::pin::pin!(downward(client, from, &spoke));
-                let (mut drained, mut client_left) = (false, true);
-                tokio::select! {
+    let mut command = Command::new(program);
+    OUR_SECRETS.iter().for_each(|name| _ = command.env_remove(name));
+    let (cause, status) = match Server::start(command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped())) {
+        Err(error) => (format!("cannot start the server command `{name}`: {error}"), 2),
+        Ok(mut server) => {
+            let (to, from) = (server.child.stdin.take(), server.child.stdout.take());
+            let mut down = std::pin::pin!(downward(client, from, &spoke));
+            let (mut drained, mut client_left) = (false, true);
+            tokio::select! {
+                () = &mut stop => {}
+                () = upward(client, &mut input, to) => tokio::select! {
                     () = &mut stop => {}
-                    () = upward(client, &mut input, to) => tokio::select! {
-                        () = &mut stop => {}
-                        () = tokio::time::sleep(GRACE) => {}
-                        () = &mut down => drained = true,
-                    },
-                    () = &mut down => (drained, client_left) = (true, false),
-                    _ = server.child.wait() => client_left = false,
-                }
-                let exit = server.end(if drained { NOTICE } else { Duration::ZERO }).await;
-                if !drained {
-                    let _ = timeout(NOTICE, down).await;
-                }
-                let status = exit.and_then(|exit| exit.code()).map(|code| code as u8);
-                let how = exit.map_or("it closed its output".into(), |exit| exit.to_string());
-                let cause = format!("the server command `{name}` ended ({how})");
-                if client_left {
-                    if status.is_some_and(|status| status != 0) {
-                        client.fail_all(&cause).await;
-                    }
-                    client.finish().await;
-                    return Ok(status.unwrap_or(0));
-                }
-                (cause, status.unwrap_or(1))
+                    () = tokio::time::sleep(GRACE) => {}
+                    () = &mut down => drained = true,
+                },
+                () = &mut down => (drained, client_left) = (true, false),
+                _ = server.child.wait() => client_left = false,
             }
-        };
+            let exit = server.end(if drained { NOTICE } else { Duration::ZERO }).await;
+            if !drained {
+                let _ = timeout(NOTICE, down).await;
+            }
+            let status = exit.and_then(|exit| exit.code()).map(|code| code as u8);
+            let how = exit.map_or("it closed its output".into(), |exit| exit.to_string());
+            let cause = format!("the server command `{name}` ended ({how})");
+            if client_left {
+                if status.is_some_and(|status| status != 0) {
+                    client.fail_all(&cause).await;
+                }
+                client.finish().await;
+                return Ok(status.unwrap_or(0));
+            }
+            (cause, status.unwrap_or(1))
+        }
+    };
     tracing::error!("{cause}");
     client.fail_all(&cause).await;
     // A client restarts a server that ends. One that never got an answer is told why, for as long as it asks.
