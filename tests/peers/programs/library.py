@@ -9,6 +9,7 @@ import mcp_types as types
 import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.server.transport_security import TransportSecuritySettings
 
 from programs.documents import DOCUMENTS
 from programs.rounds import form
@@ -65,9 +66,11 @@ def main() -> None:
     # Connections inherit it. Without it, each answer's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     print(f"listening on http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-    config = uvicorn.Config(
-        server.streamable_http_app(), log_level="error", timeout_keep_alive=600, timeout_graceful_shutdown=1
+    # `tools` is its name in the files of deploy/.
+    app = server.streamable_http_app(
+        transport_security=TransportSecuritySettings(allowed_hosts=["127.0.0.1:*", "localhost:*", "tools:*"])
     )
+    config = uvicorn.Config(app, log_level="error", timeout_keep_alive=600, timeout_graceful_shutdown=1)
     uvicorn.Server(config).run([listener])
 
 
