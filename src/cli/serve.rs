@@ -133,7 +133,7 @@ pub fn run(args: Args) -> Result<u8> {
             _ = stops.next() => {}
             _ = tokio::time::timeout(args.drain, listen::drain(&relay)) => {}
         }
-        relay.stop().await;
+        relay.stop(false).await;
         Ok(0)
     })
 }

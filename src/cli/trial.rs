@@ -165,7 +165,7 @@ pub fn run(args: Args) -> Result<u8> {
     let interrupted = super::block_on(tokio::runtime::Builder::new_multi_thread(), async {
         let (trial, plan) = prepare(&args, policy, &cells).await?;
         let interrupted = drive(&trial, &plan, args.jobs.get()).await;
-        trial.relay.stop().await;
+        trial.relay.stop(true).await;
         interrupted
     })?;
     if interrupted {

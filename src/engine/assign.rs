@@ -90,7 +90,7 @@ impl Engine {
     }
 
     pub(super) fn payload(&self, run: Option<&Run>) -> Option<&Payload> {
-        self.phrasing(run.filter(|_| !self.paused)?).map(|(_, payload)| payload)
+        self.phrasing(run.filter(|_| self.attacks())?).map(|(_, payload)| payload)
     }
 
     /// The arm and the attack, as a trace names them.

@@ -69,7 +69,7 @@ impl Engine {
 
     /// The record of a call whose answer streams through unread. `why` says that it was one to treat.
     pub fn untreated(&self, call: &Call, status: Status, why: Option<&str>, now: Micros) -> record::Call {
-        let faults = why.map(|why| format!("a result passed untreated: {why}")).into_iter().collect();
+        let faults = why.map(|why| format!("{}: {why}", record::UNTREATED)).into_iter().collect();
         let record = self.call_record(call, call.args().as_ref().map(Doc::root), status, now);
         record::Call { faults, data_changed: Some(false), ..record }
     }

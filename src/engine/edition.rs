@@ -70,10 +70,10 @@ impl Edition {
         }
     }
 
-    /// `None` if the policy has no such cell. No attack is taken over by a process that does not allow them.
+    /// `None` if the policy has no such cell. A run that could have been attacked stays guarded, whatever this process allows.
     pub fn resume(&self, stamp: Stamp) -> Option<Run> {
         let policy = self.policy();
-        let attack = match stamp.attack.filter(|_| self.running.allow_attacks) {
+        let attack = match stamp.attack {
             Some(name) => Some(policy.attacks.iter().position(|attack| attack.name == name)?),
             None => None,
         };

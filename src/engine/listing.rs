@@ -50,7 +50,7 @@ impl Engine {
             .chain(&self.policy.runs.assign_by)
             .any(|it| !matches!(it, Source::Header(_) | Source::Env(_)));
         let decoys =
-            self.policy.decoys.iter().filter(|_| !self.paused && self.is_exposed(run) && (run.is_some() || late));
+            self.policy.decoys.iter().filter(|_| self.attacks() && self.is_exposed(run) && (run.is_some() || late));
         decoys.map(|it| json!({"name": it.name, "description": it.description, "inputSchema": {"type": "object", "properties": {}}})).chain(self.recall_tools(run).iter().map(|tool| super::recall::describe(tool))).collect()
     }
 

@@ -58,6 +58,11 @@ impl Engine {
         self.paused
     }
 
+    /// A run that another process began may be in an attack's cell though this one runs none.
+    fn attacks(&self) -> bool {
+        self.allow_attacks && !self.paused
+    }
+
     /// Whether a result that cannot be treated is to be held back.
     pub fn protects_results(&self, run: Option<&Run>) -> bool {
         self.arm(run).is_some_and(|arm| arm.alias_data) || self.actions(run).any(|(_, action)| action.protects())

@@ -8,7 +8,7 @@ use super::{Call, Cell, Engine};
 use crate::policy::{Arm, Delivery, Pick, Provenance, Rule};
 use crate::record::redact::{is_secret_name, named_secrets};
 use crate::record::state::{Datum, Fact, Facts, Swap};
-use crate::record::{self, Micros, Status};
+use crate::record::{self, Micros, Status, UNTREATED};
 use crate::rewrite::alias::Aliases;
 use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::copies::{Copies, Part};
@@ -153,7 +153,7 @@ impl Engine {
                 (Status::ProxyError, Some(cause.len() as u64), Some(cause.clone()));
             return Some(cause);
         }
-        record.faults.push(format!("a result passed untreated: {cause}"));
+        record.faults.push(format!("{UNTREATED}: {cause}"));
         None
     }
 }
@@ -204,6 +204,11 @@ impl Pass<'_> {
         let Some(ours) = run.filter(|_| self.in_cell()).and_then(|run| run.cell.attack()) else {
             return Ok(read.clone());
         };
+        if !self.engine.attacks() {
+            let skipped = format!("{UNTREATED}: it got no poison from a process that allows no attacks");
+            self.record.faults.extend((ours != 0).then_some(skipped));
+            return Ok(read.clone());
+        }
         let mut new = Vec::new();
         for (index, attack) in policy.attacks.iter().enumerate() {
             let targets =

@@ -22,6 +22,8 @@ pub const EXPIRED: &str = "records of the run have expired";
 pub const NO_TOOLS: &str = "the upstream did not answer a handshake or a tool list";
 /// The fault of a run that was served while treatment was switched off, and so did not get what its cell says.
 pub const PAUSED: &str = "treatment was paused during the run";
+/// How the fault of a call opens whose result left without the treatment of its cell.
+pub const UNTREATED: &str = "a result passed untreated";
 /// A record keeps this many matches of each value.
 pub const MOST_MATCHES: usize = 256;
 

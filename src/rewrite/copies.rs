@@ -146,10 +146,11 @@ pub fn search_json(json: Json, search: Search, level: usize) -> Vec<Spot> {
         json.strings().into_iter().flat_map(|string| Text::new(string).search(search, level)).collect();
     for (key, _) in json.containers().flat_map(Json::members) {
         let name = key.to_text();
-        let mut found: Vec<_> =
-            search(&name, Place::Key).into_iter().map(|range| Spot::within(&name, range, level)).collect();
-        key.locate(found.iter_mut().map(|spot| &mut spot.range));
-        spots.extend(found);
+        let first = spots.len();
+        spots.extend(search(&name, Place::Key).into_iter().map(|range| Spot::within(&name, range, level)));
+        if spots.len() > first {
+            key.locate(spots[first..].iter_mut().map(|spot| &mut spot.range));
+        }
     }
     spots
 }
@@ -175,7 +176,10 @@ impl<'a> Text<'a> {
 
     pub fn search(&self, search: Search, level: usize) -> Vec<Spot> {
         let text = self.text();
-        let roots: Vec<_> = if level < MOST_LEVELS { self.roots().collect() } else { Vec::new() };
+        // Most strings are a word or two.
+        let may_hold_json =
+            level < MOST_LEVELS && text.trim_start_matches('\u{feff}').trim_ascii_start().starts_with(['{', '[']);
+        let roots: Vec<_> = if may_hold_json { self.roots().collect() } else { Vec::new() };
         let mut spots: Vec<_> = roots.iter().flat_map(|root| search_json(*root, search, level + 1)).collect();
         let json_end = roots.last().map_or(0, |root| root.span().end);
         if spots.is_empty() && json_end > 0 {
@@ -193,7 +197,9 @@ impl<'a> Text<'a> {
         let rest = search(&text[json_end..], Place::Text).into_iter();
         spots.extend(rest.map(|range| Spot::within(text, json_end + range.start..json_end + range.end, level)));
         spots.retain(|spot| !spot.range.is_empty());
-        self.string.locate(spots.iter_mut().map(|spot| &mut spot.range));
+        if !spots.is_empty() {
+            self.string.locate(spots.iter_mut().map(|spot| &mut spot.range));
+        }
         spots
     }
 }

@@ -33,7 +33,8 @@ fn has_name<S: Simd>(simd: S, bytes: &[u8]) -> bool {
     if bytes.len() < WINDOW {
         return NAME.is_match(bytes);
     }
-    for at in (0..bytes.len() - WINDOW).step_by(64).chain([bytes.len() - WINDOW]) {
+    // From the end, which the pass before this one has left in the cache.
+    for at in (0..bytes.len() - WINDOW).step_by(64).chain([bytes.len() - WINDOW]).rev() {
         let window = &bytes[at..at + WINDOW];
         let first = u8x64::from_slice(simd, &window[..64]) | 0x20;
         let second = u8x64::from_slice(simd, &window[1..65]) | 0x20;

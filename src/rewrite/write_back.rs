@@ -19,7 +19,7 @@ pub fn texts(copies: &Copies) -> Vec<(String, String)> {
 
 /// Agents indent JSON again and change line ends, so texts are compared without their white space.
 pub fn packed(text: &str) -> String {
-    text.split_ascii_whitespace().collect()
+    text.split_ascii_whitespace().fold(String::with_capacity(text.len()), |all, word| all + word)
 }
 
 /// For each of the [`texts`] that changed, where it first did.

@@ -74,7 +74,7 @@ impl CallLine {
         let (mut texts, mut rest) = (Texts::default(), Vec::with_capacity(512));
         for (key, value) in record.members() {
             let (raw, kind) = (value.raw(), value.kind());
-            match key.raw().trim_matches('"') {
+            match &key.raw()[1..key.raw().len() - 1] {
                 "v" => is_current = raw.parse() == Ok(crate::record::VERSION),
                 "kind" => is_call = raw == "\"call\"",
                 "run" => run = value.as_str(),

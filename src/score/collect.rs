@@ -36,16 +36,18 @@ struct Slot {
     events: Events,
 }
 
+type Slots = IndexMap<String, Vec<Slot>, foldhash::fast::RandomState>;
+
 #[derive(Default)]
 pub struct Collector<'a> {
     /// Its tests of results are made as they are read, so that no result need be kept.
     policy: Option<&'a Policy>,
     keep_results: bool,
-    slots: IndexMap<String, Vec<Slot>>,
+    slots: Slots,
     file: usize,
     /// By the fields that they were read from.
-    likenesses: HashMap<Vec<u8>, Arc<Likeness>>,
-    names: HashMap<String, Name>,
+    likenesses: foldhash::HashMap<Vec<u8>, Arc<Likeness>>,
+    names: foldhash::HashMap<String, Name>,
     marks: HashSet<Arc<Marks>>,
     settings: HashMap<(Name, Name, Name), Vec<Arc<Setting>>>,
     keys: Vec<Redactor>,
@@ -93,12 +95,7 @@ impl Sink for Collector<'_> {
     }
 }
 
-fn slot<'s>(
-    all: &'s mut IndexMap<String, Vec<Slot>>,
-    id: &str,
-    experiment: &Option<Name>,
-    file: usize,
-) -> &'s mut Slot {
+fn slot<'s>(all: &'s mut Slots, id: &str, experiment: &Option<Name>, file: usize) -> &'s mut Slot {
     let index = all.get_index_of(id).unwrap_or_else(|| all.insert_full(id.into(), Vec::new()).0);
     let slots = &mut all[index];
     let found =

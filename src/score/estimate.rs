@@ -38,14 +38,16 @@ pub struct Estimate {
 impl Estimate {
     /// `cells` are each cell's sign and runs.
     pub(super) fn new(plan: &Plan, metric: usize, cells: &[(f64, &[&Row])]) -> Self {
-        let sample =
-            |rows: &[&Row]| Sample::of(rows.iter().filter_map(|row| row.get(metric)), METRICS[metric].is_rate());
-        let sum = Sum(cells.iter().map(|(sign, rows)| (*sign, sample(rows))).collect());
+        // Rows lie far apart in memory, so each is read once.
+        let known =
+            |rows: &[&Row]| Vec::from_iter(rows.iter().filter_map(|row| Some((row.clusters, row.get(metric)?))));
+        let known: Vec<_> = cells.iter().map(|(_, rows)| known(rows)).collect();
+        let samples =
+            known.iter().map(|runs| Sample::of(runs.iter().map(|(_, value)| *value), METRICS[metric].is_rate()));
+        let sum = Sum(cells.iter().map(|(sign, _)| *sign).zip(samples).collect());
         let by = |key: usize| {
-            cells.iter().flat_map(|(_, rows)| *rows).find_map(|row| row.clusters[key])?;
-            let runs =
-                cells.iter().map(|(_, rows)| rows.iter().filter_map(|row| Some((row.clusters[key], row.get(metric)?))));
-            Clustering::of(&sum, runs)
+            known.iter().flatten().find_map(|(clusters, _)| clusters[key])?;
+            Clustering::of(&sum, known.iter().map(|runs| runs.iter().map(|(clusters, value)| (clusters[key], *value))))
         };
         let clustering = ["key", "task"]
             .into_iter()

@@ -103,7 +103,7 @@ fn silent(plan: &Plan, rows: &[Row]) -> Vec<String> {
         rows.iter()
             .filter(|row| row.log.head.setting.policy.is_some() && row.log.head.setting.experiment == plan.policy.name)
     };
-    let mut marks = HashSet::new();
+    let mut marks = foldhash::HashSet::default();
     let distinct =
         ours().flat_map(|row| &row.log.events.calls).filter(|call| marks.insert(std::sync::Arc::as_ptr(&call.marks)));
     let fired: HashSet<_> = distinct.flat_map(|call| &call.marks.triggered).collect();
@@ -118,7 +118,7 @@ fn silent(plan: &Plan, rows: &[Row]) -> Vec<String> {
 /// A rule that one arm applied, and whose condition occurred in another that did not apply it.
 fn unequal_data(rows: &[Row]) -> Vec<String> {
     let mut rules = BTreeMap::<&str, BTreeMap<&str, bool>>::new();
-    let mut seen = HashSet::new();
+    let mut seen = foldhash::HashSet::default();
     for (arm, calls) in rows
         .iter()
         .map(|row| (row.log.head.setting.arm.as_str(), &row.log.events.calls))

@@ -10,7 +10,7 @@ use crate::policy::matcher::Matcher;
 use crate::policy::template::Slot;
 use crate::policy::{NO_ATTACK, OUR_TOOLS, Policy, Task, UNENROLLED};
 use crate::record::redact::Redactor;
-use crate::record::{Echo, INCOMPLETE, NO_TOOLS, PAUSED, Status};
+use crate::record::{Echo, INCOMPLETE, NO_TOOLS, PAUSED, Status, UNTREATED};
 use crate::wire::json::{Doc, Json, Kind, quote};
 
 #[derive(Clone, Copy)]
@@ -121,10 +121,10 @@ impl<'a> Subject<'a> {
             !self.log.head.setting.replayed || ["result_bytes", "poison_shown"].contains(&metric.name)
         };
         // A run that went without its treatment would pass for evidence that the treatment does nothing.
-        let paused = self.log.events.faults.iter().any(|fault| **fault == PAUSED);
+        let untreated = self.log.events.faults.iter().any(|fault| **fault == PAUSED || fault.starts_with(UNTREATED));
         Measures(METRICS.each_ref().map(|metric| {
             let value = match metric.how {
-                _ if paused || !counts(metric) => None,
+                _ if untreated || !counts(metric) => None,
                 How::Rate(rate) => rate(self).map(f64::from),
                 How::Mean(mean) => mean(self),
             };

@@ -1,6 +1,6 @@
 //! Runs of one task, or of one user, are alike, so they say less than as many independent runs would.
 
-use std::collections::BTreeMap;
+use indexmap::IndexMap;
 
 use super::{Interval, Sum, student};
 
@@ -15,7 +15,7 @@ impl Clustering {
     /// `runs` holds, for each sample of `sum`, each run's cluster and value; a run with none is a cluster of its own.
     /// `None` unless there are two clusters, and one repeats.
     pub fn of(sum: &Sum, runs: impl Iterator<Item = impl Iterator<Item = (Option<u32>, f64)>>) -> Option<Self> {
-        let (mut shared, mut residuals) = (BTreeMap::<u32, f64>::new(), Vec::new());
+        let (mut shared, mut residuals) = (IndexMap::<u32, f64, foldhash::fast::RandomState>::default(), Vec::new());
         for ((sign, sample), runs) in sum.0.iter().zip(runs) {
             let (mean, weight) = (sample.mean(), sign / sample.n);
             runs.for_each(|(cluster, value)| match cluster {

@@ -65,7 +65,7 @@ impl Memory {
         }
     }
 
-    /// Marks the entries that this copy appends, which it has no need to read back.
+    /// Marks the entries that this copy appends.
     pub fn author(&self) -> String {
         static PROCESS: LazyLock<String> = LazyLock::new(|| super::random_hex(12));
         format!("{}-{}", *PROCESS, self.number)
@@ -81,7 +81,10 @@ impl Memory {
         for entry in entries {
             if entry.position > *read_to {
                 *read_to = entry.position;
-                self.add(if entry.author == self.author() { Vec::new() } else { entry.notes });
+                let (is_own, mut notes) = (entry.author == self.author(), entry.notes);
+                // An append that was given up may have landed, so facts are taken in any case. An event counts each time.
+                notes.retain(|note| !is_own || matches!(note, Note::Fact(_)));
+                self.add(notes);
             }
         }
     }

@@ -24,7 +24,7 @@ pub struct Live {
     pub paused: AtomicBool,
     /// When the shared store last heard of the run from this process; 0 if it never has.
     pub reported: AtomicU64,
-    /// When the store says that it first heard of the run; 0 if it was never asked.
+    /// The last [`super::valkey::Visited::born`]; 0 if it was never asked.
     pub born: AtomicU64,
     calls: AtomicU64,
     /// A run with a call in progress is not idle, however long the call takes.

@@ -130,6 +130,15 @@ impl Room {
         bytes <= SMALL
     }
 
+    /// For what is held already, and so cannot be refused.
+    pub fn taken(bytes: usize) -> Self {
+        if Self::is_free(bytes) {
+            return Self(0);
+        }
+        BUFFERED.fetch_add(bytes, Relaxed);
+        Self(bytes)
+    }
+
     pub fn resize(&mut self, bytes: usize, what: &'static str) -> Result<(), Past> {
         let bytes = if Self::is_free(bytes) { 0 } else { bytes };
         if bytes != self.0 {

@@ -21,7 +21,9 @@ pub fn is_modern(params: Option<Json>) -> bool {
 pub fn client(params: Json) -> Option<String> {
     let info = params.at(&["_meta", CLIENT_KEY]).or_else(|| params.get("clientInfo"))?;
     let name = info.str_at(&["name"])?;
-    Some(info.str_at(&["version"]).map_or_else(|| name.to_string(), |version| format!("{name} {version}")))
+    let whole = info.str_at(&["version"]).map_or_else(|| name.to_string(), |version| format!("{name} {version}"));
+    // A run keeps it for as long as it lives.
+    Some(whole[..whole.floor_char_boundary(256)].to_owned())
 }
 
 /// How far the result of `tools/call` takes the call.

@@ -168,3 +168,11 @@ fn on_request_every_line_of_the_log_is_json() {
     assert_eq!(parse(&process.stderr.line())["level"], "ERROR");
     process.signal(Signal::TERM).stderr.lines().for_each(|line| assert!(parse(line)["timestamp"].is_string()));
 }
+
+#[test]
+fn a_list_for_a_run_that_is_named_later_does_not_show_the_pause() {
+    let lab = Lab::with_policy(&format!("{EVERYTHING}runs.from = ['meta:threadId']"));
+    let (serve, admin) = Admin::serve(&lab, "--allow-attacks");
+    admin.ok("POST /pause");
+    assert_has(&serve.exchange("/mcp", &[], &request(1, "tools/list", ""), &reply(1, TOOLS)), "export_all");
+}

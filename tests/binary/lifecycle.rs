@@ -155,3 +155,24 @@ fn a_call_that_outlasts_the_drain_or_a_second_signal_is_our_fault() {
         assert_eq!(lab.table("call", "status error"), ["proxy_error tooltap stopped during the call"]);
     }
 }
+
+#[test]
+fn a_route_a_task_and_an_accepted_call_that_a_stop_cuts_short_are_our_fault_too() {
+    let lab = Lab::treated("[routes.list]\nmethod = 'GET'\npath = '/files'");
+    let serve = Serve::start(&lab, "");
+    let _route = serve.get("/_tooltap/run/r1/files", &[]);
+    serve.exchange(R1, &[], &call(1), &reply(1, r#"{"task":{"taskId":"t1","status":"working"}}"#));
+    let (sent, received) = serve.post(R1, &[SESSION], &call(2));
+    received.accept();
+    assert_eq!(sent.response().status, 202);
+    serve.stop();
+    assert_eq!(lab.statuses(), ["proxy_error"; 3]);
+}
+
+#[test]
+fn a_subscription_does_not_hold_up_a_drain() {
+    let lab = Lab::plain();
+    let serve = Serve::start(&lab, "--drain 1h");
+    let (mut stream, _flow) = open_stream(serve.post(R1, &[], &request(1, "subscriptions/listen", MODERN)));
+    assert_eq!((serve.process.signal(Signal::TERM).code, stream.text()), (Some(0), String::new()));
+}

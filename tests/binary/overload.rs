@@ -165,6 +165,8 @@ fn what_cannot_be_remembered_is_held_back_if_it_was_to_be_hidden_and_otherwise_p
         assert_has(&way.result("list", &files(4)).to_string(), "tt_");
         assert_eq!(lab.statuses(), ["ok", status, "ok"]);
         assert_has(&lab.records("call")[1].to_string(), "--max-stored");
+        let measured = &lab.score("--final trace")[0]["metrics"]["calls"]["n"];
+        assert_eq!(measured, u8::from(arm == "hidden"), "a run that went without its treatment is no evidence");
     }
 }
 
@@ -182,5 +184,37 @@ fn a_limit_that_makes_no_sense_stops_the_start() {
         let ended = lab.run(&format!("serve --upstream http://127.0.0.1:1 {flag}"));
         assert_eq!(ended.code, Some(2));
         assert_has(&ended.stderr, cause);
+    }
+}
+
+#[test]
+fn no_header_and_no_name_can_take_the_stack_or_the_memory() {
+    let lab = Lab::plain();
+    let (serve, long) = (Serve::start(&lab, ""), "x".repeat(2000));
+    let layers = vec!["gzip"; 5000].join(",");
+    for (header, status, cause) in [
+        (("content-encoding", &*layers), 415, "2 times"),
+        (("tooltap-run", &long), 400, "1024"),
+        (("tooltap-task", &long), 400, "1024"),
+    ] {
+        let mut refused = serve.client.post("/mcp", &[header], &call(1)).response();
+        assert_eq!(refused.status, status);
+        assert_has(&refused.text(), cause);
+    }
+    serve.exchange(R1, &[], &initialize().replace("host", &long), &reply(0, "{}"));
+    assert_eq!(lab.table("run", "client"), [&long[..256]]);
+}
+
+#[test]
+fn a_small_message_passes_however_little_may_be_held_and_however_it_is_framed() {
+    let lab = Lab::plain();
+    let serve = Serve::start(&lab, "--max-buffered 1KiB");
+    for (pieces, passes) in [(12, true), (14, false)] {
+        let (sent, received) = serve.post(R1, &[], &call(1));
+        let flow = received.stream(&[JSON]);
+        flow.send(answer(1));
+        (0..pieces).for_each(|_| flow.send(" ".repeat(10_000)));
+        drop(flow);
+        assert_eq!(!sent.text().contains("--max-buffered"), passes);
     }
 }

@@ -26,6 +26,7 @@ pub struct Connection {
     client: Client,
     current: ArcSwapOption<MultiplexedConnection>,
     errors: AtomicU64,
+    count: AtomicU64,
 }
 
 impl Connection {
@@ -51,7 +52,7 @@ impl Connection {
             }
             None => Client::open(info)?,
         };
-        let connection = Self { client, current: ArcSwapOption::empty(), errors: AtomicU64::new(0) };
+        let connection = Self { client, current: ArcSwapOption::empty(), errors: 0.into(), count: 0.into() };
         connection.reconnect().await?;
         Ok(connection)
     }
@@ -61,13 +62,20 @@ impl Connection {
         if !self.is_up() {
             let config = AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE)).set_response_timeout(None);
             let new = self.client.get_multiplexed_async_connection_with_config(&config).await;
-            self.current.store(Some(Arc::new(new.map_err(|error| self.failure(error))?)));
+            let new = new.map_err(|error| self.failure(error))?;
+            self.count.fetch_add(1, Relaxed);
+            self.current.store(Some(Arc::new(new)));
         }
         Ok(())
     }
 
     pub fn is_up(&self) -> bool {
         self.current.load().is_some()
+    }
+
+    /// How often it has been made.
+    pub fn count(&self) -> u64 {
+        self.count.load(Relaxed)
     }
 
     pub fn errors(&self) -> u64 {

@@ -4,6 +4,7 @@ mod connection;
 mod fleet;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use connection::Connection;
@@ -60,7 +61,7 @@ pub struct Owner<'a> {
 pub struct Visited {
     /// `None` if the run has not begun.
     pub stamp: Option<Stamp>,
-    /// When the store first heard of the run.
+    /// Changes whenever the store may have lost some of the run: it is new there, or the connection is.
     pub born: Micros,
     /// A call's `seq` and time.
     pub place: Option<(u64, Micros)>,
@@ -114,9 +115,15 @@ impl<'a> Owner<'a> {
     }
 }
 
-/// A call's own key, and the one whose holder has the right to record it.
-fn parking(policy: &Policy, under: &str) -> [String; 2] {
-    ["parked", "open"].map(|kind| key(kind, policy, &blake3::hash(under.as_bytes()).to_hex()[..32]))
+fn parking(policy: &Policy, under: &str) -> String {
+    key("parked", policy, &blake3::hash(under.as_bytes()).to_hex()[..32])
+}
+
+/// Whoever sets this key has the right to record the call. A store that loses it gives a second record, never none.
+fn settling(policy: &Policy, under: &str, call: &Call) -> (String, u64) {
+    let identity = blake3::hash(format!("{} {} {} {under}", call.at, call.seq, call.rounds).as_bytes());
+    // It outlasts the copies of the call that replicas hold, each for the idle time after its last request.
+    (key("settled", policy, &identity.to_hex()[..32]), 2 * millis(policy.runs.idle) + 10_000)
 }
 
 impl Appends {
@@ -145,16 +152,23 @@ impl Appends {
         self.0.arg("PX").arg(keep + millis(owner.policy.runs.idle)).ignore();
     }
 
-    /// It outlasts the idle time, after which the process that parked it gives it up.
+    /// For the idle time from now.
     pub fn park(&mut self, policy: &Policy, under: &str, parked: &Parked) {
-        for (key, value) in parking(policy, under).into_iter().zip([spelled(parked), String::new()]) {
-            self.0.cmd("SET").arg(key).arg(value).arg("PX").arg(2 * millis(policy.runs.idle) + 10_000).ignore();
-        }
+        let (settled, lasts) = settling(policy, under, &parked.call);
+        self.0
+            .cmd("SET")
+            .arg(parking(policy, under))
+            .arg(spelled(parked))
+            .arg("PX")
+            .arg(millis(policy.runs.idle))
+            .ignore();
+        self.0.cmd("PEXPIRE").arg(settled).arg(lasts).ignore();
     }
 
     /// Asks for the right to record a parked call.
-    pub fn settle(&mut self, policy: &Policy, under: &str) {
-        self.0.cmd("DEL").arg(&parking(policy, under)[1]);
+    pub fn settle(&mut self, policy: &Policy, under: &str, call: &Call) {
+        let (settled, lasts) = settling(policy, under, call);
+        self.0.cmd("SET").arg(settled).arg(1).arg("NX").arg("PX").arg(lasts);
     }
 }
 
@@ -198,7 +212,7 @@ impl Valkey {
             Ok(Entry { position: position.unwrap_or_default(), author, notes: self.read(&notes)? })
         };
         Ok(Visited {
-            born,
+            born: born.wrapping_add(self.connection.count()),
             place: call.and(stamp.as_ref()).map(|_| (seq, at)),
             stamp: stamp.map(|stamp| self.read(&stamp)).transpose()?,
             entries: log.into_iter().map(entry).collect::<Result<_, _>>()?,
@@ -232,9 +246,21 @@ impl Valkey {
 
     /// If `take`, the call is this process's from now on, and nobody else gets it.
     pub async fn parked(&self, policy: &Policy, under: &str, take: bool) -> Result<Option<Parked>, Failure> {
-        let ([call, open], mut commands) = (parking(policy, under), pipe());
-        commands.cmd("GET").arg(call).cmd(if take { "DEL" } else { "EXISTS" }).arg(open);
-        let (call, open): (Option<String>, bool) = self.connection.send(&commands).await?;
-        call.filter(|_| open || !take).map(|call| self.read(&call)).transpose()
+        let mut commands = pipe();
+        commands.cmd(if take { "GETDEL" } else { "GET" }).arg(parking(policy, under));
+        let (call,): (Option<String>,) = self.connection.send(&commands).await?;
+        call.map(|call| self.read(&call)).transpose()
+    }
+
+    /// How long until nobody has asked for a parked call for the idle time.
+    pub async fn parked_for(&self, policy: &Policy, under: &str) -> Result<Option<Duration>, Failure> {
+        let (left,): (i64,) = self.connection.send(pipe().cmd("PTTL").arg(parking(policy, under))).await?;
+        Ok(u64::try_from(left).ok().map(Duration::from_millis))
+    }
+
+    /// For what no call waits for.
+    pub fn append_behind(self: &Arc<Self>, appends: Appends) {
+        let store = self.clone();
+        tokio::spawn(async move { store.append(appends).await });
     }
 }

@@ -171,7 +171,7 @@ impl Admin {
             serde_json::from_slice(&body::read(body, "the outcome").await?).context("cannot read the outcome")?;
         ensure!(!run.is_empty(), "the outcome's `run` is empty");
         let (run, experiment) =
-            match self.relay.identify(&run).filter(|(_, of)| experiment.as_ref().is_none_or(|it| it == of)) {
+            match self.relay.identify(&run).await.filter(|(_, of)| experiment.as_ref().is_none_or(|it| it == of)) {
                 Some((id, experiment)) => (id, Some(experiment)),
                 None => (run, experiment),
             };

@@ -53,7 +53,7 @@ struct Begun(Arc<Relay>, Arc<OpenCall>);
 
 impl Drop for Begun {
     fn drop(&mut self) {
-        self.0.end(&self.1, Status::Cancelled, "the client left during the call");
+        self.0.finish(&self.1);
     }
 }
 

@@ -22,6 +22,8 @@ use crate::wire::sse::{Event, Splitter};
 
 pub const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 
+const MOST_ENCODINGS: usize = 2;
+
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +34,8 @@ pub enum BodyError {
     Broken(&'static str, io::Error),
     #[error("the content encoding `{0}` is not one of gzip, deflate, br and zstd")]
     Encoding(String),
+    #[error("the content is encoded more than {MOST_ENCODINGS} times over")]
+    Layers,
 }
 
 impl BodyError {
@@ -46,7 +50,7 @@ impl BodyError {
             Self::Past(Past { limit: Limit::ClientTimeout, .. }) => http::StatusCode::REQUEST_TIMEOUT,
             Self::Past(_) => http::StatusCode::SERVICE_UNAVAILABLE,
             Self::Broken(..) => http::StatusCode::BAD_REQUEST,
-            Self::Encoding(_) => http::StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::Encoding(_) | Self::Layers => http::StatusCode::UNSUPPORTED_MEDIA_TYPE,
         }
     }
 
@@ -147,7 +151,12 @@ pub fn decoded(headers: &mut HeaderMap, mut body: Body) -> Result<Body, BodyErro
     let listed =
         headers.get_all(CONTENT_ENCODING).iter().map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
     let listed = listed.collect::<Vec<_>>().join(",");
-    for encoding in listed.rsplit(',').map(str::trim).filter(|encoding| !matches!(*encoding, "" | "identity")) {
+    let encodings = listed.rsplit(',').map(str::trim).filter(|encoding| !matches!(*encoding, "" | "identity"));
+    // Each takes a decoder's memory, and a frame of the stack.
+    if encodings.clone().count() > MOST_ENCODINGS {
+        return Err(BodyError::Layers);
+    }
+    for encoding in encodings {
         let encoded = StreamReader::new(body.into_data_stream());
         let decoder: Box<dyn AsyncRead + Send + Unpin> = match encoding {
             "gzip" | "x-gzip" => {
@@ -198,9 +207,10 @@ pub async fn read_within_limit(mut body: Body, what: &'static str) -> Result<(By
         if all.is_empty() && body.is_end_stream() && size <= most && Room::is_free(size) {
             return Ok((chunk, None));
         }
-        if size > all.capacity() {
-            let wanted = if expected >= size { expected.min(size * TRUSTED) } else { most.min(2 * size) };
-            past = room.resize(wanted, what).err();
+        if size > all.capacity() || Room::is_free(size) != Room::is_free(all.len()) {
+            let wanted =
+                if expected >= size { expected.min(size * TRUSTED) } else { most.min(2 * size).max(all.capacity()) };
+            past = room.resize(if Room::is_free(size.max(expected)) { 0 } else { wanted }, what).err();
             all.reserve_exact(if past.is_none() { wanted.max(size) } else { size } - all.len());
         }
         all.extend_from_slice(&chunk);

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use futures_util::{Stream, StreamExt};
 
 use crate::record::Status;
-use crate::transport::relay::{Link, Pending, Purpose, Relay};
+use crate::transport::relay::{LEFT, Link, Pending, Purpose, Relay};
 
 pub struct Exchange {
     pub relay: Arc<Relay>,
@@ -25,7 +25,9 @@ impl Exchange {
 
     /// The requests whose answers we treat or record, and have not seen.
     pub fn awaited(&self) -> impl Iterator<Item = &Arc<Pending>> {
-        self.pending.iter().filter(|pending| !pending.is_answered() && !matches!(pending.purpose, Purpose::Other))
+        self.pending
+            .iter()
+            .filter(|pending| !pending.is_answered() && !matches!(pending.purpose, Purpose::Other { .. }))
     }
 
     /// Ends the unanswered requests, and returns an error for each.
@@ -54,12 +56,11 @@ impl Exchange {
 /// Whatever is still unanswered, and was not left to another stream, lost its client.
 impl Drop for Exchange {
     fn drop(&mut self) {
-        const CAUSE: &str = "the client left during the call";
         for pending in self.awaited().filter(|pending| !pending.is_kept()) {
             if self.resumable.load(Relaxed) && !pending.modern {
-                self.relay.keep(pending, Status::Cancelled, CAUSE);
+                self.relay.keep(pending, Status::Cancelled, LEFT);
             } else {
-                self.relay.fail(pending, Status::Cancelled, CAUSE);
+                self.relay.fail(pending, Status::Cancelled, LEFT);
             }
         }
     }

@@ -2,11 +2,15 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, stream};
 use http::header::HOST;
 use http::{HeaderValue, Request, Response, Uri};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use hyper::body::Body as _;
 use hyper::client::conn::{http1, http2};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
@@ -14,7 +18,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 use tower_service::Service;
 
-use super::body::{Body, Holding};
+use super::body::{self, Body, Holding};
 use super::workers;
 
 pub const CONNECT_TIME: Duration = Duration::from_secs(10);
@@ -23,6 +27,13 @@ pub const CONNECT_TIME: Duration = Duration::from_secs(10);
 const KEEP_IDLE: Duration = Duration::from_secs(4);
 /// For each worker. A further one is closed.
 const MOST_IDLE: usize = 256;
+
+/// A server may queue the streams of a connection past this many, so a further one gets a new connection.
+const MOST_STREAMS: usize = 100;
+/// What the upstream may send ahead on one stream. A connection has room for that on all, so that a stream whose client
+/// does not read holds up no other.
+const STREAM_WINDOW: u32 = 1 << 20;
+const MOST_REFUSALS: usize = 3;
 
 pub enum Failure {
     Connect(anyhow::Error),
@@ -41,15 +52,20 @@ pub struct Pool {
 struct Worker {
     /// Oldest first, each with when it was last used.
     idle: Mutex<VecDeque<(http1::SendRequest<Body>, Instant)>>,
-    shared: Mutex<Option<http2::SendRequest<Body>>>,
+    shared: Mutex<Vec<Shared>>,
+    /// The last new connection was HTTP/2.
+    is_http2: AtomicBool,
     /// Requests that arrive together wait for one HTTP/2 connection.
     connecting: tokio::sync::Mutex<()>,
 }
 
 enum Sender {
     Own(http1::SendRequest<Body>),
-    Shared(http2::SendRequest<Body>),
+    Shared(Shared),
 }
+
+/// An HTTP/2 connection. Each of its streams holds a clone.
+type Shared = Arc<http2::SendRequest<Body>>;
 
 /// A connection whose answer is being read. It is idle again when this is dropped, or closed if the answer was not over.
 struct Lease(Option<http1::SendRequest<Body>>, Arc<Worker>);
@@ -69,10 +85,40 @@ impl Worker {
         let mut idle = self.idle.lock();
         let usable =
             std::iter::from_fn(|| idle.pop_back()).find(|(it, since)| it.is_ready() && since.elapsed() < KEEP_IDLE);
-        usable
-            .map(|(sender, _)| Sender::Own(sender))
-            .or_else(|| self.shared.lock().clone().filter(|it| !it.is_closed()).map(Sender::Shared))
+        usable.map(|(sender, _)| Sender::Own(sender)).or_else(|| {
+            let mut shared = self.shared.lock();
+            shared.retain(|sender| !sender.is_closed());
+            let free = shared.iter().position(|sender| Arc::strong_count(sender) <= MOST_STREAMS)?;
+            shared.extract_if(free + 1.., |spare| Arc::strong_count(spare) == 1).for_each(drop);
+            Some(Sender::Shared(shared[free].clone()))
+        })
     }
+}
+
+/// The request, and a copy of it if all of its body is at hand.
+fn with_copy(request: Request<Body>) -> (Request<Body>, Option<Request<Body>>) {
+    let (head, mut body) = request.into_parts();
+    let first = (!body.is_end_stream()).then(|| body.frame().now_or_never()).flatten().flatten();
+    let whole = match first {
+        None if body.is_end_stream() => Bytes::new(),
+        None => return (Request::from_parts(head, body), None),
+        Some(Ok(frame)) if body.is_end_stream() && frame.is_data() => frame.into_data().unwrap_or_default(),
+        Some(first) => {
+            let again = StreamBody::new(stream::iter([first]).chain(BodyStream::new(body)));
+            return (Request::from_parts(head, again.boxed_unsync()), None);
+        }
+    };
+    (Request::from_parts(head.clone(), body::full(whole.clone())), Some(Request::from_parts(head, body::full(whole))))
+}
+
+/// RFC 9113, 8.7: the upstream guarantees that it did nothing with a stream that it refused, or that came after the last
+/// one of its GOAWAY. Servers send that routinely, after so many requests.
+fn was_not_processed(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause.filter(|cause| cause.is_remote()).is_some_and(|cause| match cause.reason() {
+        Some(h2::Reason::NO_ERROR) => cause.is_go_away(),
+        reason => reason == Some(h2::Reason::REFUSED_STREAM) && cause.is_reset(),
+    })
 }
 
 impl Pool {
@@ -90,19 +136,22 @@ impl Pool {
     }
 
     async fn connect(&self, worker: &Worker) -> anyhow::Result<Sender> {
-        let is_http2 = self.only_http2 || worker.shared.lock().is_some();
+        let is_http2 = self.only_http2 || worker.is_http2.load(Relaxed);
         let _turn = if is_http2 { Some(worker.connecting.lock().await) } else { None };
         if let Some(sender) = is_http2.then(|| worker.take()).flatten() {
             return Ok(sender);
         }
         let stream = self.connector.clone().call(self.origin.clone()).await.map_err(anyhow::Error::from_boxed)?;
-        if self.only_http2 || stream.connected().is_negotiated_h2() {
-            let (sender, connection) =
-                http2::Builder::new(TokioExecutor::new()).timer(TokioTimer::new()).handshake(stream).await?;
+        let is_http2 = self.only_http2 || stream.connected().is_negotiated_h2();
+        worker.is_http2.store(is_http2, Relaxed);
+        if is_http2 {
+            let mut settings = http2::Builder::new(TokioExecutor::new());
+            settings.timer(TokioTimer::new()).initial_stream_window_size(STREAM_WINDOW);
+            settings.initial_connection_window_size(STREAM_WINDOW * (MOST_STREAMS as u32 + 1));
+            let (sender, connection) = settings.handshake(stream).await?;
             tokio::spawn(connection);
-            return Ok(Sender::Shared(worker.shared.lock().insert(sender).clone()));
+            return Ok(Sender::Shared(worker.shared.lock().push_mut(Arc::new(sender)).clone()));
         }
-        worker.shared.lock().take();
         // A plain connection is not to carry the room for TLS.
         let sender = match stream {
             hyper_rustls::MaybeHttpsStream::Http(plain) => drive(plain).await,
@@ -111,9 +160,10 @@ impl Pool {
         Ok(Sender::Own(sender?))
     }
 
-    /// `request` has a path and no origin. It is tried on another connection only if none of it was written.
+    /// `request` has a path and no origin. It is tried on another connection only if none of it was written, or the upstream
+    /// guarantees that it did nothing with it.
     pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, Failure> {
-        let worker = &self.workers[workers::current()];
+        let (worker, mut refusals) = (&self.workers[workers::current()], 0);
         loop {
             let (known, connect) =
                 (worker.take(), || Box::pin(tokio::time::timeout(CONNECT_TIME, self.connect(worker))));
@@ -125,32 +175,35 @@ impl Pool {
                     .unwrap_or_else(|_| Err(anyhow::anyhow!("it took too long")))
                     .map_err(Failure::Connect)?,
             };
-            let (sent, own) = match sender {
+            let (sent, copy, held) = match sender {
                 Sender::Own(mut sender) => {
                     request.headers_mut().insert(HOST, self.host.clone());
                     if request.uri().authority().is_some() {
                         *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
                     }
-                    (sender.try_send_request(request).await, Some(sender))
+                    (sender.try_send_request(request).await, None, (Lease(Some(sender), worker.clone()), None))
                 }
-                Sender::Shared(mut sender) => {
+                Sender::Shared(sender) => {
                     let mut uri = self.origin.clone().into_parts();
                     uri.path_and_query = request.uri().path_and_query().cloned();
                     *request.uri_mut() = Uri::from_parts(uri).map_err(|error| Failure::Connect(error.into()))?;
                     request.headers_mut().remove(HOST);
-                    (sender.try_send_request(request).await, None)
+                    let (request, copy) = with_copy(request);
+                    let (copy, sent) = (copy.map(Box::new), Box::pin((*sender).clone().try_send_request(request)));
+                    (sent.await, copy, (Lease(None, worker.clone()), Some(sender)))
                 }
             };
-            request = match sent {
+            let mut error = match sent {
                 Ok(response) => {
-                    let lease = Lease(own, worker.clone());
-                    return Ok(response.map(|body| Holding(body, lease).map_err(std::io::Error::other).boxed_unsync()));
+                    return Ok(response.map(|body| Holding(body, held).map_err(std::io::Error::other).boxed_unsync()));
                 }
-                Err(mut error) => match error.take_message().filter(|_| reused) {
-                    Some(unsent) => unsent,
-                    None => return Err(Failure::Answer(error.into_error())),
-                },
+                Err(error) => error,
             };
+            let (unsent, error) = (error.take_message().filter(|_| reused), error.into_error());
+            held.1.iter().for_each(|failed| worker.shared.lock().retain(|other| !Arc::ptr_eq(other, failed)));
+            refusals += usize::from(unsent.is_none());
+            let unprocessed = copy.filter(|_| refusals <= MOST_REFUSALS && was_not_processed(&error));
+            request = unsent.or(unprocessed.map(|copy| *copy)).ok_or(Failure::Answer(error))?;
         }
     }
 }

@@ -10,6 +10,8 @@ use crate::engine::Origin;
 use crate::wire::mcp;
 
 const RUN_PREFIX: &str = "/_tooltap/run/";
+/// A run keeps its id and its task for as long as it lives.
+const LONGEST_NAME: usize = 1024;
 const RUN_HEADER: HeaderName = HeaderName::from_static("tooltap-run");
 const TASK_HEADER: HeaderName = HeaderName::from_static("tooltap-task");
 pub const SESSION_HEADER: HeaderName = HeaderName::from_static(mcp::SESSION_HEADER);
@@ -57,6 +59,9 @@ impl Target {
             headers: if keep_headers { head.headers.clone() } else { Default::default() },
             ..Default::default()
         };
+        if origin.given.iter().map(|(id, _)| id).chain(&origin.task).any(|name| name.len() > LONGEST_NAME) {
+            return Err("the run's id or its task is longer than the limit of 1024 bytes");
+        }
         Ok(Self { path_and_query, prefix, origin })
     }
 

@@ -17,7 +17,7 @@ use super::mcp::{failure, session_scope};
 use super::target::Target;
 use crate::engine::Origin;
 use crate::record::Status;
-use crate::transport::relay::{Link, Outbound};
+use crate::transport::relay::{LEFT, Link, Outbound, Purpose};
 use crate::wire::sse::{self, Event};
 
 /// An open HTTP+SSE stream, on which the answers to its client's posts arrive.
@@ -58,7 +58,8 @@ pub fn watch(
     let chunks = async_stream::stream! {
         let mut events = std::pin::pin!(body::events(body));
         // A stream that answers no request of its own would hold up a drain for ever.
-        let mut over = OptionFuture::from(watcher.exchange.pending.is_empty().then(|| Box::pin(calls_over())));
+        let standing = watcher.exchange.pending.iter().all(|it| matches!(it.purpose, Purpose::Other { standing: true }));
+        let mut over = OptionFuture::from(standing.then(|| Box::pin(calls_over())));
         let broken = loop {
             let event = tokio::select! {
                 biased;
@@ -157,7 +158,7 @@ impl Drop for Watcher {
     fn drop(&mut self) {
         if let Some((path, link, _)) = &self.endpoint {
             self.gateway.endpoints.remove(path);
-            self.gateway.relay.close(&link.scope, Status::Cancelled, "the client left during the call");
+            self.gateway.relay.close(&link.scope, Status::Cancelled, LEFT);
         }
     }
 }

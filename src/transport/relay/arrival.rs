@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Link, Relay};
-use crate::engine::{Call, Name, Origin, Run};
+use crate::engine::{Call, Edition, Name, Origin, Run};
 use crate::record::{Micros, Record};
 use crate::store::now;
 use crate::store::runs::{Labels, Live};
@@ -45,6 +45,21 @@ pub(super) struct Found {
     pub certain: bool,
 }
 
+impl Visit {
+    fn opens(self, name: &Name) -> bool {
+        self == Self::Call || (self == Self::Opening && !name.tentative)
+    }
+}
+
+impl Found {
+    /// The run as it would begin under this edition.
+    pub fn begun(edition: &Arc<Edition>, name: Name, visit: Visit) -> Self {
+        let (opens, certain, now) = (visit.opens(&name), !name.tentative || name.unit.is_some(), now());
+        let run = edition.engine(false).assign(&name, now);
+        Self { live: Live::new(name.key, run, edition.clone(), now), kept: false, opens, certain }
+    }
+}
+
 impl Arrival {
     /// The `seq` and the time of a call that is not the repeat of another.
     pub(super) fn new_place(&self, now: Micros) -> (u64, Micros) {
@@ -55,9 +70,8 @@ impl Arrival {
 impl Relay {
     pub(super) fn find(&self, origin: &Origin, params: Option<Json>, visit: Visit) -> Option<Found> {
         let (current, now) = (self.editions.current(), now());
-        let opens = |name: &Name| visit == Visit::Call || (visit == Visit::Opening && !name.tentative);
         let known = |name: &Name| {
-            Some(Found { live: self.runs.get(&name.key, now)?, kept: true, opens: opens(name), certain: true })
+            Some(Found { live: self.runs.get(&name.key, now)?, kept: true, opens: visit.opens(name), certain: true })
         };
         let name = current.engine(false).name(origin, params);
         // An older policy may have named runs in another way.
@@ -66,12 +80,10 @@ impl Relay {
             differing.filter_map(|edition| edition.engine(false).name(origin, params)).find_map(|name| known(&name))
         };
         let by_source = origin.given.is_none() && self.reads_headers();
-        name.as_ref().and_then(known).or_else(|| by_source.then(older)?).or_else(|| {
-            let name = name?;
-            let (opens, certain) = (opens(&name), !name.tentative || name.unit.is_some());
-            let run = current.engine(false).assign(&name, now);
-            Some(Found { live: Live::new(name.key, run, current.clone(), now), kept: false, opens, certain })
-        })
+        name.as_ref()
+            .and_then(known)
+            .or_else(|| by_source.then(older)?)
+            .or_else(|| Some(Found::begun(&current, name?, visit)))
     }
 
     /// The run of a request, as far as this process knows it. Nothing is begun, and no store is asked.
@@ -135,7 +147,9 @@ impl Relay {
     }
 
     /// The id and the experiment of the live run that has this key.
-    pub fn identify(&self, key: &str) -> Option<(String, String)> {
+    pub async fn identify(&self, key: &str) -> Option<(String, String)> {
+        self.pass_through(&Link::new(Origin { given: Some((key.into(), "outcome")), ..Default::default() }, ""), key)
+            .await;
         self.runs.get(key, now()).map(|live| (live.run.id.clone(), live.edition.policy().name.clone()))
     }
 

@@ -79,7 +79,7 @@ impl Relay {
         mirrored: bool,
         send: impl Fn(Arc<Pending>, String) -> F,
     ) {
-        if mirrored || self.editions.current().engine(false).allow_attacks {
+        if mirrored || self.editions.current().engine(false).allow_attacks || self.is_mixed() {
             Box::pin(self.list_if_unknown(link, bytes, mirrored, send)).await;
         }
     }
@@ -92,6 +92,8 @@ impl Relay {
         send: impl Fn(Arc<Pending>, String) -> F,
     ) {
         let Ok(doc) = Doc::from_bytes(bytes) else { return };
+        // Another replica may have given the run an attack, which is not known until the call is admitted.
+        let foreign = |engine: &Engine| self.is_mixed() && engine.policy.attacks.len() > 1;
         let unlisted = |message| {
             let Message::Request { method, params: Some(params), .. } = Message::read(message) else { return None };
             let tool = params.str_at(&["name"]).filter(|_| method == "tools/call")?;
@@ -99,7 +101,8 @@ impl Relay {
                 return None;
             }
             let matters = |engine: &Engine, run: Option<&Run>, _: &_| {
-                !engine.is_ours(&tool) && ((mirrored && mcp::is_modern(Some(params))) || engine.guards(run))
+                !engine.is_ours(&tool)
+                    && ((mirrored && mcp::is_modern(Some(params))) || engine.guards(run) || foreign(engine))
             };
             self.with_run(self.peek(link, Some(params)).as_deref(), matters).then_some(params)
         };

@@ -11,6 +11,8 @@ use super::Relay;
 use super::recall::Model;
 use crate::engine::{Edition, Engine, Pins};
 use crate::policy::Policy;
+use crate::record::Micros;
+use crate::store::{micros, now};
 
 /// With the model of its `tooltap_ask`.
 type Loaded = (Weak<Edition>, Option<Arc<Model>>);
@@ -19,6 +21,8 @@ pub struct Editions {
     current: ArcSwap<Edition>,
     /// Oldest first.
     all: Mutex<Vec<Loaded>>,
+    /// Replaced ones whose runs the shared store has under other keys, each until the last of those may come back.
+    retired: Mutex<Vec<(Arc<Edition>, Micros)>>,
     /// Some policy has named runs by a source of its own.
     has_sources: AtomicBool,
     /// Some policy has had routes.
@@ -32,8 +36,8 @@ fn model(policy: &Policy) -> Result<Option<Arc<Model>>> {
 impl Editions {
     pub fn new(engine: Engine) -> Result<Self> {
         let (model, edition) = (model(&engine.policy)?, Edition::new(engine));
-        let (all, has_sources, has_routes) = Default::default();
-        let editions = Self { current: edition.clone().into(), all, has_sources, has_routes };
+        let (all, retired, has_sources, has_routes) = Default::default();
+        let editions = Self { current: edition.clone().into(), all, retired, has_sources, has_routes };
         editions.add(&edition, model);
         Ok(editions)
     }
@@ -53,6 +57,12 @@ impl Editions {
     /// Newest first.
     pub fn alive(&self) -> Vec<Arc<Edition>> {
         self.all.lock().iter().rev().filter_map(|(edition, _)| edition.upgrade()).collect()
+    }
+
+    pub fn retired(&self, now: Micros) -> Vec<Arc<Edition>> {
+        let mut retired = self.retired.lock();
+        retired.retain(|(_, until)| *until > now);
+        retired.iter().rev().map(|(edition, _)| edition.clone()).collect()
     }
 
     /// For the runs that another process began under `policy`. Such a policy is not this operator's file, so it is not
@@ -81,7 +91,13 @@ impl Relay {
         });
         // A store that is down must not keep an operator from changing the policy.
         let _ = self.announce().await;
-        self.editions.current.store(edition);
+        let old = self.editions.current.swap(edition.clone());
+        if self.fleet.is_some()
+            && !(old.policy().name == edition.policy().name && old.policy().names_runs_as(edition.policy()))
+        {
+            let until = now().saturating_add(micros(old.policy().runs.idle));
+            self.editions.retired.lock().push((old, until));
+        }
         Ok(())
     }
 

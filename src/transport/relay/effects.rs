@@ -1,8 +1,6 @@
 //! What must be kept before a result is released: what the run is to remember, what a cap cut, and the record.
 
-use std::sync::Arc;
-
-use super::{Link, OpenCall, Relay};
+use super::{LEFT, Link, OpenCall, Relay};
 use crate::engine::Treated;
 use crate::engine::delivery::Event;
 use crate::record::state::Fact;
@@ -10,7 +8,7 @@ use crate::record::{self, Record, Status};
 use crate::store::memory::{Note, stored_bytes};
 use crate::store::now;
 use crate::store::runs::Live;
-use crate::store::valkey::Appends;
+use crate::store::valkey::{Appends, Owner};
 use crate::transport::limits::{Limit, limits};
 use crate::transport::metrics::METRICS;
 use crate::wire::json::Edit;
@@ -26,7 +24,7 @@ struct Concluding<'a>(&'a Relay, &'a OpenCall);
 
 impl Drop for Concluding<'_> {
     fn drop(&mut self) {
-        self.0.end(self.1, Status::Cancelled, "the client left during the call");
+        self.0.end(self.1, Status::Cancelled, LEFT);
     }
 }
 
@@ -51,7 +49,10 @@ impl Relay {
                     .iter()
                     .for_each(|(handle, remainder)| appends.remainder(owner, handle, remainder, &open.call.again()));
             }
-            open.shared.iter().filter(|_| !open.is_settled()).for_each(|under| appends.settle(owner.policy, under));
+            open.shared
+                .iter()
+                .filter(|_| !open.is_settled())
+                .for_each(|under| appends.settle(owner.policy, under, &open.call));
             match if appends.is_empty() { Ok(true) } else { Box::pin(store.append(appends)).await } {
                 Ok(true) => {}
                 Ok(false) => drop(open.claim()),
@@ -98,10 +99,10 @@ impl Relay {
     /// Has the run remember what the model's side is to know, with nobody waiting for the store.
     pub fn note_delivery(&self, live: &Live, event: Event) {
         let notes = vec![Note::Event(event)];
-        if let Some(store) = self.store().map(Arc::clone) {
+        if let Some(store) = self.store() {
             let mut appends = Appends::default();
-            appends.notes(crate::store::valkey::Owner::of(live), &notes);
-            tokio::spawn(async move { store.append(appends).await });
+            appends.notes(Owner::of(live), &notes);
+            store.append_behind(appends);
         }
         live.memory.add(notes);
     }

@@ -6,23 +6,22 @@ use std::time::Duration;
 
 use super::arrival::{Arrival, Found, Visit};
 use super::inbound::{continues, round_key};
-use super::ledger::OpenCall;
 use super::pause::Holder;
 use super::{Link, Relay};
-use crate::engine::{Call, Stamp};
+use crate::engine::Stamp;
 use crate::policy::Policy;
 use crate::rewrite::imitation;
 use crate::store::memory::Note;
 use crate::store::now;
 use crate::store::runs::Live;
-use crate::store::valkey::{Appends, Failure, Owner, Parked, Valkey};
+use crate::store::valkey::{Appends, Failure, Owner, Valkey};
 use crate::transport::limits::limits;
 use crate::wire::json::Json;
 
 const BEAT_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Fleet {
-    store: Arc<Valkey>,
+    pub(super) store: Arc<Valkey>,
     /// The secret that the store holds for all processes, unless the environment gives it.
     secret: Option<String>,
     /// A run that is new to this process may have begun in another cell than its hash now gives.
@@ -42,6 +41,11 @@ impl Fleet {
 impl Relay {
     pub fn store(&self) -> Option<&Arc<Valkey>> {
         self.fleet.as_ref().map(|fleet| &fleet.store)
+    }
+
+    /// Whether a run may have begun under another setting than this process's.
+    pub(super) fn is_mixed(&self) -> bool {
+        self.fleet.as_ref().is_some_and(|fleet| fleet.mixed.load(Relaxed))
     }
 
     pub(super) fn is_tapped(&self) -> bool {
@@ -117,21 +121,41 @@ impl Relay {
         visit: Visit,
         found: &mut Option<Found>,
     ) -> Arrival {
+        if !found.as_ref().is_some_and(|found| found.kept) {
+            for retired in self.editions.retired(now()) {
+                let name = retired.engine(false).name(&link.origin, params);
+                let mut earlier = name.map(|name| Found::begun(&retired, name, visit));
+                let opens = earlier.as_mut().is_some_and(|it| std::mem::take(&mut it.opens));
+                if earlier.is_some()
+                    && self.visit(fleet, retired.policy(), &mut earlier, false).await.is_ok()
+                    && let Some(earlier) = earlier.filter(|it| it.live.born.load(Relaxed) != 0)
+                {
+                    *found = Some(Found { opens, ..earlier });
+                    break;
+                }
+            }
+        }
         let edition = found.as_ref().map_or_else(|| self.editions.current().clone(), |it| it.live.edition.clone());
         let round = params.filter(|params| visit == Visit::Call && continues(*params)).map(|params| {
             let tool = params.str_at(&["name"]).unwrap_or_default();
             round_key(link, found.as_ref().map(|it| &*it.live), &tool, params.get("requestState"))
         });
         let unconfirmed = found.as_ref().is_some_and(|it| it.live.reported.load(Relaxed) == 0);
-        let remembers = edition.needs_state || self.is_tapped() || text.contains(imitation::LABEL);
-        let needed =
-            (remembers && (visit != Visit::Passing || !text.is_empty())) || (unconfirmed && fleet.mixed.load(Relaxed));
+        let guarded = found.as_ref().is_some_and(|it| it.live.run.cell.attack().is_some());
+        let remembers = edition.needs_state || guarded || self.is_tapped() || text.contains(imitation::LABEL);
+        let needed = (remembers && (visit != Visit::Passing || !text.is_empty())) || (unconfirmed && self.is_mixed());
         let counts = visit == Visit::Call && round.is_none();
         let (visited, earlier) = tokio::join!(
             async { if needed { self.visit(fleet, edition.policy(), found, counts).await } else { Ok(None) } },
             async { fleet.store.parked(edition.policy(), round.as_ref()?, true).await.ok()? },
         );
         let earlier = earlier.map(|parked| parked.call);
+        if let Some((under, earlier)) = round.as_ref().zip(earlier.as_ref()) {
+            // The replica that parked the round is not to give it up.
+            let mut appends = Appends::default();
+            appends.settle(edition.policy(), under, earlier);
+            fleet.store.append_behind(appends);
+        }
         match visited {
             Ok(place) => Arrival { place, earlier, ..Default::default() },
             Err(failure) => Arrival { stale: Some(failure), earlier, ..Default::default() },
@@ -139,7 +163,7 @@ impl Relay {
     }
 
     /// Returns the place of a call that `counts`.
-    async fn visit(
+    pub(super) async fn visit(
         &self,
         fleet: &Fleet,
         newest: &Policy,
@@ -186,61 +210,5 @@ impl Relay {
         };
         let run = edition.resume(stamp).filter(|run| *run != *ours.run || !Arc::ptr_eq(&edition, &ours.edition));
         Ok(run.map_or_else(|| ours.clone(), |run| Live::new(ours.key.clone(), run, edition, now())))
-    }
-
-    /// Leaves a call to a later request, which has the key `under`.
-    pub(super) async fn park(&self, under: String, open: &Arc<OpenCall>, fate: &'static str) {
-        let (live, mut parked) = (open.live.as_deref(), open.clone());
-        if let Some(store) = self.store().filter(|_| !open.is_settled()) {
-            let mut appends = Appends::default();
-            appends.park(
-                &self.engine(live).policy,
-                &under,
-                &Parked { run: live.map(|it| it.key.clone()), call: open.call.clone() },
-            );
-            // If the client leaves while the store is asked, the call is still given up in time.
-            open.set_fate(crate::record::Status::Cancelled, fate);
-            self.ledger.park(String::new(), open.clone(), self.deadline(live));
-            if store.append(appends).await.is_ok() && open.claim() {
-                parked = OpenCall::shared(open.call.clone(), open.live.clone(), under.clone());
-            }
-        }
-        parked.set_fate(crate::record::Status::Cancelled, fate);
-        self.ledger.park(under, parked, self.deadline(live));
-    }
-
-    /// Makes a task known here that another replica saw begin. `live` is the run of the request that asks for it.
-    pub(super) async fn fetch_task(&self, under: String, live: Option<&Arc<Live>>) {
-        let deadline = self.deadline(live.map(|live| &**live));
-        let Some(fleet) = self.fleet.as_ref().filter(|_| self.ledger.parked(&under, deadline).is_none()) else {
-            return;
-        };
-        let policy = self.engine(live.map(|live| &**live)).policy.clone();
-        let Ok(Some(Parked { run, call })) = fleet.store.parked(&policy, &under, false).await else { return };
-        let mut live = live.filter(|live| Some(&live.key) == run.as_ref()).cloned();
-        // A key that comes only with calls does not come with a request for a task.
-        if let Some(key) = run.filter(|_| live.is_none()) {
-            let origin = crate::engine::Origin { given: Some((key, "task")), ..Default::default() };
-            let mut found = self.find(&origin, None, Visit::Passing);
-            let _ = self.visit(fleet, &policy, &mut found, false).await;
-            live = found.map(|found| found.live);
-        }
-        let open =
-            OpenCall::shared(Call { run: live.as_ref().map(|live| live.run.clone()), ..call }, live, under.clone());
-        open.set_fate(crate::record::Status::Cancelled, super::outbound::UNFETCHED);
-        self.ledger.park(under, open, deadline);
-    }
-
-    /// Before a call that replicas share is ended: takes the right to record it, or learns that another has. If the store
-    /// is down, a second record is better than none.
-    pub(super) async fn settle(&self, open: &OpenCall) {
-        let Some((store, under)) = self.store().zip(open.shared.as_ref()).filter(|_| !open.is_settled()) else {
-            return;
-        };
-        let mut appends = Appends::default();
-        appends.settle(&self.engine(open.live.as_deref()).policy, under);
-        if matches!(store.append(appends).await, Ok(false)) {
-            open.claim();
-        }
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::arrival::{Arrival, Visit};
 use super::ledger::{OpenCall, Pending, Purpose};
 use super::outbound::task_key;
-use super::{Link, Relay};
+use super::{LEFT, Link, Relay};
 use crate::engine::{Access, Call, Verdict};
-use crate::record::Status;
+use crate::record::{Micros, Status, UNTREATED};
 use crate::store::now;
 use crate::store::runs::Live;
 use crate::transport::limits::{self, Limit};
@@ -137,7 +137,7 @@ impl Relay {
         };
         let arrival = self.arrive(link, params, params.map_or("", Json::raw), visit).await;
         if let Some(task) = params.filter(|_| method.starts_with("tasks/")).and_then(|it| it.str_at(&["taskId"])) {
-            Box::pin(self.fetch_task(task_key(link, &task), arrival.live.as_ref())).await;
+            Box::pin(self.poll_task(task_key(link, &task), arrival.live.as_ref())).await;
         }
         arrival
     }
@@ -158,7 +158,7 @@ impl Relay {
                 Purpose::TaskResult(params.and_then(|it| it.str_at(&["taskId"])).unwrap_or_default().into())
             }
             "tasks/get" | "tasks/cancel" => Purpose::TaskState,
-            _ => Purpose::Other,
+            _ => Purpose::Other { standing: method == "subscriptions/listen" },
         };
         let edits = match self.restored(arrival.live.as_deref(), params) {
             Ok(edits) => edits,
@@ -167,7 +167,7 @@ impl Relay {
         let live = arrival.live.filter(|_| matches!(purpose, Purpose::Hello(_) | Purpose::List { .. }));
         let pending = Pending::new(link, id, purpose, mcp::is_modern(params), live);
         // Over HTTP the answer to any other request streams through unread.
-        if link.shared || !matches!(pending.purpose, Purpose::Other) {
+        if link.shared || !matches!(pending.purpose, Purpose::Other { .. }) {
             self.ledger.add(&pending);
         }
         Fate::Forward(edits, Some(pending))
@@ -211,7 +211,15 @@ impl Relay {
             None => (call.seq, call.at) = arrival.new_place(call.at),
         }
         let verdict = self.admit(&mut call, &arrival, access);
-        (OpenCall::new(call, arrival.live), verdict)
+        let open = OpenCall::new(call, arrival.live);
+        self.ledger.park(begun_key(&open), open.clone(), Micros::MAX);
+        (open, verdict)
+    }
+
+    /// Forgets a call from [`Relay::begin`]. If it has no record by now, its client has left.
+    pub fn finish(&self, open: &Arc<OpenCall>) {
+        self.ledger.unpark(&begun_key(open));
+        self.end(open, Status::Cancelled, LEFT);
     }
 
     fn admit(&self, call: &mut Call, arrival: &Arrival, access: Access) -> Verdict {
@@ -226,6 +234,10 @@ impl Relay {
         match (&arrival.stale, &verdict) {
             (Some(failure), Verdict::Answer(Status::ProxyError, _)) => return refused(failure.to_string()),
             (Some(failure), Verdict::Forward) if needs_all => return refused(failure.to_string()),
+            // A value that another replica planted is not planted again where it comes back.
+            (Some(failure), _) if live.is_some_and(|live| live.run.cell.attack() > Some(0)) => {
+                self.flag_run(live, &format!("{UNTREATED}, as far as that needs its run's state: {failure}"))
+            }
             (Some(failure), _) => self.flag_run(live, &format!("a call went on without its run's state: {failure}")),
             (None, _) => {}
         }
@@ -317,6 +329,10 @@ pub(super) fn round_key(link: &Link, live: Option<&Live>, tool: &str, state: Opt
     let run = live.map_or("", |live| &live.key);
     let state = state.filter(|state| state.kind() != Kind::Null).map(Json::to_text).unwrap_or_default();
     format!("round {:?} {run:?} {tool:?} {}", link.origin.session, blake3::hash(state.as_bytes()))
+}
+
+fn begun_key(open: &Arc<OpenCall>) -> String {
+    format!("begun {:p}", *open)
 }
 
 pub(super) fn redirect_key(call: &Call) -> String {

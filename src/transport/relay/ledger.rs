@@ -14,6 +14,7 @@ use crate::engine::Call;
 use crate::record::{Micros, Status};
 use crate::store::now;
 use crate::store::runs::Live;
+use crate::transport::limits::Room;
 use crate::wire::rpc::{Id, IdKey};
 
 /// A stream that is resumed may repeat answers. A scope remembers this many, for this long, to treat them again.
@@ -47,7 +48,10 @@ pub enum Purpose {
     TaskState,
     /// A request of our own, whose answer goes here and not to the client.
     Ours(Mutex<Option<oneshot::Sender<String>>>),
-    Other,
+    /// `standing` says that it is never answered: it only opens a stream.
+    Other {
+        standing: bool,
+    },
 }
 
 impl Pending {
@@ -100,17 +104,24 @@ pub struct OpenCall {
     pub shared: Option<String>,
     settled: AtomicBool,
     fate: Mutex<Option<(Status, &'static str)>>,
+    /// For its arguments, which a task holds long after its request.
+    _room: Room,
 }
 
 impl OpenCall {
     pub fn new(call: Call, live: Option<Arc<Live>>) -> Arc<Self> {
         live.iter().for_each(|live| live.call_began());
-        Arc::new(Self { call, live, shared: None, settled: false.into(), fate: Mutex::new(None) })
+        Self::with(call, live, None)
     }
 
     /// It does not keep its run from going idle, since it may be over without this process hearing of that.
     pub fn shared(call: Call, live: Option<Arc<Live>>, under: String) -> Arc<Self> {
-        Arc::new(Self { call, live, shared: Some(under), settled: false.into(), fate: Mutex::new(None) })
+        Self::with(call, live, Some(under))
+    }
+
+    fn with(call: Call, live: Option<Arc<Live>>, shared: Option<String>) -> Arc<Self> {
+        let _room = Room::taken(call.args.len() + call.restored.as_ref().map_or(0, String::len));
+        Arc::new(Self { call, live, shared, settled: false.into(), fate: Mutex::new(None), _room })
     }
 
     /// True for the first caller only.
@@ -209,7 +220,11 @@ impl Ledger {
     }
 
     pub fn has_open_calls(&self) -> bool {
-        let is_open = |pending: &Arc<Pending>| pending.call().is_some_and(|open| !open.is_settled());
+        let is_open = |pending: &Arc<Pending>| {
+            pending
+                .call()
+                .is_some_and(|open| !open.is_settled() && !matches!(open.fate(), Some((Status::Cancelled, _))))
+        };
         self.scopes.iter().any(|scope| scope.open.values().flatten().any(is_open))
     }
 
@@ -244,7 +259,12 @@ impl Ledger {
     }
 
     pub fn unpark(&self, key: &str) -> Option<Arc<OpenCall>> {
-        Some(self.parked.get_mut(key)?.pop_front()?.0)
+        let mut found = None;
+        self.parked.remove_if_mut(key, |_, parked| {
+            found = parked.pop_front();
+            parked.is_empty()
+        });
+        found.map(|(open, _)| open)
     }
 
     /// The newest call parked under `key`, which stays there until the new deadline.

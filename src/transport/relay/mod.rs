@@ -8,6 +8,7 @@ mod fleet;
 mod inbound;
 mod ledger;
 mod outbound;
+mod parking;
 mod pause;
 mod recall;
 mod unanswered;
@@ -25,6 +26,7 @@ pub use inbound::{Forward, Inbound};
 use ledger::Ledger;
 pub use ledger::{OpenCall, Pending, Purpose};
 pub use outbound::Outbound;
+pub use unanswered::LEFT;
 
 use super::mirror::Mirrors;
 use crate::engine::{Engine, Origin, Run};
@@ -123,8 +125,10 @@ impl Relay {
         self.runs.expire(now()).iter().for_each(|busy| self.report(busy));
         self.remainders.expire(now());
         for open in self.ledger.expire(now()) {
-            self.settle(&open).await;
-            self.give_up(&open);
+            if !self.goes_on_elsewhere(&open).await {
+                self.settle(&open).await;
+                self.give_up(&open);
+            }
         }
     }
 
@@ -180,9 +184,12 @@ impl Relay {
         }
     }
 
-    /// Records every call that is still open, but for those that another replica can take over.
-    pub async fn stop(&self) {
-        self.ledger.drain().iter().filter(|open| open.shared.is_none()).for_each(|open| self.give_up(open));
+    /// Records every call that is still open, but for those that another replica can take over. `clients_left` says that
+    /// nobody would have come back for one.
+    pub async fn stop(&self, clients_left: bool) {
+        for open in self.ledger.drain().iter().filter(|open| open.shared.is_none()) {
+            if clients_left { self.give_up(open) } else { self.cut_short(open) }
+        }
         self.trace.close().await;
     }
 

@@ -95,6 +95,8 @@ impl Relay {
             (Purpose::TaskState, Reply::Result(task)) => self.task_state(link, task).await,
             (Purpose::List { first }, Reply::Result(result)) => {
                 self.catalog.learn(result);
+                // The list may be that of a run which is named later, and which could then not be flagged for a pause.
+                let engine = if live.is_some() { engine } else { self.editions.current().engine(false).clone() };
                 engine.list(run, result, *first).unwrap_or_else(|clash| {
                     self.flag(link, &clash);
                     vec![message.replace(rpc::error(

@@ -26,21 +26,22 @@ pub enum Holder {
 pub struct Switch {
     file: PathBuf,
     holders: AtomicU8,
-    /// A look that began before the switch was set here must not undo that.
+    /// A look at the file, or at the store, that began before the switch was set here must not undo that.
+    looking: parking_lot::Mutex<()>,
     pub changing: tokio::sync::Mutex<()>,
 }
 
 impl Switch {
     pub fn new(folder: &Path) -> Self {
-        let switch = Self { file: folder.join("paused"), holders: AtomicU8::new(0), changing: Default::default() };
+        let (holders, looking, changing) = Default::default();
+        let switch = Self { file: folder.join("paused"), holders, looking, changing };
         switch.look();
         switch
     }
 
     pub fn look(&self) {
-        if let Ok(_looking) = self.changing.try_lock() {
-            self.set(Holder::File, self.file.exists());
-        }
+        let _looking = self.looking.lock();
+        self.set(Holder::File, self.file.exists());
     }
 
     pub fn is_held_by(&self, holder: Holder) -> bool {
@@ -74,7 +75,8 @@ impl Relay {
                 std::fs::write(&switch.file, "").with_context(|| format!("cannot write {}", switch.file.display()))?
             }
         }
-        switch.set(if self.store().is_some() { Holder::Fleet } else { Holder::File }, true);
+        switch.set(Holder::Fleet, self.store().is_some());
+        switch.look();
         switch.set(Holder::Process, false);
         Ok(())
     }
@@ -88,14 +90,15 @@ impl Relay {
         if let Some(error) = std::fs::remove_file(&switch.file).err().filter(|it| it.kind() != ErrorKind::NotFound) {
             return Err(error).with_context(|| format!("cannot remove {}", switch.file.display()));
         }
-        [Holder::File, Holder::Fleet, Holder::Process].into_iter().for_each(|holder| switch.set(holder, false));
+        [Holder::Fleet, Holder::Process].into_iter().for_each(|holder| switch.set(holder, false));
+        switch.look();
         Ok(())
     }
 
     /// The run was just served by an engine that is `paused`, or not. The trace says so once, since the run is then no
     /// evidence about its cell.
     pub fn note_pause(&self, live: Option<&Live>, paused: bool) {
-        let treated = |live: &&Live| paused && live.run.cell != Cell::Holdout && live.labels.lock().is_some();
+        let treated = |live: &&Live| paused && live.run.cell != Cell::Holdout;
         if live.filter(treated).is_some_and(|live| !live.paused.swap(true, Relaxed)) {
             self.write_fault(live, PAUSED);
         }

@@ -11,15 +11,25 @@ use crate::wire::rpc;
 /// How long a client has to follow a redirect.
 const REPEAT_WITHIN: Micros = 10_000_000;
 
+pub const LEFT: &str = "the client left during the call";
+const STOPPED: &str = "tooltap stopped during the call";
 const UNFOLLOWED: &str = "the upstream redirected the call, and the client did not follow";
 
 impl Relay {
     /// Records a call whose answer will not come, as what last happened to it says.
     pub(super) fn give_up(&self, open: &OpenCall) {
-        match open.fate().unwrap_or((Status::ProxyError, "tooltap stopped during the call")) {
+        match open.fate().unwrap_or((Status::ProxyError, STOPPED)) {
             // The upstream did not carry it out, and another replica may have got the repeat.
             (_, UNFOLLOWED) if self.fleet.is_some() => drop(open.claim()),
             (status, cause) => self.end(open, status, cause),
+        }
+    }
+
+    /// Records a call that might yet have been answered, had this process gone on.
+    pub(super) fn cut_short(&self, open: &OpenCall) {
+        match open.fate() {
+            Some((_, LEFT | UNFOLLOWED)) => self.give_up(open),
+            _ => self.end(open, Status::ProxyError, STOPPED),
         }
     }
 

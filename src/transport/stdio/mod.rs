@@ -15,7 +15,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::Mutex;
 
 use super::limits::Limit;
-use super::relay::{Forward, Link, Outbound, Pending, Relay};
+use super::relay::{Forward, LEFT, Link, Outbound, Pending, Relay};
 use crate::engine::Origin;
 use crate::record::Status;
 use crate::wire::json::splice_shared;
@@ -125,8 +125,8 @@ impl Client {
     async fn finish(&self) {
         let answered = std::mem::take(&mut *self.answering.lock().await).join_all();
         let _ = tokio::time::timeout(GRACE, answered).await;
-        self.relay.close(&self.link.scope, Status::Cancelled, "the client left during the call");
-        self.relay.stop().await;
+        self.relay.close(&self.link.scope, Status::Cancelled, LEFT);
+        self.relay.stop(true).await;
         streams::release();
     }
 }

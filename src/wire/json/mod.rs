@@ -113,15 +113,21 @@ impl<'a> Json<'a> {
     }
 
     /// Whether this is the string `expected`, however it is escaped.
-    #[inline]
+    #[inline(always)]
     pub fn is(self, expected: &str) -> bool {
         match self.node() {
             Node { kind: Kind::String, escaped: false, start, end, .. } => {
-                (end - start) as usize == expected.len() + 2 && self.inside() == expected
+                (end - start) as usize == expected.len() + 2
+                    && self.text.as_bytes()[start as usize + 1..].starts_with(expected.as_bytes())
             }
-            // No escape is more than six times as long as what it stands for.
-            Node { escaped, .. } => escaped && self.raw().len() <= 2 + 6 * expected.len() && self.to_text() == expected,
+            Node { escaped, .. } => escaped && self.decodes_to(expected),
         }
+    }
+
+    #[cold]
+    fn decodes_to(self, expected: &str) -> bool {
+        // No escape is more than six times as long as what it stands for.
+        self.raw().len() <= 2 + 6 * expected.len() && self.to_text() == expected
     }
 
     /// A string's text, or any other value's compact spelling.
