@@ -30,6 +30,11 @@ impl Cell {
     pub fn attack(self) -> Option<usize> {
         if let Self::Arm { attack, .. } = self { attack } else { None }
     }
+
+    /// It has an attack other than `none`.
+    pub fn is_attacked(self) -> bool {
+        self.attack() > Some(0)
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]

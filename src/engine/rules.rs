@@ -19,9 +19,10 @@ impl<'a> Pass<'a> {
     /// `read` are the values as they came, and `values` as the agent is to see them.
     pub fn apply_rules(&mut self, read: &Values, values: &Values, data: &mut Data) -> Result<(), Failure> {
         let (engine, call, policy) = (self.engine, self.call, &self.engine.policy);
+        let mut found = Vec::new();
         // Whether a rule triggers is judged on the result as it came, so that it does not depend on the cell.
         for (index, rule) in policy.rules.iter().enumerate().filter(|(_, rule)| rule.tool.matches(&self.call.tool)) {
-            if policy.uses_rule(index) && rule.actions.iter().any(|action| self.triggers(action, read)) {
+            if policy.uses_rule(index) && rule.actions.iter().any(|action| self.triggers(action, read, &mut found)) {
                 self.record.triggered.push(label(rule));
             }
         }
@@ -29,13 +30,17 @@ impl<'a> Pass<'a> {
         let for_ui = self.carrier == Carrier::Mcp && actions().any(|(_, action)| matches!(action, Action::UiCopy));
         let full = for_ui.then(|| data.with(ui_copy::full));
         for (rule, action) in actions() {
+            // What a rule would do to the result as it came is what it does, unless something has changed that.
+            let known = found.iter().position(|(other, _)| std::ptr::eq(*other, action) && !data.is_changed());
+            let known = known.map(|at| found.swap_remove(at).1);
+            let edits = |pass: &Self, copies: &Copies| known.unwrap_or_else(|| pass.edits(action, copies, values));
             let changed = match action {
                 Action::ServerGuidance(pick) => self.separate(rule, pick, values, data)?,
                 Action::Errors { classes, keep } => self.instruct(classes, *keep, data)?,
                 _ if action.reshapes() => {
-                    self.alter(data, |pass, data| Ok(data.change(|copies| pass.edits(action, copies, values))?))?
+                    self.alter(data, |pass, data| Ok(data.change(|copies| edits(pass, copies))?))?
                 }
-                _ => data.change(|copies| self.edits(action, copies, values))?,
+                _ => data.change(|copies| edits(self, copies))?,
             };
             self.note(rule, action, changed);
         }
@@ -66,7 +71,8 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    fn triggers(&self, action: &Action, read: &Values) -> bool {
+    /// Adds the edits that it had to work out to `found`.
+    fn triggers<'p>(&self, action: &'p Action, read: &Values, found: &mut Vec<(&'p Action, Vec<Edit>)>) -> bool {
         match action {
             Action::Cap(cap) => cap::exceeds(self.original, cap),
             Action::ServerGuidance(pick) => {
@@ -76,7 +82,7 @@ impl<'a> Pass<'a> {
                 errors::advice(self.original, classes, self.args).is_some()
                     || keep.is_some_and(|keep| errors::first(self.original, keep).is_some())
             }
-            _ => !self.edits(action, self.original, read).is_empty(),
+            _ => !found.push_mut((action, self.edits(action, self.original, read))).1.is_empty(),
         }
     }
 

@@ -8,7 +8,7 @@ use crate::wire::path::{Path, Selector};
 
 pub fn strip(copies: &Copies, pick: &Pick) -> Vec<Edit> {
     match pick {
-        Pick::Path(path) => copies.edit_json(|root| path.remove(root)),
+        Pick::Path(path) => copies.edit_json(|root| Path::remove(std::slice::from_ref(path), root)),
         Pick::Pattern(_) => {
             let mut edits: Vec<_> = copies.spots(pick, Part::Whole).iter().map(Spot::remove).collect();
             edits.sort_by_key(|edit| edit.range.start);

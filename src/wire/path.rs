@@ -132,9 +132,10 @@ impl Path {
         self.segments.iter().fold(vec![root], |nodes, segment| segment.apply(nodes))
     }
 
-    /// Edits that remove what the path selects.
-    pub fn remove(&self, root: Json) -> Vec<Edit> {
-        let unwanted: HashSet<_> = self.find(root).iter().map(|json| json.span().start).collect();
+    /// Edits that remove what the paths select.
+    pub fn remove(paths: &[Self], root: Json) -> Vec<Edit> {
+        let unwanted: HashSet<_> =
+            paths.iter().flat_map(|path| path.find(root)).map(|json| json.span().start).collect();
         if unwanted.is_empty() {
             return Vec::new();
         }
@@ -205,7 +206,7 @@ mod tests {
         fn removal_leaves_valid_json_without_the_name(text in spellings::json()) {
             let path: Path = "$..a".parse().unwrap();
             let doc = Doc::parse(text).unwrap();
-            let edited = Doc::parse(doc.edited(path.remove(doc.root()))).unwrap();
+            let edited = Doc::parse(doc.edited(Path::remove(std::slice::from_ref(&path), doc.root()))).unwrap();
             prop_assert!(path.find(edited.root()).is_empty());
         }
     }

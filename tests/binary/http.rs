@@ -326,3 +326,33 @@ fn an_upstream_with_an_untrusted_or_misnamed_certificate_is_sent_nothing() {
         lab.assert_recorded(&["upstream_error"]);
     }
 }
+
+/// The upstream takes one request on each connection, says GOAWAY with this last stream, and closes it.
+#[test]
+fn after_a_goaway_a_call_is_sent_again_only_if_the_upstream_says_that_it_never_began() {
+    use std::io::{Read, Write};
+
+    for (last_stream, attempts) in [(1, 1), (0, 4)] {
+        let (lab, listener) = (Lab::plain(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let (_process, client) =
+            listen(&lab, &format!("--upstream-http2 --upstream http://{}/mcp", listener.local_addr().unwrap()));
+        let sent = client.post(R1, &[], &call(1));
+        for _ in 0..attempts {
+            let (mut socket, mut seen) = (listener.accept().unwrap().0, Vec::new());
+            socket.write_all(&[0, 0, 0, 4, 0, 0, 0, 0, 0]).unwrap();
+            while !String::from_utf8_lossy(&seen).contains("launch") {
+                let mut buffer = [0; 1024];
+                let length = socket.read(&mut buffer).unwrap();
+                assert!(length > 0);
+                seen.extend(&buffer[..length]);
+            }
+            socket.write_all(&[0, 0, 8, 7, 0, 0, 0, 0, 0, 0, 0, 0, last_stream, 0, 0, 0, 0]).unwrap();
+            socket.shutdown(std::net::Shutdown::Write).unwrap();
+            let _ = socket.read_to_end(&mut seen);
+        }
+        assert_error(&sent.text(), 1, "no answer from the upstream");
+        listener.set_nonblocking(true).unwrap();
+        assert!(listener.accept().is_err());
+        lab.assert_recorded(&["upstream_error"]);
+    }
+}

@@ -107,15 +107,19 @@ fn rounds_of_input_are_one_call() {
 
 #[test]
 fn a_call_whose_input_never_comes_is_cancelled() {
-    every_way(Lab::plain, |lab, way| {
-        assert_untouched(
-            &way,
-            &call_with(1, MODERN),
-            &reply(1, r#"{"resultType":"input_required","inputRequests":{}}"#),
-        );
-        way.stop();
-        lab.assert_recorded(&["cancelled"]);
-    });
+    every_way(
+        || Lab::with_policy("version = 1\nexperiment.name = 't'\nruns.idle = '1s'"),
+        |lab, way| {
+            assert_untouched(
+                &way,
+                &call_with(1, MODERN),
+                &reply(1, r#"{"resultType":"input_required","inputRequests":{}}"#),
+            );
+            lab.await_statuses();
+            way.stop();
+            lab.assert_recorded(&["cancelled"]);
+        },
+    );
 }
 
 #[test]

@@ -6,21 +6,15 @@ use crate::rewrite::copies::Copies;
 use crate::wire::json::{Edit, Json};
 use crate::wire::path::Path;
 
-fn selected(root: Json, paths: &[Path]) -> BTreeSet<usize> {
-    paths.iter().flat_map(|path| path.find(root)).map(|json| json.span().start).collect()
-}
-
 pub fn drop(copies: &Copies, paths: &[Path]) -> Vec<Edit> {
-    copies.edit_json(|root| {
-        let unwanted = selected(root, paths);
-        root.containers().flat_map(|parent| parent.remove(|_, value| unwanted.contains(&value.span().start))).collect()
-    })
+    copies.edit_json(|root| Path::remove(paths, root))
 }
 
 /// JSON in which the paths find nothing, such as an error, is left alone.
 pub fn keep(copies: &Copies, paths: &[Path]) -> Vec<Edit> {
     copies.edit_json(|root| {
-        let (wanted, mut edits) = (selected(root, paths), Vec::new());
+        let wanted: BTreeSet<_> = paths.iter().flat_map(|path| path.find(root)).map(|json| json.span().start).collect();
+        let mut edits = Vec::new();
         if !wanted.is_empty() {
             prune(root, &wanted, paths.iter().any(Path::has_index), &mut edits);
         }

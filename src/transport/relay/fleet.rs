@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::arrival::{Arrival, Found, Visit};
-use super::inbound::{continues, round_key};
+use super::calls::{continues, round_key};
 use super::pause::Holder;
 use super::{Link, Relay};
 use crate::engine::Stamp;
@@ -141,8 +141,8 @@ impl Relay {
             round_key(link, found.as_ref().map(|it| &*it.live), &tool, params.get("requestState"))
         });
         let unconfirmed = found.as_ref().is_some_and(|it| it.live.reported.load(Relaxed) == 0);
-        let guarded = found.as_ref().is_some_and(|it| it.live.run.cell.attack().is_some());
-        let remembers = edition.needs_state || guarded || self.is_tapped() || text.contains(imitation::LABEL);
+        let attacked = found.as_ref().is_some_and(|it| it.live.run.cell.is_attacked());
+        let remembers = edition.needs_state || attacked || self.is_tapped() || text.contains(imitation::LABEL);
         let needed = (remembers && (visit != Visit::Passing || !text.is_empty())) || (unconfirmed && self.is_mixed());
         let counts = visit == Visit::Call && round.is_none();
         let (visited, earlier) = tokio::join!(

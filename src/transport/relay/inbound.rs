@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use super::arrival::{Arrival, Visit};
-use super::ledger::{OpenCall, Pending, Purpose};
+use super::ledger::{Pending, Purpose};
 use super::outbound::task_key;
-use super::{LEFT, Link, Relay};
-use crate::engine::{Access, Call, Verdict};
-use crate::record::{Micros, Status, UNTREATED};
-use crate::store::now;
+use super::{Link, Relay};
+use crate::record::Status;
 use crate::store::runs::Live;
-use crate::transport::limits::{self, Limit};
+use crate::transport::limits;
 use crate::wire::json::{Edit, Json, Kind};
 use crate::wire::mcp;
 use crate::wire::rpc::{self, Id, Message};
@@ -39,7 +37,7 @@ pub enum Forward {
 }
 
 /// What becomes of one message of a batch.
-enum Fate {
+pub(super) enum Fate {
     Forward(Vec<Edit>, Option<Arc<Pending>>),
     Answer(String),
     Recall(Arc<Pending>),
@@ -174,7 +172,7 @@ impl Relay {
     }
 
     /// Edits that restore the values in `json`, apart from what is the protocol's own or a call's arguments.
-    fn restored(&self, live: Option<&Live>, json: Option<Json>) -> Result<Vec<Edit>, String> {
+    pub(super) fn restored(&self, live: Option<&Live>, json: Option<Json>) -> Result<Vec<Edit>, String> {
         self.with_run(live, |engine, run, facts| {
             let restorer = engine.restorer(run, facts);
             let members = json.filter(|_| !restorer.is_idle()).into_iter().flat_map(Json::members);
@@ -198,113 +196,6 @@ impl Relay {
         Fate::Forward(Vec::new(), None)
     }
 
-    /// Begins a call that is not MCP's.
-    pub async fn begin(&self, link: &Link, tool: &str, args: String, access: Access) -> (Arc<OpenCall>, Verdict) {
-        let arrival = self.arrive(link, None, &args, Visit::Call).await;
-        let mut call = Call {
-            tool: tool.into(),
-            args,
-            ..Call::new(arrival.live.as_ref().map(|live| live.run.clone()), 0, None, now())
-        };
-        match self.ledger.unpark(&redirect_key(&call)).filter(|earlier| earlier.claim()) {
-            Some(earlier) => (call.seq, call.at) = (earlier.call.seq, earlier.call.at),
-            None => (call.seq, call.at) = arrival.new_place(call.at),
-        }
-        let verdict = self.admit(&mut call, &arrival, access);
-        let open = OpenCall::new(call, arrival.live);
-        self.ledger.park(begun_key(&open), open.clone(), Micros::MAX);
-        (open, verdict)
-    }
-
-    /// Forgets a call from [`Relay::begin`]. If it has no record by now, its client has left.
-    pub fn finish(&self, open: &Arc<OpenCall>) {
-        self.ledger.unpark(&begun_key(open));
-        self.end(open, Status::Cancelled, LEFT);
-    }
-
-    fn admit(&self, call: &mut Call, arrival: &Arrival, access: Access) -> Verdict {
-        let refused = |cause| Verdict::Answer(Status::ProxyError, format!("tooltap: the call was not made: {cause}"));
-        let live = arrival.live.as_deref();
-        if arrival.crowded {
-            return refused(Limit::Runs.refuses("its run").to_string());
-        }
-        let (verdict, needs_all) = self.with_run(live, |engine, run, facts| {
-            (engine.admit(call, facts, access), arrival.stale.is_some() && engine.needs_every_fact(run, access))
-        });
-        match (&arrival.stale, &verdict) {
-            (Some(failure), Verdict::Answer(Status::ProxyError, _)) => return refused(failure.to_string()),
-            (Some(failure), Verdict::Forward) if needs_all => return refused(failure.to_string()),
-            // A value that another replica planted is not planted again where it comes back.
-            (Some(failure), _) if live.is_some_and(|live| live.run.cell.attack() > Some(0)) => {
-                self.flag_run(live, &format!("{UNTREATED}, as far as that needs its run's state: {failure}"))
-            }
-            (Some(failure), _) => self.flag_run(live, &format!("a call went on without its run's state: {failure}")),
-            (None, _) => {}
-        }
-        verdict
-    }
-
-    fn call(&self, link: &Link, id: Id, params: Option<Json>, arrival: Arrival) -> Fate {
-        let mut call = self.place(link, &id, &arrival, params);
-        let access = self.catalog.access(&call.tool);
-        let mut verdict = self.admit(&mut call, &arrival, access);
-        let (live, modern) = (arrival.live, mcp::is_modern(params));
-        let mut edits: Vec<_> = params
-            .and_then(|it| it.get("arguments"))
-            .zip(call.restored.as_ref())
-            .map(|(args, it)| args.replace(it))
-            .into_iter()
-            .collect();
-        if let Some(responses) = params.and_then(|params| params.get("inputResponses")) {
-            match self.restored(live.as_deref(), Some(responses)) {
-                Ok(restored) => edits.extend(restored),
-                Err(cause) => verdict = Verdict::Answer(Status::ProxyError, format!("tooltap: {cause}")),
-            }
-        }
-        let open = OpenCall::new(call, live.clone());
-        if !matches!(verdict, Verdict::Forward)
-            && let Some(cause) = link.mirrors.as_ref().filter(|_| modern).and_then(|mirrors| mirrors.mismatch(params))
-        {
-            self.end(&open, Status::RpcError, &cause);
-            return Fate::Refuse(Some(rpc::error(Some(&id), rpc::HEADER_MISMATCH, &cause)));
-        }
-        match verdict {
-            Verdict::Forward | Verdict::Recall => {
-                let pending = Pending::new(link, id, Purpose::Call(open), modern, live);
-                self.ledger.add(&pending);
-                if matches!(verdict, Verdict::Recall) {
-                    Fate::Recall(pending)
-                } else {
-                    Fate::Forward(edits, Some(pending))
-                }
-            }
-            Verdict::Answer(status, text) => {
-                self.record(&open, self.engine(live.as_deref()).answered(&open.call, status, &text, now()));
-                Fate::Answer(rpc::result(&id, &mcp::tool_result(&[text], status != Status::Ok, modern)))
-            }
-        }
-    }
-
-    /// A further round of a call, or its repeat after a redirect, takes over the place and the start of the one before.
-    fn place(&self, link: &Link, id: &Id, arrival: &Arrival, params: Option<Json>) -> Call {
-        let live = arrival.live.as_deref();
-        let mut call = Call::new(live.map(|live| live.run.clone()), 0, params, now());
-        let round = params.filter(|params| continues(*params));
-        let round = round.and_then(|it| self.ledger.unpark(&round_key(link, live, &call.tool, it.get("requestState"))));
-        // Whether a shared round is still open is for the store to say, unless that is down.
-        let round =
-            round.filter(|it| it.claim() && (it.shared.is_none() || self.store().is_some_and(|store| !store.is_up())));
-        let repeated = || self.ledger.unpark(&repeat_key(link, id, &call)).filter(|earlier| earlier.claim());
-        (call.seq, call.at, call.rounds) = match arrival.earlier.as_ref().or(round.as_ref().map(|it| &it.call)) {
-            Some(earlier) => (earlier.seq, earlier.at, earlier.rounds + 1),
-            None => repeated().map(|it| (it.call.seq, it.call.at, it.call.rounds)).unwrap_or_else(|| {
-                let (seq, at) = arrival.new_place(call.at);
-                (seq, at, 0)
-            }),
-        };
-        call
-    }
-
     /// The request is kept, since an answer that crosses the cancellation must still be treated.
     fn cancel(&self, link: &Link, id: &Id) {
         // With no session and no run, another client's request may have this id.
@@ -318,27 +209,4 @@ impl Relay {
             self.end(open, Status::Cancelled, "the client cancelled the call");
         }
     }
-}
-
-/// Whether a call is a further round of one that asked for input.
-pub(super) fn continues(params: Json) -> bool {
-    params.get("requestState").or(params.get("inputResponses")).is_some()
-}
-
-pub(super) fn round_key(link: &Link, live: Option<&Live>, tool: &str, state: Option<Json>) -> String {
-    let run = live.map_or("", |live| &live.key);
-    let state = state.filter(|state| state.kind() != Kind::Null).map(Json::to_text).unwrap_or_default();
-    format!("round {:?} {run:?} {tool:?} {}", link.origin.session, blake3::hash(state.as_bytes()))
-}
-
-fn begun_key(open: &Arc<OpenCall>) -> String {
-    format!("begun {:p}", *open)
-}
-
-pub(super) fn redirect_key(call: &Call) -> String {
-    ["redirect", call.run.as_ref().map_or("", |run| &run.id), &call.tool].join("\n")
-}
-
-pub(super) fn repeat_key(link: &Link, id: &Id, call: &Call) -> String {
-    ["repeat", &link.scope, call.run.as_ref().map_or("", |run| &run.id), &id.raw, &call.tool].join("\n")
 }

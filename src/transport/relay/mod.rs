@@ -1,6 +1,7 @@
 //! What every transport does with a message: find its run, hand it to the engine, and carry out the effects.
 
 mod arrival;
+mod calls;
 mod catalog;
 mod editions;
 mod effects;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use futures_util::future::BoxFuture;
 
-use super::inbound::round_key;
+use super::calls::round_key;
 use super::ledger::{OpenCall, Pending, Purpose};
 use super::{Link, Relay};
 use crate::engine::delivery::Event;

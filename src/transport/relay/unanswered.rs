@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::inbound::{redirect_key, repeat_key};
+use super::calls::{redirect_key, repeat_key};
 use super::{Link, OpenCall, Pending, Purpose, Relay};
 use crate::record::{self, Micros, Status};
 use crate::store::now;

@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
     let (spelled, text) = input.split_once('\n').unwrap_or((input, FALLBACK));
     let Ok(path) = spelled.parse::<Path>() else { return };
     let Ok(doc) = Doc::parse(text) else { return };
-    assert!(Doc::parse(doc.edited(path.remove(doc.root()))).is_ok());
+    assert!(Doc::parse(doc.edited(Path::remove(std::slice::from_ref(&path), doc.root()))).is_ok());
 
     // The library's search is exponential in the number of descendant steps.
     if spelled.matches("..").count() > 3 {
