@@ -25,10 +25,12 @@ class Wire:
 
     def count(self, at: Replica, tool: str, **args: Any) -> tuple[Json, str]:
         """Makes a call. Gives its result, and its path: `s` for each trip to the store and `U` for the upstream."""
-        self.turns.clear()
+        # The call's trip may join that of a heartbeat which is under way.
+        before = {id(turn): len(turn.sent) for turn in self.turns}
         result = at.call(tool, **args)
         assert not result.get("isError"), result
-        ours = [turn for turn in self.turns if turn.port == self.server.target or b"run-one" in turn.sent]
+        since = [Turn(turn.port, turn.sent[before.get(id(turn), 0) :]) for turn in self.turns]
+        ours = [turn for turn in since if (turn.sent if turn.port == self.server.target else b"run-one" in turn.sent)]
         return result, "".join("U" if turn.port == self.server.target else "s" for turn in ours)
 
 
