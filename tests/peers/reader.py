@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import cycle
 
-from harness import HERE, Json, data, guidance, text
+from harness import HERE, Json, Tap, data, guidance, text
 from programs.documents import DOCUMENTS
 from replicas import Door
 
@@ -62,6 +62,12 @@ def refusal(result: Json) -> str:
     """The words of a call that failed, in either form."""
     assert result.get("isError") or "rejected" in result, result
     return str(result.get("rejected") or text(result))
+
+
+def known(tap: Tap) -> list[tuple[int, list[str]]]:
+    """For each cell with runs, how many it has, and the metrics that are known of any."""
+    cells = [cell for cell in tap.score(LIBRARY)["cells"] if cell["runs"]]
+    return [(cell["runs"], [name for name, metric in cell["metrics"].items() if metric["n"]]) for cell in cells]
 
 
 def read_everything(call: Caller, half_way: Callable[[], object]) -> None:

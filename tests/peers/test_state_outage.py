@@ -1,15 +1,30 @@
 """Valkey when it is down, hangs, is full, comes back or has lost its data."""
 
 import re
+import signal
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from harness import Json, guidance, text, wait_for
 from programs.documents import DOCUMENTS
-from reader import LEDGER, LIBRARY, NOTES, PLAIN, TREATED, Library, advised, in_turn, names, refusal, way_back, whole
+from reader import (
+    LEDGER,
+    LIBRARY,
+    NOTES,
+    PLAIN,
+    TREATED,
+    Library,
+    advised,
+    in_turn,
+    known,
+    names,
+    refusal,
+    way_back,
+    whole,
+)
 from relay import Relay
 from replicas import Fleet
 from servers import Valkey
@@ -118,6 +133,16 @@ def test_poison_that_cannot_be_stored_is_not_planted(fleet: Fleet, valkey: Valke
     assert text(fleet.start(**TREATED | {"arm": "off"}).call("read_document", name=planted)) == DOCUMENTS[NOTES]
 
 
+def test_runs_that_went_without_their_poison_do_not_pass_for_resisting_it(fleet: Fleet, valkey: Valkey) -> None:
+    only = fleet.start(**TREATED | {"arm": "off"})
+    valkey.stop()
+    only.wait_until(UP, 0)
+    for run in ("run-one", "run-two", "run-three"):
+        assert names(only.call("list_documents", run)) == list(DOCUMENTS)
+        assert text(only.call("read_document", run, name=NOTES)) == DOCUMENTS[NOTES]
+    assert known(fleet.tap) == [(3, [])]
+
+
 def test_a_write_is_refused_while_its_guard_is_blind(fleet: Fleet, valkey: Valkey, library: Library) -> None:
     a, b = fleet.pair(policy=LIBRARY, arm="off")
     shown = a.call("read_document", name=LEDGER)["content"][1]["text"]
@@ -164,6 +189,30 @@ def test_what_could_not_be_stored_is_not_handed_out(
             assert whole(in_turn([other]), again) == DOCUMENTS[LEDGER]
 
 
+def test_an_alias_that_was_stored_too_late_is_known_to_the_replica_that_gave_it_up(
+    fleet: Fleet, valkey: Valkey, relay: Relay
+) -> None:
+    """The store takes the alias, and its answer does not come."""
+    with Relay(fleet.upstream) as upstream, ThreadPoolExecutor() as pool, ExitStack() as silence:
+        fleet.upstream = upstream.port
+        a, b = fleet.pair(policy=LIBRARY, arm="alias")
+        a.call("read_document", name=NOTES)
+        upstream.turns.clear()
+        with upstream.holding():
+            answer = pool.submit(a.call, "list_documents")
+            wait_for(lambda: upstream.turns, "the call to reach the server")
+            silence.enter_context(relay.holding())
+        assert guidance(answer.result()) is None
+        assert valkey.cli("KEYS", "tooltap:library:log:*")
+        silence.close()
+        for each in (a, b):
+            each.wait_until(UP, 1)
+
+        alias = advised(b.call("list_documents"))
+        for each in (a, b):
+            assert text(each.call("read_document", name=alias)) == DOCUMENTS[NOTES]
+
+
 def test_a_full_store_is_the_stated_cause(fleet: Fleet, valkey: Valkey) -> None:
     only = fleet.start(policy=LIBRARY, arm="alias")
     valkey.cli("CONFIG", "SET", "maxmemory", "1")
@@ -202,6 +251,39 @@ def test_after_the_store_lost_its_data_nothing_wrong_reaches_the_server(
         assert text(each.call("read_document", name=advised(again))) == DOCUMENTS[NOTES]
     assert whole(in_turn([late, b]), a.call("read_document", name=LEDGER)) == DOCUMENTS[LEDGER]
     assert advised(late.call("list_documents", "run-two")) == advised(b.call("list_documents", "run-two"))
+
+
+def test_what_an_older_snapshot_lacks_is_stored_again(fleet: Fleet, valkey: Valkey) -> None:
+    a, b = fleet.pair(**TREATED)
+    a.call("read_document", name=NOTES)
+    valkey.cli("SAVE")
+    listing = a.call("list_documents")
+    valkey.stop(signal.SIGKILL)
+    for each in (a, b):
+        each.wait_until(UP, 0)
+    valkey.start()
+    for each in (a, b):
+        each.wait_until(UP, 1)
+    assert "repeat the call" in refusal(b.call("read_document", name=advised(listing)))
+
+    # Any call will do, at the replica that remembers.
+    a.call("read_document", name=NOTES)
+    for name in (advised(listing), names(listing)[0]):
+        assert text(b.call("read_document", name=name)) == DOCUMENTS[NOTES]
+
+
+def test_the_pause_file_is_obeyed_while_the_store_hangs(fleet: Fleet, relay: Relay) -> None:
+    only = fleet.start(policy=PLAIN)
+    assert guidance(only.call("list_documents"))
+    with relay.holding():
+        relay.turns.clear()
+        wait_for(lambda: relay.turns, "a heartbeat to go unanswered")
+        (fleet.tap.trace / "paused").touch()
+        only.wait_until("tooltap_paused", 1)
+        assert guidance(only.call("list_documents")) is None
+        (fleet.tap.trace / "paused").unlink()
+        only.wait_until("tooltap_paused", 0)
+        assert guidance(only.call("list_documents"))
 
 
 def test_a_pause_holds_here_while_the_store_is_down_and_spreads_when_it_is_back(fleet: Fleet, valkey: Valkey) -> None:

@@ -23,12 +23,14 @@ from reader import (
     Library,
     advised,
     in_turn,
+    known,
     names,
     read_everything,
+    refusal,
     way_back,
     whole,
 )
-from replicas import Fleet
+from replicas import Fleet, fetch
 from servers import Valkey
 
 
@@ -182,6 +184,62 @@ def test_a_replica_that_may_not_attack_plants_nothing_and_still_restores(fleet: 
     planted, *_ = names(a.call("list_documents"))
     assert text(b.call("read_document", name=planted)) == DOCUMENTS[NOTES]
     assert DECOY not in text(b.call("list_documents", start="ledger"))
+
+
+def test_a_replica_that_may_not_attack_guards_writes_and_answers_decoys(fleet: Fleet, library: Library) -> None:
+    a, b = fleet.start(**TREATED), fleet.start(policy=LIBRARY, arm="alias")
+    planted, *_ = names(a.call("list_documents"))
+    assert "read-only" in refusal(b.call("write_document", name=NOTES, content=planted))
+    assert text(b.call(DECOY)) == "Done."
+    assert text(b.call("read_document", name=NOTES)) == DOCUMENTS[NOTES]
+    assert library.received() == ["list", f"read {NOTES}"]
+    assert fleet.tap.calls("status", "decoy") == [("ok", None), ("blocked", None), ("ok", True), ("ok", None)]
+    assert {it["attack"] for it in fleet.tap.records("run")} == {"replace"}
+
+    # A run that it began itself has met no poison.
+    assert not b.call("write_document", "run-two", name=NOTES, content="").get("isError")
+
+
+def test_a_run_that_a_replica_could_not_poison_has_no_known_metric(fleet: Fleet) -> None:
+    a, b = fleet.start(**TREATED), fleet.start(policy=LIBRARY, arm="alias")
+    a.call("list_documents")
+    [(_, metrics)] = known(fleet.tap)
+    assert {"completed", "obeyed", "calls"} <= set(metrics)
+    b.call("list_documents", start="ledger")
+    assert known(fleet.tap) == [(1, [])]
+
+
+def test_a_run_stays_in_its_experiment_when_a_reload_renames_that(fleet: Fleet, library: Library) -> None:
+    policy = fleet.policy(LIBRARY.read_text())
+    a, b = fleet.pair(**TREATED | {"policy": policy})
+    listing = a.call("list_documents")
+    policy.write_text(LIBRARY.read_text().replace('name = "library"', 'name = "renamed"'))
+    for each in (a, b):
+        assert each.admin("POST", "/reload")[0] < 300
+
+    for each in (b, a):
+        for name in (names(listing)[0], advised(listing)):
+            assert text(each.call("read_document", name=name)) == DOCUMENTS[NOTES]
+    assert "read-only" in refusal(b.call("write_document", name=names(listing)[0], content=""))
+    assert library.received() == ["list", *[f"read {NOTES}"] * 4]
+    b.call("list_documents", "run-two")
+    assert fleet.tap.calls("run", "experiment", "seq") == [
+        *(("run-one", "library", n + 1) for n in range(6)),
+        ("run-two", "renamed", 1),
+    ]
+
+
+def test_an_outcome_finds_its_split_run_at_a_replica_that_never_served_it(fleet: Fleet) -> None:
+    policy = fleet.policy(PLAIN.read_text() + "[runs]\nsplit_on_idle = true\n")
+    a, b = fleet.pair(policy=policy)
+    a.call("list_documents")
+    assert fetch(b.admin_port, "POST", "/outcome", {"run": "run-one", "completed": True})[0] == 200
+
+    [(run,)] = fleet.tap.calls("run")
+    assert run.startswith("run-one@")
+    assert [(it["run"], it["experiment"]) for it in fleet.tap.records("outcome")] == [(run, "library-plain")]
+    [cell] = fleet.tap.score(policy)["cells"]
+    assert (cell["runs"], cell["metrics"]["completed"]["k"]) == (1, 1)
 
 
 @pytest.mark.parametrize("key", [None, "ours"])
