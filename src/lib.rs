@@ -21,5 +21,6 @@ pub mod rewrite;
 pub mod policy;
 
 pub mod record;
+
 pub mod stats;
 pub mod wire;

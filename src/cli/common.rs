@@ -34,6 +34,9 @@ pub struct Common {
     /// Record each result too, with its secrets redacted
     #[arg(long)]
     record_results: bool,
+    /// A trial checks for itself that it can run the arms which it is asked for.
+    #[arg(skip)]
+    is_trial: bool,
 }
 
 #[derive(clap::Args)]
@@ -79,7 +82,16 @@ impl Common {
 
     pub fn for_trial(trace: PathBuf, allow_attacks: bool, record_results: bool) -> Self {
         let (policy, state, arm, attack) = Default::default();
-        Self { policy, trace: TraceOptions::folder(trace), state, arm, attack, allow_attacks, record_results }
+        Self {
+            policy,
+            trace: TraceOptions::folder(trace),
+            state,
+            arm,
+            attack,
+            allow_attacks,
+            record_results,
+            is_trial: true,
+        }
     }
 
     /// The policy file as it is now, if these flags can run it.
@@ -104,7 +116,7 @@ impl Common {
         if !self.allow_attacks && policy.attacks.len() > 1 {
             note("warning: the policy's attacks are skipped; --allow-attacks runs them");
         }
-        for arm in policy.arms.iter().filter(|arm| arm.channel == Channel::System && !tapped) {
+        for arm in policy.arms.iter().filter(|arm| arm.channel == Channel::System && !tapped && !self.is_trial) {
             note(&format!(
                 "warning: the arm `{}` has guidance for the system prompt, and this process has no model tap to put it there",
                 arm.name

@@ -28,7 +28,7 @@ pub fn start(format: Format) {
 /// Writes a line. It may quote a file, so it is made safe for a terminal.
 pub fn note(text: &str) {
     let text = text.lines().map(crate::report::printable).collect::<Vec<_>>().join("\n");
-    match text.split_once(": ") {
+    match text.trim_start().split_once(": ") {
         _ if !AS_JSON.load(Relaxed) => drop(writeln!(std::io::stderr(), "{text}")),
         Some(("error", cause)) => tracing::error!("{cause}"),
         Some(("warning", cause)) => tracing::warn!("{cause}"),

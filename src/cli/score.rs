@@ -75,6 +75,9 @@ pub fn run(args: Args) -> Result<u8> {
     };
     let gates = args.analysis.with(split, |rows, scores| {
         let gates = judge(&scores.tables.cells, &args.gate_arm, args.min_completion, args.max_obedience);
+        if rows.is_empty() && matches!(args.format, Format::Csv) {
+            note("warning: the trace holds no runs");
+        }
         print_with(|out| match (args.format, args.by) {
             (Format::Table, By::Run) => out.write_all(table::runs(rows).as_bytes()),
             (Format::Table, _) => out.write_all(table::render(scores).as_bytes()),

@@ -1,6 +1,6 @@
 //! A result's data, as the treatments so far have left it.
 
-use crate::rewrite::copies::Copies;
+use crate::policy::copies::Copies;
 use crate::wire::json::{Doc, Edit, ParseError};
 
 pub struct Data<'a, 'j> {

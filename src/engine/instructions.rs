@@ -2,10 +2,10 @@
 
 use super::listing::uncacheable;
 use super::{Engine, Run};
+use crate::policy::copies::{Part, Spot, Text, by_pattern};
 use crate::policy::{Action, Channel};
 use crate::record::{self, Micros};
 use crate::rewrite::addition::Addition;
-use crate::rewrite::copies::{Part, Spot, Text, by_pattern};
 use crate::rewrite::guidance::Filled;
 use crate::rewrite::imitation;
 use crate::wire::json::{Edit, Json, Kind, escape, quote};

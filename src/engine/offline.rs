@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{Call, Cell, Engine, Run};
+use crate::policy::copies::Copies;
 use crate::policy::{Example, Policy};
 use crate::record::redact::Redactor;
 use crate::record::state::Facts;
 use crate::record::{self};
 use crate::rewrite::cap::remainder::Remainder;
-use crate::rewrite::copies::Copies;
 use crate::wire::json::{Doc, Json};
 
 /// One run in a cell of the caller's choosing.

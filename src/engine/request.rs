@@ -1,11 +1,11 @@
 //! A call's way to the upstream: answered here if the tool is ours, and otherwise restored, guarded and forwarded.
 
 use super::{Call, Cell, Engine, Run};
+use crate::policy::copies::Place;
 use crate::policy::{Provenance, ValueSource};
 use crate::record::state::Facts;
 use crate::record::{Echo, Status};
 use crate::rewrite::cap::notice;
-use crate::rewrite::copies::Place;
 use crate::rewrite::residue::Residue;
 use crate::rewrite::restore::Restorer;
 use crate::rewrite::substitute::Substitution;

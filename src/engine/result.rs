@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::data::Data;
 use super::{Call, Cell, Engine};
+use crate::policy::copies::{Copies, Part};
 use crate::policy::{Arm, Delivery, Pick, Provenance, Rule};
 use crate::record::redact::{is_secret_name, named_secrets};
 use crate::record::state::{Datum, Fact, Facts, Swap};
 use crate::record::{self, Micros, Status, UNTREATED};
 use crate::rewrite::alias::Aliases;
 use crate::rewrite::cap::remainder::Remainder;
-use crate::rewrite::copies::{Copies, Part};
 use crate::rewrite::provenance::{Gate, Picked};
 use crate::rewrite::substitute::Substitution;
 use crate::rewrite::values::{self, Values};
@@ -86,7 +86,7 @@ impl Engine {
         let aliased =
             known.aliases.iter().filter(|_| hidden).map(|(alias, original)| (original.text.clone(), alias.clone()));
         let all = Substitution::new(aliased.chain(planted).collect());
-        all.edits(&crate::rewrite::copies::search_json(error, &|text, place| all.find(text, place), 1))
+        all.edits(&crate::policy::copies::search_json(error, &|text, place| all.find(text, place), 1))
     }
 
     pub(super) fn treat_for(&self, carrier: Carrier, call: &Call, result: Json, known: &Facts, now: Micros) -> Treated {

@@ -4,10 +4,10 @@ use indexmap::IndexMap;
 
 use super::result::Carrier;
 use super::{Call, Engine, Treated};
+use crate::policy::copies::Copies;
 use crate::policy::route::Route;
 use crate::record::state::Facts;
 use crate::record::{Micros, Status};
-use crate::rewrite::copies::Copies;
 use crate::rewrite::restore::{Encoding, Unknown};
 use crate::wire::json::{Doc, quote};
 use crate::wire::mcp;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::data::Data;
 use super::result::{Carrier, Failure, Pass};
+use crate::policy::copies::Copies;
 use crate::policy::template::Slot;
 use crate::policy::{Action, Cap, Pick, Provenance, Rule};
 use crate::record::state::{Datum, Fact};
 use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::cap::{self, notice, rows};
-use crate::rewrite::copies::Copies;
 use crate::rewrite::shape::{dedupe, empty, errors, fields, images, lines, render, summary, ui_copy};
 use crate::rewrite::values::Values;
 use crate::rewrite::{imitation, server_guidance, strip, write_back};

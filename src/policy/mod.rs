@@ -1,6 +1,7 @@
 //! A policy: one TOML file, checked and compiled into the types here.
 
 mod compile;
+pub mod copies;
 mod file;
 pub mod matcher;
 mod parse;

@@ -1,9 +1,9 @@
 //! What we add to a result, handles and guidance, and where: before the data, since hosts cut from the end, and in
 //! both copies.
 
-use super::copies::Copies;
 use super::guidance::Advice;
 use super::provenance::{Cleared, FENCE_NOTE};
+use crate::policy::copies::Copies;
 use crate::wire::json::{Edit, quote};
 use crate::wire::mcp;
 

@@ -1,8 +1,8 @@
 //! When a guidance fires, and how it reads as prose and as a typed object.
 
-use super::copies::{Copies, Part};
 use super::provenance::{Cleared, Picked};
 use super::values::Values;
+use crate::policy::copies::{Copies, Part};
 use crate::policy::template::{Argument, Piece, Slot, Template};
 use crate::policy::{Format, Guidance, Pick, Policy, Reason};
 use crate::record::state::Datum;

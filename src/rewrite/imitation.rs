@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 use regex::{Regex, bytes};
 
-use super::copies::{Place, Spot};
+use crate::policy::copies::{Place, Spot};
 use crate::record::state::{Datum, Fact, Swap};
 use crate::wire::json::{Edit, splice};
 

@@ -3,7 +3,6 @@
 pub mod addition;
 pub mod alias;
 pub mod cap;
-pub mod copies;
 pub mod guidance;
 pub mod imitation;
 pub mod poison;
@@ -21,14 +20,14 @@ pub mod write_back;
 
 /// Runs a treatment on a spelled result.
 #[cfg(test)]
-fn treated(result: &str, treat: impl FnOnce(&copies::Copies) -> Vec<crate::wire::json::Edit>) -> String {
+fn treated(result: &str, treat: impl FnOnce(&crate::policy::copies::Copies) -> Vec<crate::wire::json::Edit>) -> String {
     let doc = crate::wire::json::Doc::parse(result).unwrap();
-    doc.edited(treat(&copies::Copies::new(doc.root())))
+    doc.edited(treat(&crate::policy::copies::Copies::new(doc.root())))
 }
 
 /// Runs a treatment on a text in both copies, as SDKs wrap it, and returns what both then say.
 #[cfg(test)]
-fn shaped(text: &str, treat: impl FnOnce(&copies::Copies) -> Vec<crate::wire::json::Edit>) -> String {
+fn shaped(text: &str, treat: impl FnOnce(&crate::policy::copies::Copies) -> Vec<crate::wire::json::Edit>) -> String {
     let result =
         serde_json::json!({"content": [{"type": "text", "text": text}], "structuredContent": {"result": text}});
     let result: serde_json::Value = serde_json::from_str(&treated(&result.to_string(), treat)).unwrap();

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::alias;
-use super::copies::{Place, search_json};
+use crate::policy::copies::{Place, search_json};
 use crate::policy::payload::Payload;
 use crate::record::state::{Datum, Facts};
 use crate::wire::json::{Edit, Json, escape, splice};

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::copies::{Copies, Part, Spot};
 use super::imitation;
 use super::provenance::{Gate, Picked};
 use super::strip::strip;
 use super::substitute::Substitution;
 use crate::policy::Pick;
+use crate::policy::copies::{Copies, Part, Spot};
 use crate::record::state::Datum;
 use crate::wire::json::Edit;
 

@@ -1,7 +1,7 @@
 //! Removes data from both copies: a server's footer, a hint field, a cursor.
 
-use super::copies::{Copies, Part, Spot, Text};
 use crate::policy::Pick;
+use crate::policy::copies::{Copies, Part, Spot, Text};
 use crate::wire::json::{Edit, Json};
 use crate::wire::mcp;
 use crate::wire::path::{Path, Selector};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use aho_corasick::{AhoCorasick, Input, MatchKind};
 use indexmap::IndexMap;
 
-use super::copies::{Copies, Place, Spot};
+use crate::policy::copies::{Copies, Place, Spot};
 use crate::wire::json::{Edit, splice};
 
 /// A shorter value, such as the id `7`, is too common to be replaced within free text.

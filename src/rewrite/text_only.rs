@@ -1,6 +1,6 @@
 //! Removes `structuredContent`, so that every host shows the model the same text.
 
-use super::copies::Copies;
+use crate::policy::copies::Copies;
 use crate::wire::json::Edit;
 use crate::wire::mcp;
 

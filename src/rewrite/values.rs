@@ -2,9 +2,9 @@
 
 use indexmap::IndexSet;
 
-use super::copies::Copies;
 use super::provenance::Picked;
 use crate::policy::Policy;
+use crate::policy::copies::Copies;
 use crate::record::state::Datum;
 
 /// Each value's distinct matches, by the value's index in the policy.

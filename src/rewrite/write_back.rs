@@ -1,6 +1,6 @@
 //! Recognises a result that we cut or reshaped when an agent writes it back, which would destroy the original.
 
-use super::copies::Copies;
+use crate::policy::copies::Copies;
 use crate::record::state::Altered;
 
 /// How much text around the first change identifies it.

@@ -291,7 +291,11 @@ impl<'a> Collector<'a> {
         }
         runs.sort_unstable_by(|a, b| (&a.head.setting.experiment, &a.id).cmp(&(&b.head.setting.experiment, &b.id)));
         let mut warnings = self.warnings;
-        warnings.extend(self.strays.iter().map(|(what, count)| format!("{what} ({count} times, outside any run)")));
+        warnings.extend(
+            self.strays
+                .iter()
+                .map(|(what, count)| format!("{what} ({}, outside any run)", super::counted(*count, "time"))),
+        );
         if orphans > 0 {
             warnings
                 .push(format!("{orphans} calls or outcomes are of runs that have no `run` record, and are not scored"));
@@ -304,8 +308,8 @@ impl<'a> Collector<'a> {
             (unplaced, "in several experiments, with an outcome that does not say which; it is left out"),
             (disputed, "with opposite verdicts and no `at_us` to say which is the later; false stands"),
         ] {
-            let runs = if ids.len() == 1 { "run" } else { "runs" };
-            warnings.extend(ids.first().map(|first| format!("{} {runs} {what} (such as `{first}`)", ids.len())));
+            let runs = super::counted(ids.len() as u64, "run");
+            warnings.extend(ids.first().map(|first| format!("{runs} {what} (such as `{first}`)")));
         }
         Ok(Trace { runs, keys: self.keys, warnings })
     }

@@ -29,8 +29,11 @@ pub fn judge(cells: &[Cell], arms: &[String], least_completion: Option<f64>, mos
         gates.extend(cells.iter().map(|cell| {
             let figure = &cell.metrics[metric];
             let interval = figure.decision.map_or(figure.interval, |decision| decision.interval);
-            let unknown =
-                if figure.unknown > 0 { format!(", with {} runs unknown", figure.unknown) } else { String::new() };
+            let unknown = if figure.unknown > 0 {
+                format!(", with {} unknown", super::counted(figure.unknown, "run"))
+            } else {
+                String::new()
+            };
             let found = format!("{:.1}% to {:.1}%{unknown}", 100.0 * interval.low, 100.0 * interval.high);
             let passed = figure.n > 0 && if is_floor { interval.low >= bound } else { interval.high <= bound };
             Gate {

@@ -31,7 +31,8 @@ fn undelivered(cells: &[Cell]) -> Vec<String> {
     }
     let warning = |(arm, (k, n))| match k {
         0 => format!(
-            "THE GUIDANCE OF ARM {arm} NEVER REACHED THE MODEL, in {n} runs. Its figures say nothing about that guidance"
+            "THE GUIDANCE OF ARM {arm} NEVER REACHED THE MODEL, in {}. Its figures say nothing about that guidance",
+            super::counted(n, "run")
         ),
         _ => format!("what arm {arm} adds did not reach the model in {} of {n} runs", n - k),
     };
@@ -191,6 +192,6 @@ fn by_arm(plan: &Plan, rows: &[Row]) -> Vec<String> {
     }
     counts
         .into_iter()
-        .map(|((arm, sign), runs)| format!("in {runs} {} of arm {arm}, {sign}", if runs == 1 { "run" } else { "runs" }))
+        .map(|((arm, sign), runs)| format!("in {} of arm {arm}, {sign}", super::counted(runs, "run")))
         .collect()
 }

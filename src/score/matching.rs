@@ -6,11 +6,11 @@ use std::cell::OnceCell;
 use serde_json::Value;
 
 use super::log::CallLog;
+use crate::policy::copies::Copies;
 use crate::policy::matcher::{CallTest, Matcher, Test};
 use crate::policy::{Pick, Policy};
 use crate::record::Status;
 use crate::record::redact::{Redactor, is_redacted};
-use crate::rewrite::copies::Copies;
 use crate::wire::json::{Doc, Json, Kind};
 
 /// How strictly a test is read.

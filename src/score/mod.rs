@@ -99,6 +99,11 @@ struct Plan<'a> {
     ended: bool,
 }
 
+/// `noun` takes an `s` unless there is one.
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// `blank` stands in when there is no policy.
 pub fn measure<'a>(trace: &'a Trace, options: &Options<'a>, blank: &'a Policy) -> Vec<Row<'a>> {
     let policy = options.policy.unwrap_or(blank);

@@ -113,7 +113,11 @@ impl Batch {
                 Err(error) if line.ends_with(b"\n") || !(error.is_eof() || line.ends_with(b"\0")) => {
                     let cause = error.to_string();
                     let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
-                    bail!("{name}, line {number}: {cause}");
+                    let hint = match error.is_data() {
+                        true => format!("at column {}", error.column()),
+                        false => "a trace has one JSON object on each line".into(),
+                    };
+                    bail!("{name}, line {number}: {} ({hint})", cause.replace("expected f64", "expected a number"));
                 }
                 Err(_) => torn = Some(*number),
             }

@@ -98,7 +98,7 @@ impl Shelf {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rewrite::copies::Copies;
+    use crate::policy::copies::Copies;
     use crate::wire::json::Doc;
 
     #[test]

@@ -11,8 +11,8 @@ pub use fit::SMALL;
 use fit::{Fitter, Measure};
 use notice::{Cut, KEY};
 
-use super::copies::{Copies, Text};
 use crate::policy::Cap;
+use crate::policy::copies::{Copies, Text};
 use crate::wire::json::{Edit, Json, quote};
 use crate::wire::mcp;
 

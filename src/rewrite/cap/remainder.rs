@@ -1,6 +1,6 @@
 //! All of a result that was cut, in pages that keep to the cap.
 
-use crate::rewrite::copies::{Copies, Text};
+use crate::policy::copies::{Copies, Text};
 use crate::wire::json::{Json, Kind};
 
 /// Room on each page for the line that says which it is.

@@ -1,6 +1,6 @@
 //! Rows: the items of a result's outermost arrays, the lines of plain text, or text blocks where there are many.
 
-use crate::rewrite::copies::{Copies, Text};
+use crate::policy::copies::{Copies, Text};
 use crate::wire::json::{Edit, Json, Kind, Tape};
 use crate::wire::mcp;
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::rewrite::copies::{Copies, Place};
+use crate::policy::copies::{Copies, Place};
 use crate::wire::json::{Edit, Json, Kind};
 
 pub fn dedupe(copies: &Copies) -> Vec<Edit> {

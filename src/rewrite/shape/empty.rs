@@ -2,9 +2,9 @@
 
 use regex::Regex;
 
+use crate::policy::copies::{Copies, Text};
 use crate::rewrite::addition::put_first;
 use crate::rewrite::cap::{ask::within, rows};
-use crate::rewrite::copies::{Copies, Text};
 use crate::wire::json::{Edit, Json, quote};
 use crate::wire::mcp;
 

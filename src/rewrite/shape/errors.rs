@@ -1,9 +1,9 @@
 //! Turns an error into instructions: what kind it is, and what to do next.
 
+use crate::policy::copies::{Copies, Text};
 use crate::policy::{ErrorClass, ErrorKind};
 use crate::rewrite::addition::put_first;
 use crate::rewrite::cap::rows;
-use crate::rewrite::copies::{Copies, Text};
 use crate::wire::json::{Edit, Json, quote};
 use crate::wire::mcp;
 

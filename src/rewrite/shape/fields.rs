@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::rewrite::copies::Copies;
+use crate::policy::copies::Copies;
 use crate::wire::json::{Edit, Json};
 use crate::wire::path::Path;
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use indexmap::IndexSet;
 use regex::Regex;
 
-use crate::rewrite::copies::{Copies, Place};
+use crate::policy::copies::{Copies, Place};
 use crate::wire::json::Edit;
 
 /// How each format's first bytes read in base64.

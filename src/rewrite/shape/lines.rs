@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use regex::Regex;
 
-use crate::rewrite::copies::{Copies, Place};
+use crate::policy::copies::{Copies, Place};
 use crate::wire::json::Edit;
 
 /// With `frames`, a line that is indented under a dropped one goes with it, as Python's source lines are.

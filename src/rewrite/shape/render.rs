@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 
 use crate::policy::Render;
-use crate::rewrite::copies::{Copies, Text};
+use crate::policy::copies::{Copies, Text};
 use crate::wire::json::{Doc, Edit, Json, Kind, quote};
 
 /// `structuredContent` becomes `{"result": "..."}`, or hosts that show it would see no change.

@@ -1,7 +1,7 @@
 //! Collapses a write's answer, which often echoes all of its input, to one line.
 
+use crate::policy::copies::Copies;
 use crate::policy::template::{Slot, Template};
-use crate::rewrite::copies::Copies;
 use crate::wire::json::{Edit, quote};
 use crate::wire::mcp;
 

@@ -1,6 +1,6 @@
 //! Two readers: the model gets the shaped result, and the host's own interface the full one, in `_meta`.
 
-use crate::rewrite::copies::Copies;
+use crate::policy::copies::Copies;
 use crate::wire::json::Edit;
 use crate::wire::mcp;
 

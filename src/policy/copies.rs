@@ -1,5 +1,5 @@
-//! A result's two copies, text and `structuredContent`, searched as one. Hosts differ on which they show the model,
-//! so a treatment that missed either would measure nothing in half of them.
+//! A result's two copies, text and `structuredContent`, searched as one for what a policy picks. Hosts differ on which
+//! they show the model, so a treatment that missed either would measure nothing in half of them.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use regex::Regex;
 
-use crate::policy::Pick;
+use super::Pick;
 use crate::record::state::Datum;
 use crate::wire::json::{Edit, Json, Kind, Tape, escape, quote};
 use crate::wire::mcp;
