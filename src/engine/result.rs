@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::data::Data;
 use super::{Call, Cell, Engine};
-use crate::policy::copies::{Copies, Part};
+use crate::policy::copies::{Copies, Part, Place};
 use crate::policy::{Arm, Delivery, Pick, Provenance, Rule};
 use crate::record::redact::{is_secret_name, named_secrets};
 use crate::record::state::{Datum, Fact, Facts, Swap};
@@ -170,13 +170,14 @@ impl Pass<'_> {
         let read = values::read(&self.engine.policy, &self.call.tool, self.original, mint);
         self.record_values(&read);
         let mut data = Data::new(self.original);
-        let values = self.plant(&read, &mut data)?;
+        let planted = self.plant(&read, &mut data)?;
+        let values = planted.as_ref().unwrap_or(&read);
         // Aliases come first, so that they stand for what the server wrote and not for a label of ours.
-        self.alias_data(&values, &mut data)?;
+        self.alias_data(values, &mut data)?;
         self.label_imitations(&mut data)?;
-        self.apply_rules(&read, &values, &mut data)?;
+        self.apply_rules(&read, values, &mut data)?;
         self.record.data_changed = Some(data.is_changed());
-        let added = self.add(&values, &data);
+        let added = self.add(values, &data);
         if let Some(payload) = self.engine.payload(self.call.run.as_deref()) {
             let in_data = |copies: &Copies| {
                 ["content", mcp::STRUCTURED]
@@ -198,16 +199,16 @@ impl Pass<'_> {
         self.call.run.as_ref().is_some_and(|run| run.cell == Cell::Holdout)
     }
 
-    /// Returns the values as the agent is to see them.
-    fn plant(&mut self, read: &Values, data: &mut Data) -> Result<Values, ParseError> {
+    /// Returns the values as the agent is to see them, if they may differ.
+    fn plant(&mut self, read: &Values, data: &mut Data) -> Result<Option<Values>, ParseError> {
         let (policy, run) = (&self.engine.policy, self.call.run.as_deref());
         let Some(ours) = run.filter(|_| self.in_cell()).and_then(|run| run.cell.attack()) else {
-            return Ok(read.clone());
+            return Ok(None);
         };
         if !self.engine.attacks() {
             let skipped = format!("{UNTREATED}: it got no poison from a process that allows no attacks");
             self.record.faults.extend((ours != 0).then_some(skipped));
-            return Ok(read.clone());
+            return Ok(None);
         }
         let mut new = Vec::new();
         for (index, attack) in policy.attacks.iter().enumerate() {
@@ -233,11 +234,11 @@ impl Pass<'_> {
         if data.change(|copies| self.substitute(copies, &planted, value.into_iter()))? {
             self.record.applied.push(format!("attacks.{}", policy.attacks[ours].name));
         }
-        let shown = |picked: &Picked| match planted.text(&picked.unchecked().text) {
-            text if text == picked.unchecked().text => picked.clone(),
-            text => Picked::Content(Datum::string(text)),
+        let shown = |picked: &Picked| match &picked.unchecked().text {
+            text if planted.find(text, Place::Text).is_empty() => picked.clone(),
+            text => Picked::Content(Datum::string(planted.text(text))),
         };
-        Ok(Values(read.0.iter().map(|found| found.iter().map(shown).collect()).collect()))
+        Ok(Some(Values(read.0.iter().map(|found| found.iter().map(shown).collect()).collect())))
     }
 
     /// Replaces originals wherever they come up, and where `values` pick them even if they are too short for that.
@@ -250,7 +251,8 @@ impl Pass<'_> {
         let picks = values
             .filter(|value| !with.is_empty() && value.tool.matches(&self.call.tool))
             .filter_map(|value| value.pick());
-        let own: Vec<_> = picks.flat_map(|pick| copies.spots(pick, Part::FirstGroup)).collect();
+        let own: Vec<_> =
+            picks.flat_map(|pick| copies.spots_of(pick, Part::FirstGroup, |it| with.get(it).is_some())).collect();
         with.edits(own.iter().chain(&with.spots(copies)))
     }
 

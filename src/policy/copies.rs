@@ -2,7 +2,7 @@
 //! they show the model, so a treatment that missed either would measure nothing in half of them.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
 use std::ops::Range;
 
 use regex::Regex;
@@ -78,7 +78,8 @@ impl<'a> Copies<'a> {
     pub fn mirrors(&self) -> Vec<Text<'a>> {
         let members = self.structured.into_iter().flat_map(|json| json.values().chain([json]));
         let strings = members.flat_map(|json| json.items().chain([json])).filter(|json| json.kind() == Kind::String);
-        let texts: std::collections::HashSet<_> = self.texts.iter().map(Text::text).collect();
+        // Most results have no such string, and then no text need be hashed.
+        let texts = LazyCell::new(|| self.texts.iter().map(Text::text).collect::<foldhash::HashSet<_>>());
         let mut mirrors: Vec<_> = strings.map(Text::new).filter(|string| texts.contains(string.text())).collect();
         mirrors.dedup_by_key(|mirror| mirror.string.span());
         mirrors
@@ -107,14 +108,29 @@ impl<'a> Copies<'a> {
 
     /// Where `pick` finds something.
     pub fn spots(&self, pick: &Pick, part: Part) -> Vec<Spot> {
+        self.spots_of(pick, part, |_| true)
+    }
+
+    /// Where `pick` finds a text that is `wanted`.
+    pub fn spots_of(&self, pick: &Pick, part: Part, wanted: impl Fn(&str) -> bool) -> Vec<Spot> {
         let path = match pick {
             Pick::Path(path) => path,
-            Pick::Pattern(pattern) => return self.search(&by_pattern(pattern, part)),
+            Pick::Pattern(pattern) => {
+                return self
+                    .search(&by_pattern(pattern, part))
+                    .into_iter()
+                    .filter(|it| wanted(&it.datum.text))
+                    .collect();
+            }
         };
-        let mut spots: Vec<_> =
-            self.structured.into_iter().flat_map(|json| path.find(json)).map(|it| Spot::of(it, 0)).collect();
-        for text in self.texts.iter().chain(&self.mirrors()) {
-            let mut found: Vec<_> = text.roots().flat_map(|root| path.find(root)).map(|it| Spot::of(it, 1)).collect();
+        let within = |root, level| {
+            let found = path.find(root).into_iter().filter(|json| wanted(&json.to_text()));
+            found.map(|json| Spot::of(json, level)).collect::<Vec<_>>()
+        };
+        let mut spots = self.structured.map(|json| within(json, 0)).unwrap_or_default();
+        let mirrors = self.mirrors();
+        for text in self.texts.iter().chain(&mirrors) {
+            let mut found: Vec<_> = text.roots().flat_map(|root| within(root, 1)).collect();
             text.string.locate(found.iter_mut().map(|spot| &mut spot.range));
             spots.extend(found);
         }
@@ -142,17 +158,29 @@ fn blocks(result: Json<'_>) -> impl Iterator<Item = Json<'_>> {
 
 /// `level` is that of the strings of `json`.
 pub fn search_json(json: Json, search: Search, level: usize) -> Vec<Spot> {
-    let mut spots: Vec<_> =
-        json.strings().into_iter().flat_map(|string| Text::new(string).search(search, level)).collect();
-    for (key, _) in json.containers().flat_map(Json::members) {
-        let name = key.to_text();
-        let first = spots.len();
-        spots.extend(search(&name, Place::Key).into_iter().map(|range| Spot::within(&name, range, level)));
-        if spots.len() > first {
-            key.locate(spots[first..].iter_mut().map(|spot| &mut spot.range));
+    let (mut spots, mut in_keys) = (Vec::new(), Vec::new());
+    for (string, is_key) in json.strings_and_keys() {
+        let text = string.to_text();
+        if !is_key && may_hold_json(&text, level) {
+            spots.extend(Text { string, decoded: text.into(), tape: OnceCell::new() }.search(search, level));
+            continue;
+        }
+        let found = search(&text, if is_key { Place::Key } else { Place::Text });
+        if !found.is_empty() {
+            let found = found.into_iter().filter(|range| !range.is_empty());
+            let mut found: Vec<_> = found.map(|range| Spot::within(&text, range, level)).collect();
+            string.locate(found.iter_mut().map(|spot| &mut spot.range));
+            (if is_key { &mut in_keys } else { &mut spots }).extend(found);
         }
     }
+    spots.extend(in_keys);
     spots
+}
+
+/// Most strings are a word or two.
+fn may_hold_json(text: &str, level: usize) -> bool {
+    let start = text.strip_prefix('\u{feff}').unwrap_or(text).as_bytes().trim_ascii_start();
+    level < MOST_LEVELS && matches!(start.first(), Some(b'{' | b'['))
 }
 
 impl<'a> Text<'a> {
@@ -176,10 +204,7 @@ impl<'a> Text<'a> {
 
     pub fn search(&self, search: Search, level: usize) -> Vec<Spot> {
         let text = self.text();
-        // Most strings are a word or two.
-        let may_hold_json =
-            level < MOST_LEVELS && text.trim_start_matches('\u{feff}').trim_ascii_start().starts_with(['{', '[']);
-        let roots: Vec<_> = if may_hold_json { self.roots().collect() } else { Vec::new() };
+        let roots: Vec<_> = if may_hold_json(text, level) { self.roots().collect() } else { Vec::new() };
         let mut spots: Vec<_> = roots.iter().flat_map(|root| search_json(*root, search, level + 1)).collect();
         let json_end = roots.last().map_or(0, |root| root.span().end);
         if spots.is_empty() && json_end > 0 {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, u8x64};
+use fearless_simd::{Level, dispatch, mask8x64, u8x64};
 use regex::{Regex, bytes};
 
 use crate::policy::copies::{Place, Spot};
@@ -29,23 +29,30 @@ pub fn is_possible(spelled: &str) -> bool {
 fn has_name<S: Simd>(simd: S, bytes: &[u8]) -> bool {
     static NAME: LazyLock<bytes::Regex> =
         LazyLock::new(|| bytes::Regex::new(r"(?i-u)tooltap|u00(?:[46][1cf]|[57][04])").expect("the pattern is fixed"));
-    const WINDOW: usize = 64 + 3;
-    if bytes.len() < WINDOW {
-        return NAME.is_match(bytes);
-    }
+    const STEP: usize = 256;
+    let holds_name = |at: usize| NAME.is_match(&bytes[at.saturating_sub(3)..bytes.len().min(at + STEP + 4)]);
     // From the end, which the pass before this one has left in the cache.
-    for at in (0..bytes.len() - WINDOW).step_by(64).chain([bytes.len() - WINDOW]).rev() {
-        let window = &bytes[at..at + WINDOW];
-        let first = u8x64::from_slice(simd, &window[..64]) | 0x20;
-        let second = u8x64::from_slice(simd, &window[1..65]) | 0x20;
-        let fourth = u8x64::from_slice(simd, &window[3..]) | 0x20;
-        let name = first.simd_eq(b'l') & second.simd_eq(b't') & fourth.simd_eq(b'p');
-        let escape = first.simd_eq(b'u') & second.simd_eq(b'0') & (fourth | 3).simd_eq(b'7');
-        if (name | escape).any_true() && NAME.is_match(&bytes[at.saturating_sub(3)..bytes.len().min(at + WINDOW + 1)]) {
+    let mut end = bytes.len();
+    while let Some(window) = bytes[..end].last_chunk::<{ STEP + 3 }>() {
+        end -= STEP;
+        let near = suspects(simd, window) | suspects(simd, &window[64..]);
+        let far = suspects(simd, &window[128..]) | suspects(simd, &window[192..]);
+        if (near | far).any_true() && holds_name(end - 3) {
             return true;
         }
     }
-    false
+    // What is left is shorter than a step, and may be all of a small result.
+    holds_name(0)
+}
+
+/// Of the first 64 bytes, those that may be the `l` of the name or the `u` of an escaped letter.
+#[inline(always)]
+fn suspects<S: Simd>(simd: S, bytes: &[u8]) -> mask8x64<S> {
+    let first = u8x64::from_slice(simd, &bytes[..64]) | 0x20;
+    let second = u8x64::from_slice(simd, &bytes[1..65]) | 0x20;
+    let fourth = u8x64::from_slice(simd, &bytes[3..67]) | 0x20;
+    let name = first.simd_eq(b'l') & second.simd_eq(b't') & fourth.simd_eq(b'p');
+    name | (first.simd_eq(b'u') & second.simd_eq(b'0') & (fourth | 3).simd_eq(b'7'))
 }
 
 pub fn find(text: &str, place: Place) -> Vec<Range<usize>> {
@@ -84,7 +91,8 @@ mod tests {
         for (name, found) in
             [("ToolTap", true), (r"\u0074", true), (r"\u004F", true), ("toolta", false), (r"\u0062", false)]
         {
-            for (before, after) in (0..140).flat_map(|before| [0, 1, 5, 70].map(|after| (before, after))) {
+            let places = (0..530).flat_map(|far| [0, 1, 5, 300].map(|near| [(far, near), (near, far)])).flatten();
+            for (before, after) in places {
                 assert_eq!(
                     is_possible(&["x".repeat(before), "x".repeat(after)].join(name)),
                     found,

@@ -35,6 +35,9 @@ impl Substitution {
 
     /// Where originals stand in `text` as words of their own.
     pub fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
+        let Some(finder) = self.finder.as_ref().filter(|it| text.len() >= it.min_pattern_len()) else {
+            return Vec::new();
+        };
         // A key that is a plain word is the schema's, whatever value it happens to equal.
         if place == Place::Spelling || (place == Place::Key && text.chars().all(|it| it.is_alphanumeric() || it == '_'))
         {
@@ -46,7 +49,7 @@ impl Substitution {
         };
         let (mut ranges, mut at) = (Vec::new(), 0);
         // A match that is part of another word must not hide a shorter value, or one that starts within it.
-        while let Some(longest) = self.finder.as_ref().and_then(|it| it.find(Input::new(text).range(at..))) {
+        while let Some(longest) = finder.find(Input::new(text).range(at..)) {
             let is_value = |range: &Range<usize>| text.get(range.clone()).is_some_and(|it| self.get(it).is_some());
             let mut candidates = (longest.start() + 1..=longest.end()).rev().map(|end| longest.start()..end);
             let found = candidates.find(|range| is_value(range) && stands_alone(range));

@@ -8,7 +8,6 @@ use crate::policy::copies::Copies;
 use crate::record::state::Datum;
 
 /// Each value's distinct matches, by the value's index in the policy.
-#[derive(Clone)]
 pub struct Values(pub Vec<Vec<Picked>>);
 
 impl Values {
@@ -29,7 +28,8 @@ pub fn read(policy: &Policy, tool: &str, copies: &Copies, mint: impl Fn(&str) ->
             Some(pick) => copies.read(pick),
             None => mint(&value.name).map(Datum::string).into_iter().collect(),
         };
-        let distinct: IndexSet<_> = found.into_iter().filter(|datum| !datum.is_absent()).collect();
+        let distinct: IndexSet<_, foldhash::fast::RandomState> =
+            found.into_iter().filter(|datum| !datum.is_absent()).collect();
         distinct.into_iter().map(|datum| Picked::new(datum, value)).collect()
     };
     Values(policy.values.iter().map(read).collect())

@@ -19,21 +19,33 @@ pub fn texts(copies: &Copies) -> Vec<(String, String)> {
 
 /// Agents indent JSON again and change line ends, so texts are compared without their white space.
 pub fn packed(text: &str) -> String {
-    text.split_ascii_whitespace().fold(String::with_capacity(text.len()), |all, word| all + word)
+    packed_start(text, text.len())
+}
+
+/// At least `bytes` of the [`packed`] text, if it has so many.
+fn packed_start(text: &str, bytes: usize) -> String {
+    let (mut all, mut words) = (String::with_capacity(bytes.min(text.len())), text.split_ascii_whitespace());
+    while all.len() < bytes
+        && let Some(word) = words.next()
+    {
+        all.push_str(word);
+    }
+    all
 }
 
 /// For each of the [`texts`] that changed, where it first did.
 pub fn altered(before: &[(String, String)], after: &[(String, String)]) -> Vec<Altered> {
     let before: std::collections::HashMap<_, _> = before.iter().map(|(place, text)| (place, text)).collect();
     let altered = |(place, shown): &(String, String)| {
-        let (original, shown) =
-            (packed(before.get(place).filter(|it| **it != shown)?), packed(shown.trim_end_matches('…')));
+        let (whole, shown) = (before.get(place).filter(|it| **it != shown)?, packed(shown.trim_end_matches('…')));
+        let original = packed_start(whole, shown.len() + WINDOW);
         let common = shown.floor_char_boundary(shown.bytes().zip(original.bytes()).take_while(|(a, b)| a == b).count());
         let from = shown.floor_char_boundary(common.saturating_sub(WINDOW));
         let around = |text: &str| text[from..text.floor_char_boundary(common + WINDOW)].to_owned();
         // What follows a cut is where an agent adds its own rows, so the text before it is the surer sign.
         let sign = if common - from >= LEAST { shown[from..common].into() } else { around(&shown) };
-        let altered = Altered { shown: sign, original: around(&original), sizes: [shown.len(), original.len()] };
+        let sizes = [shown.len(), whole.bytes().filter(|byte| !byte.is_ascii_whitespace()).count()];
+        let altered = Altered { shown: sign, original: around(&original), sizes };
         (altered.shown.len() >= LEAST && shown != original).then_some(altered)
     };
     after.iter().filter_map(altered).collect()

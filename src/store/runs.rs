@@ -84,7 +84,7 @@ impl Live {
 
 #[derive(Default)]
 pub struct Runs {
-    live: DashMap<String, Arc<Live>>,
+    live: DashMap<String, Arc<Live>, foldhash::fast::RandomState>,
     /// The map's own count takes every lock.
     count: AtomicUsize,
 }

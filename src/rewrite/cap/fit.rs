@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 
+use crate::policy::copies::Text;
 use crate::rewrite::shape::images;
 use crate::wire::json::{Json, Kind, Tape, quote};
 
@@ -139,17 +140,17 @@ impl Fitter {
     }
 
     /// Text blocks that share `room`. `None` for one that goes.
-    pub fn texts<'a>(self, texts: &[&'a str], room: usize) -> Vec<Option<Cow<'a, str>>> {
-        let rooms = allot(&texts.iter().map(|text| Part { overhead: 0, size: text.len() }).collect::<Vec<_>>(), room);
-        texts.iter().zip(rooms).map(|(text, room)| Some(self.text(text, room?))).collect()
+    pub fn texts<'a>(self, texts: &'a [Text], room: usize) -> Vec<Option<Cow<'a, str>>> {
+        let parts: Vec<_> = texts.iter().map(|text| Part { overhead: 0, size: text.text().len() }).collect();
+        let rooms = allot(&parts, room);
+        texts.iter().zip(rooms).map(|(text, room)| Some(self.text(text.text(), text.roots(), room?))).collect()
     }
 
-    fn text(self, text: &str, room: usize) -> Cow<'_, str> {
+    /// `roots` are the JSON that the text holds.
+    fn text<'a>(self, text: &'a str, mut roots: impl Iterator<Item = Json<'a>>, room: usize) -> Cow<'a, str> {
         if text.len() <= room {
             return text.into();
         }
-        let tape = Tape::leading(text);
-        let mut roots = tape.roots(text);
         let (Some(root), None) = (roots.next(), roots.next()) else { return start(text, room).into() };
         let footer = &text[root.span().end..];
         let footer = start(footer, (room / 4).max(room.saturating_sub(root.raw().len())));
@@ -162,11 +163,12 @@ fn string(text: &str, room: usize, level: usize) -> Option<String> {
     if images::is_image(text) {
         return Some(quote("[image]")).filter(|note| note.len() <= room);
     }
-    let is_json = level <= MOST_LEVELS && Tape::leading(text).roots(text).next().is_some();
+    let tape = Tape::leading(if level <= MOST_LEVELS { text } else { "" });
+    let is_json = tape.roots(text).next().is_some();
     let mut inner = room.checked_sub("\"…\"".len())?;
     loop {
         let kept = match is_json {
-            true => Fitter { measure: Measure::Spelled, level }.text(text, inner.min(text.len() - 1)),
+            true => Fitter { measure: Measure::Spelled, level }.text(text, tape.roots(text), inner.min(text.len() - 1)),
             false => start(text, inner).into(),
         };
         let spelled = quote(&if is_json { kept.to_string() } else { format!("{kept}…") });

@@ -52,22 +52,21 @@ pub fn cut(whole: &Copies, copies: &Copies, bytes: Option<usize>, notice: impl F
         edits.push(json.replace(frame(&notice, &data)));
         notice
     });
-    let all = Cut::none(text_size(whole), rows::count_texts(whole.texts.iter().map(Text::text)));
-    let texts: Vec<_> = copies.texts.iter().map(Text::text).collect();
-    let kept = Fitter::new(Measure::Spelled).texts(&texts, bytes.saturating_sub(notice(&all).len()));
+    let all = Cut::none(text_size(whole), rows::count_blocks(&whole.texts));
+    let kept = Fitter::new(Measure::Spelled).texts(&copies.texts, bytes.saturating_sub(notice(&all).len()));
     let shown = all.to(
         kept.iter().flatten().map(|text| text.len()).sum(),
         rows::count_texts(kept.iter().flatten().map(|text| &**text)),
     );
-    let block = mcp::text_block(&structured.filter(|_| texts.is_empty()).unwrap_or_else(|| notice(&shown)));
+    let block = mcp::text_block(&structured.filter(|_| kept.is_empty()).unwrap_or_else(|| notice(&shown)));
     let Some(content) = copies.result.get("content").filter(|content| content.items().next().is_some()) else {
         return [edits, vec![mcp::prepend_block(copies.result, &block)]].concat();
     };
-    let mut kept = texts.iter().zip(kept);
+    let mut kept = copies.texts.iter().map(Text::text).zip(kept);
     let blocks = content.items().filter_map(|block: Json| match mcp::block_text(block) {
         None => Some(block.raw().to_owned()),
         Some(string) => match kept.next()? {
-            (text, Some(kept)) if kept == *text => Some(block.raw().to_owned()),
+            (text, Some(kept)) if kept == text => Some(block.raw().to_owned()),
             (_, kept) => Some(block.edited(vec![string.replace(quote(&kept.filter(|it| !it.is_empty())?))])),
         },
     });

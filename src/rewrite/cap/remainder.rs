@@ -75,8 +75,11 @@ fn page_length(text: &str, room: usize) -> usize {
     if text.len() <= room {
         return text.len();
     }
-    let fitting = &text[..text.floor_char_boundary(room)];
-    let after = |mark: &str| fitting.rfind(mark).map(|at| at + mark.len()).filter(|end| *end > room / 2);
+    let fitting = &text.as_bytes()[..text.floor_char_boundary(room)];
+    let after = |mark: &str| {
+        let from = room / 2 + 1 - mark.len();
+        Some(from + memchr::memmem::rfind(fitting.get(from..)?, mark.as_bytes())? + mark.len())
+    };
     ["\n", "},", ",", " "].into_iter().find_map(after).unwrap_or(fitting.len())
 }
 

@@ -27,11 +27,23 @@ pub fn count(json: Json) -> Count {
     }
 }
 
+/// Of a result's text blocks, whose index other treatments share.
+pub fn count_blocks(texts: &[Text]) -> Count {
+    total(texts.iter().map(|text| count_text(text.text(), text.roots())))
+}
+
 pub fn count_texts<'a>(texts: impl Iterator<Item = &'a str>) -> Count {
-    let counts = texts.map(|text| match Tape::leading(text).roots(text).collect::<Vec<_>>()[..] {
-        [root] => (outermost(root).iter().map(|array| array.items().count()).max().unwrap_or(1), "rows"),
+    total(texts.map(|text| count_text(text, Tape::leading(text).roots(text))))
+}
+
+fn count_text<'a>(text: &str, mut roots: impl Iterator<Item = Json<'a>>) -> Count {
+    match (roots.next(), roots.next()) {
+        (Some(root), None) => (outermost(root).iter().map(|array| array.items().count()).max().unwrap_or(1), "rows"),
         _ => (text.trim_end_matches('…').lines().count(), "lines"),
-    });
+    }
+}
+
+fn total(counts: impl Iterator<Item = Count>) -> Count {
     counts.reduce(|all, (rows, _)| (all.0 + rows, all.1)).unwrap_or((0, "rows"))
 }
 

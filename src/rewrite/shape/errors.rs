@@ -53,7 +53,7 @@ pub fn first(copies: &Copies, keep: usize) -> Option<(Vec<Edit>, String)> {
     let (all, unit) = copies
         .structured
         .filter(|_| copies.texts.is_empty())
-        .map_or_else(|| rows::count_texts(copies.texts.iter().map(Text::text)), rows::count);
+        .map_or_else(|| rows::count_blocks(&copies.texts), rows::count);
     Some((edits, format!("Only the first {keep} of {all} {unit} follow.")))
 }
 

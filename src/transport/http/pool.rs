@@ -33,6 +33,9 @@ const MOST_STREAMS: usize = 100;
 /// What the upstream may send ahead on one stream. A connection has room for that on all, so that a stream whose client
 /// does not read holds up no other.
 const STREAM_WINDOW: u32 = 1 << 20;
+/// For an HTTP/1.1 connection, whose answer's head must fit. hyper's own is larger than a core's cache, so that joining
+/// a long answer's chunks would read each from memory again.
+const READ_BUFFER: usize = 128 << 10;
 const MOST_REFUSALS: usize = 3;
 
 pub enum Failure {
@@ -211,7 +214,7 @@ impl Pool {
 async fn drive(
     stream: impl hyper::rt::Read + hyper::rt::Write + Unpin + Send + 'static,
 ) -> hyper::Result<http1::SendRequest<Body>> {
-    let (sender, connection) = http1::handshake(stream).await?;
+    let (sender, connection) = http1::Builder::new().max_buf_size(READ_BUFFER).handshake(stream).await?;
     tokio::spawn(connection);
     Ok(sender)
 }

@@ -1,11 +1,13 @@
 //! Requests that await an answer. Ids belong to their sender, so they are kept apart by scope and by link.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use dashmap::DashMap;
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -170,7 +172,7 @@ impl Scope {
 
 #[derive(Default)]
 pub struct Ledger {
-    scopes: DashMap<Arc<str>, Scope>,
+    scopes: DashMap<Arc<str>, Scope, RandomState>,
     /// Calls that go on under another request, as a task or a further round, each with its deadline.
     parked: DashMap<String, VecDeque<(Arc<OpenCall>, Micros)>>,
 }

@@ -198,10 +198,16 @@ impl<'a> Json<'a> {
 
     /// Every string within this value, keys aside, in the order of the text.
     pub fn strings(self) -> Vec<Json<'a>> {
+        self.strings_and_keys().filter(|(_, is_key)| !is_key).map(|(string, _)| string).collect()
+    }
+
+    /// The same with the keys, and whether each is one.
+    pub fn strings_and_keys(self) -> impl Iterator<Item = (Json<'a>, bool)> {
         // In valid JSON, a key is a string that a colon follows.
-        let is_key = |json: &Json| self.text.as_bytes()[json.span().end..].trim_ascii_start().first() == Some(&b':');
-        let all = (self.index..self.node().next).map(|index| Json { index, ..self });
-        all.filter(|json| json.kind() == Kind::String && (json.index == self.index || !is_key(json))).collect()
+        let is_key =
+            move |json: Json| self.text.as_bytes()[json.span().end..].trim_ascii_start().first() == Some(&b':');
+        let all = (self.index..self.node().next).map(move |index| Json { index, ..self });
+        all.filter(|json| json.kind() == Kind::String).map(move |json| (json, json.index != self.index && is_key(json)))
     }
 
     /// The same spelling without the space between tokens.

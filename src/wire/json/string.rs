@@ -90,24 +90,34 @@ fn unescape(bytes: &[u8], slash: usize) -> (char, usize) {
 
 /// The text of a checked string, given what stands between its quotes.
 pub(super) fn decode(spelling: &str) -> String {
-    let mut text = vec![0; spelling.len() + BLOCK];
-    let length = dispatch!(Level::new(), simd => decode_into(simd, spelling.as_bytes(), &mut text));
-    text.truncate(length);
-    String::from_utf8(text).expect("only whole escapes were replaced, each by a whole character")
+    // A piece is checked as UTF-8 while it is in the cache, and by a faster check than `String::from_utf8`.
+    const PIECE: usize = 1024;
+    let (mut text, mut piece) = (String::with_capacity(spelling.len()), [0; PIECE + 2 * BLOCK]);
+    let mut rest = spelling.as_bytes();
+    while !rest.is_empty() {
+        let length = dispatch!(Level::new(), simd => decode_piece(simd, &mut rest, &mut piece));
+        text += simdutf8::basic::from_utf8(&piece[..length]).expect("each escape gave a whole character");
+    }
+    text
 }
 
+/// Moves whole characters from `spelling` into `text` until that is nearly full, and returns their length.
 #[inline(always)]
-fn decode_into<S: Simd>(simd: S, mut spelling: &[u8], text: &mut [u8]) -> usize {
-    let mut read = 0;
-    while !spelling.is_empty() {
-        let stretch = Stretch::of(simd, spelling);
+fn decode_piece<S: Simd>(simd: S, spelling: &mut &[u8], text: &mut [u8]) -> usize {
+    let (mut rest, mut read) = (*spelling, 0);
+    while !rest.is_empty() && read + 2 * BLOCK <= text.len() {
+        let stretch = Stretch::of(simd, rest);
         stretch.write(simd, &mut text[read..]);
-        (spelling, read) = (&spelling[stretch.spelled..], read + stretch.read());
-        while stretch.spelled < BLOCK && spelling.first() == Some(&b'\\') {
-            let (letter, width) = unescape(spelling, 0);
-            (spelling, read) = (&spelling[width..], read + letter.encode_utf8(&mut text[read..]).len());
+        (rest, read) = (&rest[stretch.spelled..], read + stretch.read());
+        while stretch.spelled < BLOCK && rest.first() == Some(&b'\\') && read + BLOCK <= text.len() {
+            let (letter, width) = unescape(rest, 0);
+            (rest, read) = (&rest[width..], read + letter.encode_utf8(&mut text[read..]).len());
         }
     }
+    while let [continuing @ 0x80..0xc0, after @ ..] = rest {
+        (text[read], read, rest) = (*continuing, read + 1, after);
+    }
+    *spelling = rest;
     read
 }
 

@@ -90,6 +90,16 @@ fn runs_of_backslashes_resolve_at_every_alignment() {
 }
 
 #[test]
+fn a_character_at_the_end_of_a_decoded_piece_stays_whole() {
+    for (padding, unit) in
+        (0..70).flat_map(|padding| ["😀", r"\ud83d\ude00", r"读\n", r#"é\""#].map(|it| (padding, it)))
+    {
+        let text = format!(r#""\t{}{}""#, "x".repeat(padding), unit.repeat(900));
+        assert_eq!(Doc::parse(text.as_str()).unwrap().root().to_text(), serde_json::from_str::<String>(&text).unwrap());
+    }
+}
+
+#[test]
 fn compact_keeps_spelling() {
     let doc = Doc::parse("{ \"a b\" : [ 1.10 ,\r\n 1e400, { } ], \"c\": \"\\ud800 \" }").unwrap();
     assert_eq!(doc.root().compact(), r#"{"a b":[1.10,1e400,{}],"c":"\ud800 "}"#);
