@@ -7,7 +7,8 @@ CPU is user plus system time of the proxy's processes over the timed calls; for 
 are medians over interleaved rounds, and a ratio is the median of each round's, with the least and the most.
 
 nginx only forwards: a worker a core, connections kept alive on both sides, no log, nothing spooled. mitmproxy adds one
-fixed sentence. tooltap treats the result as the case says, and writes its trace:
+fixed sentence. `hyper` is the floor for tooltap's HTTP stack: it holds each message whole and writes a line to a file.
+tooltap treats the result as the case says, and writes its trace:
 
   guidance   guidance that cites no value; each connection is one run, named by header
   new-runs   the same, with a new run every 10 calls
@@ -36,7 +37,7 @@ from rounds import heading, interleave, middle, options, positive, row, spread
 
 from servers import Certificate, certificate
 
-PEERS = ["nginx", "mitmproxy", "direct"]
+PEERS = ["nginx", "hyper", "mitmproxy", "direct"]
 
 
 def job_for(case: Case, kibibytes: int, seconds: float, args: argparse.Namespace) -> Job:
@@ -53,6 +54,8 @@ def compare(name: str, kibibytes: int, tls: Certificate | None, args: argparse.N
             targets["beside"] = stack.enter_context(proxies.tooltap(args.beside, address, case.policy, tls=tls))
         if "nginx" in args.peers:
             targets["nginx"] = stack.enter_context(proxies.nginx(address, tls))
+        if "hyper" in args.peers and name == "guidance":
+            targets["hyper"] = stack.enter_context(proxies.hyper(address))
         if "mitmproxy" in args.peers:
             targets["mitmproxy"] = stack.enter_context(proxies.mitmproxy(address, tls))
         if "direct" in args.peers and not tls:

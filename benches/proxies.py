@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import PIPE
 
 from cases import GUIDANCE, Policy
-from driver import Target
-from processes import INSTALLED, Process, children, require, running
+from driver import LOAD, Target
+from processes import INSTALLED, Process, children, read_line, require, running
 from recorded import records, require_each_call_once
 
 from servers import HOST, Certificate, Nginx, free_port
@@ -52,6 +53,12 @@ def tooltap(
             target.where["ca"] = tls and tls.ca
             yield target
         require_each_call_once(records(Path(trace)), target.calls)
+
+
+@contextmanager
+def hyper(upstream: str) -> Iterator[Target]:
+    with tempfile.NamedTemporaryFile() as file, running(LOAD, "forward", upstream, file.name, stdout=PIPE) as process:
+        yield Target({"address": read_line(process)}, {}, [process.pid])
 
 
 class DebianNginx(Nginx):

@@ -6,6 +6,7 @@
 mod check;
 mod data;
 mod drive;
+mod forward;
 mod hold;
 mod http1;
 mod link;
@@ -18,7 +19,10 @@ mod upstream_h2;
 use anyhow::{Result, bail};
 
 const USAGE: &str = "usage: tooltap-load upstream | stdio | drive JOB | ping ADDRESS COUNT | upstream-h2 | \
-                     hold ADDRESS COUNT";
+                     hold ADDRESS COUNT | forward ADDRESS FILE";
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -29,6 +33,7 @@ fn main() -> Result<()> {
         ["ping", address, count] => ping::run(address.parse()?, count.parse()?),
         ["upstream-h2"] => upstream_h2::run(),
         ["hold", address, count] => hold::run(address.parse()?, count.parse()?),
+        ["forward", address, file] => forward::run(address.parse()?, file),
         _ => bail!(USAGE),
     }
 }
