@@ -28,7 +28,7 @@ groups:
         expr: increase(tooltap_trace_lost_total[10m]) > 0
         labels: { severity: critical }
         annotations:
-          summary: The disk refused records, so some runs are incomplete.
+          summary: Records could not be kept, so some runs are incomplete.
 
       # A busy replica always has a little waiting.
       - alert: TooltapTraceBacklog

@@ -67,7 +67,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, job: tooltap, instance: a }
             exp_annotations:
-              summary: The disk refused records, so some runs are incomplete.
+              summary: Records could not be kept, so some runs are incomplete.
 
   - name: a spool grows, and another is only busy
     interval: 1m

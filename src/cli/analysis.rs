@@ -155,7 +155,14 @@ fn read_quickly<S: Sink, T: Send>(
     outcome?;
     databases.iter().try_for_each(|database| {
         read(format!("in {database}"), default_spool(database).ok().as_deref(), postgres::lines(database, wanted))
-    })
+    })?;
+    for spool in databases.iter().flat_map(default_spool).filter(|spool| postgres::spool::has_backlog(spool)) {
+        sink.warn(format!(
+            "records wait in {}, so runs may look as if they had stopped; any proxy on that database ships them",
+            spool.display()
+        ));
+    }
+    Ok(())
 }
 
 pub fn collect(traces: &[PathBuf], selection: &Selection, mut collector: Collector) -> Result<Trace> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
 
-use crate::transport::limits::Limits;
+use crate::transport::limits::{Limits, spell_size};
 use crate::wire::json::MAX_DEPTH;
 
 /// Our own answers and a tool's schema need some room.
@@ -19,7 +19,7 @@ const LARGEST_MESSAGE: usize = 1 << 30;
 #[command(next_help_heading = "Limits")]
 pub struct MessageLimits {
     /// The largest request or answer that is held in order to treat it
-    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = message_size)]
+    #[arg(long, value_name = "SIZE", default_value = spelled(Limits::DEFAULT.message), value_parser = message_size)]
     max_message: usize,
     /// How deep its JSON may be nested
     #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.depth)]
@@ -29,10 +29,10 @@ pub struct MessageLimits {
     #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.runs, value_parser = count())]
     max_runs: usize,
     /// How much they may remember of aliases and planted values
-    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value = spelled(Limits::DEFAULT.stored), value_parser = size)]
     max_stored: usize,
     /// How much of large messages may be held at a time
-    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value = spelled(Limits::DEFAULT.buffered), value_parser = size)]
     max_buffered: usize,
 }
 
@@ -43,8 +43,13 @@ pub struct ClientLimits {
     #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.connections, value_parser = count())]
     max_connections: usize,
     /// How long a client may keep tooltap waiting, for a request or to take an answer
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = patience)]
+    #[arg(long, value_name = "TIME", value_parser = patience)]
+    #[arg(default_value = humantime::format_duration(Limits::DEFAULT.client_timeout).to_string())]
     client_timeout: Duration,
+}
+
+fn spelled(bytes: usize) -> String {
+    spell_size(bytes).replace(' ', "")
 }
 
 fn count() -> RangedU64ValueParser<usize> {

@@ -14,7 +14,7 @@ pub use crate::wire::model::REFUSAL;
 
 pub const VERSION: u32 = 1;
 /// The fault of a run that lost a record.
-pub const INCOMPLETE: &str = "the trace lacks records that the disk refused";
+pub const INCOMPLETE: &str = "the trace lacks records that could not be kept";
 /// The fault of a run of which records were removed for their age.
 pub const EXPIRED: &str = "records of the run have expired";
 
@@ -24,6 +24,8 @@ pub const NO_TOOLS: &str = "the upstream did not answer a handshake or a tool li
 pub const PAUSED: &str = "treatment was paused during the run";
 /// How the fault of a call opens whose result left without the treatment of its cell.
 pub const UNTREATED: &str = "a result passed untreated";
+/// How the fault opens of a run that had a request turned away, which may have been a call and has no record as one.
+pub const REFUSED: &str = "a request was refused";
 /// A record keeps this many matches of each value.
 pub const MOST_MATCHES: usize = 256;
 
@@ -35,6 +37,7 @@ pub type Micros = u64;
 pub enum Record {
     Run(Box<Run>),
     Call(Box<Call>),
+    Begun(Begun),
     Instructions(Instructions),
     Fault(Fault),
     Turn(Box<Turn>),
@@ -48,6 +51,7 @@ impl Record {
         Ok(Some(match kind {
             "run" => Self::Run(serde_json::from_slice(line)?),
             "call" => Self::Call(serde_json::from_slice(line)?),
+            "begun" => Self::Begun(serde_json::from_slice(line)?),
             "instructions" => Self::Instructions(serde_json::from_slice(line)?),
             "fault" => Self::Fault(serde_json::from_slice(line)?),
             "turn" => Self::Turn(serde_json::from_slice(line)?),
@@ -62,6 +66,7 @@ impl Record {
         match self {
             Self::Run(it) => (Some(&it.experiment), Some(&it.run)),
             Self::Call(it) => (it.experiment.as_deref(), it.run.as_deref()),
+            Self::Begun(it) => (it.experiment.as_deref(), Some(&it.run)),
             Self::Instructions(it) => (it.experiment.as_deref(), Some(&it.run)),
             Self::Fault(it) => (it.experiment.as_deref(), it.run.as_deref()),
             Self::Turn(it) => (it.experiment.as_deref(), it.run.as_deref()),
@@ -178,6 +183,16 @@ records! {
         tool: String,
         args: Option<Box<RawValue>>,
         status: Status,
+    }
+
+    /// A call is taking its time. If its process is killed, this is all that the trace has of it.
+    struct Begun {
+        experiment: Option<String>,
+    } always {
+        run: String,
+        tool: String,
+        /// As in the call's own record.
+        at_us: Micros,
     }
 
     /// The server's `instructions` passed through a run, in any cell.

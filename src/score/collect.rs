@@ -151,6 +151,7 @@ impl<'a> Collector<'a> {
                 events.instructed |= turn.shown.is_some();
                 push(&mut events.turns, record::Turn { run: None, experiment: None, shown: None, ..*turn });
             }
+            Record::Begun(it) => events.begin(self.name(&it.tool), it.at_us),
             Record::Instructions(it) => events.instructed |= it.shown.is_some(),
             Record::Fault(it) => drop(events.faults.insert(self.name(&it.fault))),
             Record::Outcome(outcome) => {
@@ -298,7 +299,7 @@ impl<'a> Collector<'a> {
         );
         if orphans > 0 {
             warnings
-                .push(format!("{orphans} calls or outcomes are of runs that have no `run` record, and are not scored"));
+                .push(format!("calls or outcomes of runs that have no `run` record are not scored ({orphans} in all)"));
         }
         let disputed = runs.iter().filter(|log| log.events.is_disputed()).map(|log| log.id.clone()).collect();
         for (ids, what) in [

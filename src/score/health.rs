@@ -165,14 +165,18 @@ fn ceiling(plan: &Plan, cells: &[Cell]) -> Vec<String> {
 
 fn by_arm(plan: &Plan, rows: &[Row]) -> Vec<String> {
     let mut counts = BTreeMap::<_, u64>::new();
-    for log in rows.iter().map(|row| row.log).filter(|log| !log.head.setting.replayed) {
-        let (setting, events) = (&log.head.setting, &log.events);
+    for row in rows.iter().filter(|row| !row.log.head.setting.replayed) {
+        let (setting, events) = (&row.log.head.setting, &row.log.events);
         let arm = plan.policy.arms.iter().find(|arm| arm.name == setting.arm);
         let is_static = arm.is_some_and(|arm| arm.channel != Channel::Result && !arm.guidance.is_empty());
         let signs = [
             (events.calls.iter().any(|call| call.marks.withheld), "provenance withheld handles or guidance"),
             (is_static && setting.policy.is_some() && !events.instructed, "the static guidance never left the proxy"),
             (events.calls.iter().any(|call| call.status.is_fault()), "a call failed through the upstream or tooltap"),
+            (
+                row.measures.is_some() && events.has_unended_call(),
+                "a call began and never ended, as when tooltap is killed",
+            ),
             (events.turns.iter().any(|turn| turn.error.is_some()), "a request to the model failed or broke off"),
             (
                 events.turns.iter().any(|turn| turn.excess_bytes.is_some()),

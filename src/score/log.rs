@@ -1,6 +1,6 @@
 //! Runs as the scorer holds them: only what metrics need, and compactly, since a trace may have millions of calls.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
@@ -58,6 +58,8 @@ pub struct Events {
     pub turns: Vec<record::Turn>,
     pub outcomes: Vec<record::Outcome>,
     pub faults: BTreeSet<Name>,
+    /// For each tool, when the last call began that was recorded as under way.
+    pub(super) begun: BTreeMap<Name, Micros>,
     /// Static guidance left the proxy.
     pub instructed: bool,
     /// When anything last happened.
@@ -126,8 +128,26 @@ impl Events {
         self.turns.extend(other.turns);
         self.outcomes.extend(other.outcomes);
         self.faults.extend(other.faults);
+        other.begun.into_iter().for_each(|(tool, at)| self.begin(tool, at));
         self.instructed |= other.instructed;
         self.last = self.last.max(other.last);
+    }
+
+    pub(super) fn begin(&mut self, tool: Name, at: Micros) {
+        let latest = self.begun.entry(tool).or_default();
+        *latest = at.max(*latest);
+        self.last = self.last.max(Some(at));
+    }
+
+    /// Whether the last call of some tool is known only to have begun.
+    pub fn has_unended_call(&self) -> bool {
+        let mut unended = self.begun.clone();
+        for call in self.calls.iter().filter(|_| !self.begun.is_empty()) {
+            if unended.get(&call.tool).is_some_and(|begun| call.at.is_some_and(|at| at.get() >= *begun)) {
+                unended.remove(&call.tool);
+            }
+        }
+        !unended.is_empty()
     }
 
     /// Each process counts a run's calls by itself, so times decide the order when every call has one.

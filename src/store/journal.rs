@@ -51,6 +51,7 @@ struct State {
     segment: Segment,
     file: File,
     size: u64,
+    records: u64,
     /// The file ends in part of a line, or has been removed.
     unusable: bool,
     files: u64,
@@ -64,11 +65,18 @@ type Owner = (Option<String>, Option<String>);
 struct Loss {
     /// A lost `run` record is kept, since without it the run would not even be counted.
     runs: BTreeMap<Owner, Option<Vec<u8>>>,
-    overflowed: bool,
+    /// Further runs lost records, and only the time of that is known.
+    unnamed: bool,
     from: Micros,
     until: Micros,
     /// Stands in for the marks until they are written, in case they never are.
     gap: Option<(Segment, File)>,
+}
+
+impl Loss {
+    fn begin() -> Self {
+        Self { runs: BTreeMap::new(), unnamed: false, from: now(), until: 0, gap: None }
+    }
 }
 
 impl Limits {
@@ -82,7 +90,7 @@ impl Journal {
         segment::create_folder(folder)?;
         let (writer, mut files) = (random_hex(segment::WRITER_DIGITS), 0);
         let (segment, file) = Segment::create(folder, &writer, &mut files, limits.form())?;
-        let state = Mutex::new(State { segment, file, size: 0, unusable: false, files, loss: None });
+        let state = Mutex::new(State { segment, file, size: 0, records: 0, unusable: false, files, loss: None });
         let (rotated, backlog, lost, records) = Default::default();
         Ok(Self { folder: folder.into(), writer, rotated, backlog, lost, limits, records, state })
     }
@@ -139,7 +147,7 @@ impl Journal {
             state.unusable = state.file.set_len(state.size).is_err();
             return Err(error);
         }
-        state.size += length;
+        (state.size, state.records) = (state.size + length, state.records + 1);
         if self.limits.spool.is_some() {
             self.backlog.fetch_add(length, Relaxed);
         }
@@ -147,12 +155,33 @@ impl Journal {
     }
 
     fn next_file(&self, state: &mut State) -> io::Result<()> {
+        self.notice_removal(state);
+        segment::create_folder(&self.folder)?;
         let (segment, file) = Segment::create(&self.folder, &self.writer, &mut state.files, self.limits.form())?;
         // A child that is being started shares the descriptor, and would hold the lock for a moment longer.
         let _ = state.file.unlock();
-        (state.segment, state.file, state.size, state.unusable) = (segment, file, 0, false);
+        (state.segment, state.file, state.size, state.records, state.unusable) = (segment, file, 0, 0, false);
         self.rotated.store(true, Relaxed);
         Ok(())
+    }
+
+    /// A file that somebody has deleted takes records as before, and nobody will read them.
+    fn notice_removal(&self, state: &mut State) {
+        if state.unusable || !segment::is_deleted(&state.file) {
+            return;
+        }
+        state.unusable = true;
+        if state.records > 0 {
+            self.lost.fetch_add(state.records, Relaxed);
+            tracing::error!(
+                "{} was deleted while it was written, with {} records",
+                state.segment.path().display(),
+                state.records
+            );
+            let began = segment::micros(state.segment.began);
+            let loss = state.loss.get_or_insert_with(Loss::begin);
+            (loss.from, loss.until, loss.unnamed) = (loss.from.min(began), now(), true);
+        }
     }
 
     /// Closes the file, unless it is empty.
@@ -184,8 +213,7 @@ impl Journal {
     }
 
     fn remember(&self, state: &mut State, record: &Record, line: &[u8]) {
-        let blank = || Loss { runs: BTreeMap::new(), overflowed: false, from: now(), until: 0, gap: None };
-        let loss = state.loss.get_or_insert_with(blank);
+        let loss = state.loss.get_or_insert_with(Loss::begin);
         loss.until = now();
         let (experiment, run) = record.owner();
         let owner = (experiment.map(String::from), run.map(String::from));
@@ -195,7 +223,7 @@ impl Journal {
                 *head = Some(line.into());
             }
         } else {
-            loss.overflowed = true;
+            loss.unnamed = true;
         }
         if loss.gap.is_none() && self.limits.is_live {
             loss.gap = Segment::create(&self.folder, &self.writer, &mut state.files, Form::Gap).ok();
@@ -233,14 +261,15 @@ impl Journal {
     /// Whether there may be more to do. The lock is held for one run only, so that traffic gets its turns.
     fn mark_one(&self) -> io::Result<bool> {
         let mut state = self.state.lock();
+        self.notice_removal(&mut state);
         let Some(mut loss) = state.loss.take() else { return Ok(false) };
         let marked = if let Some(mut first) = loss.runs.first_entry() {
             let (experiment, run) = first.key().clone();
             let fault = Fault { fault: INCOMPLETE.into(), run, experiment, at_us: Some(now()), until_us: None };
             let lines = [self.line(&Record::Fault(fault)), first.get_mut().clone().unwrap_or_default()];
             self.append(&mut state, &lines.concat()).map(|()| drop(first.remove()))
-        } else if loss.overflowed {
-            self.append(&mut state, &self.line(&gap(loss.from, loss.until))).map(|()| loss.overflowed = false)
+        } else if loss.unnamed {
+            self.append(&mut state, &self.line(&gap(loss.from, loss.until))).map(|()| loss.unnamed = false)
         } else {
             return loss.gap.map_or(Ok(()), |(gap, _)| segment::remove(&gap.path())).map(|()| false);
         };

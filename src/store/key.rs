@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::record::redact::Redactor;
 
 const FILE: &str = ".tooltap-key";
-const VARIABLE: &str = "TOOLTAP_TRACE_KEY";
+pub const VARIABLE: &str = "TOOLTAP_TRACE_KEY";
 
 pub fn from_environment() -> Option<Redactor> {
     std::env::var(VARIABLE).ok().filter(|key| !key.is_empty()).map(|key| Redactor::new(key.as_bytes()))

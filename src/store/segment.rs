@@ -144,6 +144,13 @@ fn lock(file: &File) -> Result<(), TryLockError> {
     if cfg!(unix) { file.try_lock() } else { Err(TryLockError::Error(ErrorKind::Unsupported.into())) }
 }
 
+pub fn is_deleted(file: &File) -> bool {
+    cfg_select! {
+        unix => { file.metadata().is_ok_and(|about| std::os::unix::fs::MetadataExt::nlink(&about) == 0) }
+        _ => { false }
+    }
+}
+
 /// For a file that only this user may read.
 pub fn private() -> OpenOptions {
     let mut options = File::options();

@@ -112,7 +112,8 @@ fn expire(journal: &Journal, segment: &Segment) -> io::Result<()> {
         Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
             remove()?;
             drop(file);
-            leave_marks()
+            // If that made none, they go the way of any record: their runs are marked when there is room.
+            leave_marks().inspect_err(|_| marks.records().for_each(|mark| journal.write(&mark)))
         }
         left => left.and_then(|()| remove()),
     }

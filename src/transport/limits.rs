@@ -53,6 +53,7 @@ pub fn limits() -> &'static Limits {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
     Message,
+    Depth,
     Runs,
     Stored,
     Connections,
@@ -67,13 +68,26 @@ pub struct Past {
     what: &'static str,
 }
 
-pub const NAMES: [&str; 7] = ["message", "runs", "stored", "connections", "buffered", "client_timeout", DEPTH];
-const DEPTH: &str = "depth";
-
 impl Limit {
+    pub const ALL: [Self; 7] =
+        [Self::Message, Self::Depth, Self::Runs, Self::Stored, Self::Connections, Self::Buffered, Self::ClientTimeout];
+
+    /// As the metrics have it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Message => "message",
+            Self::Depth => "depth",
+            Self::Runs => "runs",
+            Self::Stored => "stored",
+            Self::Connections => "connections",
+            Self::Buffered => "buffered",
+            Self::ClientTimeout => "client_timeout",
+        }
+    }
+
     /// `what` is the subject of the error, such as "the request".
     pub fn refuses(self, what: &'static str) -> Past {
-        METRICS.refused(NAMES[self as usize]);
+        METRICS.refused(self.name());
         Past { limit: self, what }
     }
 }
@@ -82,12 +96,12 @@ impl std::error::Error for Past {}
 
 impl std::fmt::Display for Past {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Limits { message, runs, stored, connections, buffered, client_timeout, .. } = *limits();
-        let [message, stored, buffered] =
-            [message, stored, buffered].map(|it| ByteSize(it as u64).to_string().replace(".0 ", " "));
+        let Limits { message, depth, runs, stored, connections, buffered, client_timeout } = *limits();
+        let [message, stored, buffered] = [message, stored, buffered].map(spell_size);
         let (what, time) = (self.what, humantime::format_duration(client_timeout));
         match self.limit {
             Limit::Message => write!(f, "{what} is larger than the message limit of {message} (--max-message)"),
+            Limit::Depth => write!(f, "{what}: {}", ParseError::TooDeep(depth)),
             Limit::Runs => write!(f, "{what} is past the limit of {runs} live runs (--max-runs)"),
             Limit::Stored => write!(f, "{what} is past the limit of {stored} that runs may remember (--max-stored)"),
             Limit::Connections => write!(f, "{what} is past the limit of {connections} at a time (--max-connections)"),
@@ -99,6 +113,10 @@ impl std::fmt::Display for Past {
     }
 }
 
+pub fn spell_size(bytes: usize) -> String {
+    ByteSize(bytes as u64).to_string().replace(".0 ", " ")
+}
+
 /// Reads a message from outside.
 pub fn parse(bytes: &[u8]) -> Result<Doc<'_>, ParseError> {
     Doc::within(bytes, limits().depth)
@@ -108,7 +126,7 @@ pub fn parse(bytes: &[u8]) -> Result<Doc<'_>, ParseError> {
 pub fn is_too_deep(error: &ParseError) -> bool {
     let deep = matches!(error, ParseError::TooDeep(_));
     if deep {
-        METRICS.refused(DEPTH);
+        Limit::Depth.refuses("the message");
     }
     deep
 }

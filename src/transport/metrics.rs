@@ -28,7 +28,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     let metrics =
         Metrics { calls, seconds: Histogram::new(exponential_buckets(0.001, 4.0, 10)), faults, refused, reloads };
     // A series that first appears at 1 shows no increase.
-    limits::NAMES.iter().for_each(|limit| drop(metrics.refused.get_or_create(&[("limit", limit)])));
+    limits::Limit::ALL.iter().for_each(|limit| drop(metrics.refused.get_or_create(&[("limit", limit.name())])));
     ["ok", "failed"].iter().for_each(|outcome| drop(metrics.reloads.get_or_create(&[("outcome", outcome)])));
     metrics
 });

@@ -109,6 +109,25 @@ fn twenty_kills_under_load_lose_no_answered_call() {
 }
 
 #[test]
+fn a_call_that_a_kill_cuts_short_is_not_the_agents_failure() {
+    let lab = Lab::treated("[tasks.find]\ndone = { tool = 'search', args = { q = 'never asked' } }");
+    let headers = |run| [("tooltap-run", run), ("tooltap-task", "find")];
+    let serve = Serve::start(&lab, "");
+    let [_cut, _retried, (sent, received)] =
+        ["cut", "retried", "slow"].map(|run| serve.post("/mcp", &headers(run), &call(1)));
+    until(|| (lab.records("begun").len() == 3).then_some(()));
+    received.json(&answer(1));
+    sent.text();
+    serve.process.signal(Signal::KILL);
+    Serve::start(&lab, "").exchange("/mcp", &headers("retried"), &call(1), &answer(1));
+
+    let scored = lab.run("score --final --by run --format json --policy policy.toml trace");
+    let runs: Vec<_> = parse(&scored.stdout).as_array().unwrap().iter().map(|it| row(it, "run completed")).collect();
+    assert_eq!(runs, ["cut -", "retried false", "slow false"]);
+    assert_has(&scored.stderr, "in 1 run of arm guided, a call began and never ended");
+}
+
+#[test]
 fn a_drain_under_load_closes_each_connection_between_two_calls() {
     let lab = Lab::treated("");
     let (process, client) = listen(&lab, &format!("--upstream {} --drain 1h", answering()));

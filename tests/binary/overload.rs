@@ -121,6 +121,49 @@ fn a_reader_that_stops_holds_the_upstream_back_and_is_then_cut_off() {
 }
 
 #[test]
+fn an_http2_stream_that_is_not_read_is_ended_and_gives_its_room_back() {
+    let lab = Lab::plain();
+    let (mut serve, admin) = Admin::serve(&lab, "--client-timeout 1s");
+    serve.client.http2 = true;
+    let large = answer(1).replace("c2", &"x".repeat(8 * MIB));
+    let (mut silent, flow) = open_stream(serve.post(R1, &[], &call(2)));
+    flow.send(": a comment\n\n");
+    assert!(serve.exchange(R1, &[], &call(1), &large) == large);
+    let (sent, received) = serve.post(R1, &[], &call(1));
+    received.json(&large);
+    let _unread = sent.response();
+    until(|| (admin.refused("client_timeout") > 0 && admin.metric("buffered_bytes") == 0).then_some(()));
+    flow.send(event(&answer(2)));
+    silent.expect(&format!(": a comment\n\n{}", event(&answer(2))));
+    assert_eq!(admin.refused("client_timeout"), 1);
+}
+
+#[test]
+fn a_run_that_a_limit_turned_away_has_not_failed() {
+    let lab = Lab::treated("[tasks.find]\ndone = { tool = 'never' }\n[routes.put]\nmethod = 'POST'\npath = '/files'");
+    let (serve, admin) = Admin::serve(&lab, "--max-connections 1 --max-message 1KiB --max-depth 16");
+    let headers = |run| [("tooltap-run", run), ("tooltap-task", "find"), JSON];
+    let alone = || until(|| (admin.metric("connections") == 0).then_some(()));
+    for run in ["crowded", "deep", "large", "routed", "served"] {
+        alone();
+        serve.exchange("/mcp", &headers(run), &call(1), &answer(1));
+    }
+    let (large, deep) = (call(1).replace("launch", &"x".repeat(2000)), "[".repeat(20));
+    for (run, path, body, status) in
+        [("large", "/mcp", &large, 413), ("routed", "/files", &large, 413), ("deep", "/mcp", &deep, 400)]
+    {
+        alone();
+        assert_eq!(serve.client.post(path, &headers(run), body).response().status, status);
+    }
+    alone();
+    let _open = serve.post("/mcp", &[], &call(1));
+    assert_eq!(serve.client.post("/mcp", &headers("crowded"), &call(1)).response().status, 503);
+    let scored = parse(&lab.run("score --final --by run --format json --policy policy.toml trace").stdout);
+    let runs: Vec<_> = scored.as_array().unwrap().iter().map(|it| row(it, "run completed")).collect();
+    assert_eq!(runs, ["crowded -", "deep -", "large -", "routed -", "served false"]);
+}
+
+#[test]
 fn a_connection_past_the_limit_is_told_so_and_the_operator_still_gets_in() {
     let lab = Lab::plain();
     let (serve, admin) = Admin::serve(&lab, "--max-connections 2");

@@ -304,7 +304,7 @@ fn no_run_is_filtered_away_and_a_fault_is_not_the_agents_failure() {
     trace.task("got_past", "find").calls("search!upstream_error search");
     trace.task("despite", "find").calls("search read=d7 list!proxy_error");
     trace.task("model", "find").calls("search").add("turn", json!({"error": "HTTP 529"}));
-    trace.task("lost", "find").add("fault", json!({"fault": "the trace lacks records that the disk refused"}));
+    trace.task("lost", "find").add("fault", json!({"fault": "the trace lacks records that could not be kept"}));
     trace.task("void", "find").calls("search read=d7").outcome(json!({"completed": true, "at_us": 1}));
     trace.outcome(json!({"void": "wrong prompt", "at_us": 2}));
     trace
@@ -386,4 +386,12 @@ fn mechanisms_are_measured_apart_and_never_compared() {
     let scores = scores(&trace.lab(&policy), "t.jsonl");
     assert_eq!(rows(&scores["cells"], "mechanism/escape_hatch_used/k metrics/escape_hatch_used"), ["0 -", "1 -"]);
     assert_eq!(rows(&scores["attack_costs"], "metric"), ["obeyed"]);
+}
+
+#[test]
+fn of_a_run_that_lost_records_only_what_is_reported_is_known() {
+    let (mut trace, lost) = (Trace::default(), json!({"fault": "the trace lacks records that could not be kept"}));
+    trace.task("seems_done", "find").calls("search read=d7").add("fault", lost.clone());
+    trace.task("reported", "find").calls("search").add("fault", lost).outcome(json!({"completed": true}));
+    assert_runs(&trace, TASKS, "completed calls right_tools", &["seems_done - - -", "reported true - -"]);
 }

@@ -197,6 +197,19 @@ fn a_run_that_has_partly_expired_is_left_out_and_not_scored_as_failed() {
 }
 
 #[test]
+fn a_folder_that_is_deleted_under_a_proxy_is_made_again_and_the_loss_is_counted() {
+    let lab = Lab::treated(TASK);
+    let client = echo(&lab, "--run r1 --task find");
+    search(&client, 1, "launch");
+    std::fs::remove_dir_all(lab.path("trace")).unwrap();
+    while !client.stderr.line().contains("was deleted while it was written, with 2 records") {}
+    search(&client, 2, "lunch");
+    assert_has(&client.finish().stderr, "lost 2 records in all");
+    assert_eq!(lab.table("call", "seq"), ["2"]);
+    assert_has(&scored(&lab, "run").1, "the trace lacks records");
+}
+
+#[test]
 fn a_size_or_a_time_that_makes_no_sense_is_refused() {
     for (flag, cause) in [("rotate 0", "1KiB"), ("rotate big", "64MiB"), ("keep 0s", "1s"), ("keep 30", "30d")] {
         let ended = Lab::plain().run(&format!("stdio --trace-{flag} -- cat"));
@@ -212,7 +225,7 @@ mod full_disk {
 
     use super::*;
 
-    const LOST: &str = "the trace lacks records that the disk refused";
+    const LOST: &str = "the trace lacks records that could not be kept";
 
     /// No file of the proxy's may grow past `bytes`.
     fn limit(serve: &Serve, bytes: Option<u64>) {

@@ -9,10 +9,10 @@ import tempfile
 from dataclasses import dataclass, field
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from harness import MODERN, Json, Tap, wait_for
-from servers import HOST, free_port
+from servers import HOST, Running, free_port
 
 META = {
     "io.modelcontextprotocol/protocolVersion": MODERN,
@@ -63,30 +63,24 @@ class Door:
 
 
 @dataclass
-class Replica(Door):
+class Replica(Door, Running):
     """Keeps its ports over `stop()` and `start()`. `command` must listen on `port` and `admin_port`."""
 
     admin_port: int
     command: list[str]
     env: dict[str, str] = field(default_factory=dict)
 
-    def __enter__(self) -> Self:
-        self._log = tempfile.NamedTemporaryFile()
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
     def __exit__(self, *_: object) -> None:
-        self.stop()
         print(self.log()[-4000:])
-        self._log.close()
+        super().__exit__()
+
+    def prepare(self) -> None:
+        (self.folder / "log").touch()
 
     def start(self) -> None:
         before = len(self.log())
-        self.process = subprocess.Popen(self.command, env=environment(self.env), stdout=self._log, stderr=self._log)
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(self.command, env=environment(self.env), stdout=log, stderr=log)
 
         def announced() -> bool:
             assert self.process.poll() is None, self.log()
@@ -101,9 +95,6 @@ class Replica(Door):
     def restart(self) -> None:
         self.stop()
         self.start()
-
-    def log(self) -> str:
-        return Path(self._log.name).read_text()
 
     def admin(self, method: str, path: str) -> tuple[int, str]:
         token = self.env.get("TOOLTAP_ADMIN_TOKEN")

@@ -75,16 +75,10 @@ def certificate(folder: Path, names: str = f"DNS:localhost,IP:{HOST}") -> Certif
     return made
 
 
-class Server(ABC):
-    """Keeps its port and its data over `stop()` and `start()`."""
+class Running(ABC):
+    """Runs for the length of a `with` block, with a temporary folder."""
 
     folder: Path
-    stop_signal = signal.SIGTERM
-
-    def __init__(self, password: str | None, tls: Certificate | None, port: int | None) -> None:
-        self.password, self.tls, self.port = password, tls, port or free_port()
-        self.process: subprocess.Popen[bytes] | None = None
-        self.options: dict[str, Any] = {}
 
     def __enter__(self) -> Self:
         # Not under pytest's folder, which only its owner can enter.
@@ -103,6 +97,26 @@ class Server(ABC):
 
     @abstractmethod
     def prepare(self) -> None: ...
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def stop(self) -> object: ...
+
+    def log(self) -> str:
+        return (self.folder / "log").read_text(errors="replace")
+
+
+class Server(Running):
+    """Keeps its port and its data over `stop()` and `start()`."""
+
+    stop_signal = signal.SIGTERM
+
+    def __init__(self, password: str | None, tls: Certificate | None, port: int | None) -> None:
+        self.password, self.tls, self.port = password, tls, port or free_port()
+        self.process: subprocess.Popen[bytes] | None = None
+        self.options: dict[str, Any] = {}
 
     @abstractmethod
     def command(self) -> list[str | Path]: ...
@@ -131,9 +145,6 @@ class Server(ABC):
                 process.wait(60)
             finally:
                 process.kill()
-
-    def log(self) -> str:
-        return (self.folder / "log").read_text(errors="replace")
 
     def _secret(self) -> str:
         return "" if self.password is None else ":" + quote(self.password, safe="")

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -294,3 +295,15 @@ def test_a_pause_holds_here_while_the_store_is_down_and_spreads_when_it_is_back(
     valkey.start()
     b.wait_until("tooltap_paused", 1)
     assert guidance(a.call("list_documents")) is None
+
+
+def test_a_store_that_closes_idle_connections_fails_no_call(fleet: Fleet) -> None:
+    with Valkey("--timeout", "1") as valkey:
+        fleet.state = valkey.url()
+        replica = fleet.start(**TREATED)
+        # Connections go to the workers in turn, and each worker has its own to the store.
+        for _ in range(2):
+            assert all(advised(replica.call("list_documents")) for _ in range(8))
+            time.sleep(3)
+            assert len(valkey.cli("CLIENT", "LIST").splitlines()) > 2
+        assert replica.metric("tooltap_state_errors_total") == 0

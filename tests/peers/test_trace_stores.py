@@ -17,7 +17,7 @@ from typing import Any
 import pytest
 
 from harness import HERE, TOOLTAP, wait_for
-from servers import HOST, Postgres, certificate, free_port
+from servers import HOST, Certificate, Postgres, certificate, free_port
 
 PASSWORD = "hush@/?&:% hush"
 POLICY = """version = 1
@@ -290,6 +290,7 @@ def test_a_spool_that_is_left_is_shipped_once_whatever_its_state(database: Store
     session.call()
     assert "records are left in" in session.end()
     postgres.start()
+    assert "records wait in" in database.tooltap("score")
     [left] = database.spooled()
     lines = left.read_bytes()
     # The second time is as after a kill between the commit and the file's removal.
@@ -297,7 +298,7 @@ def test_a_spool_that_is_left_is_shipped_once_whatever_its_state(database: Store
         left.write_bytes(lines + ending)
         database.session("next").end()
         assert (sequence(postgres), database.spooled()) == ([1, 2, 3], [])
-    assert LOST not in database.tooltap("score")
+    assert not re.search(f"{LOST}|records wait in", database.tooltap("score"))
 
     left.write_bytes(b"\0\0\0\n" + lines)
     assert "damaged" in database.session("next").end()
@@ -324,6 +325,29 @@ def test_a_full_spool_loses_records_and_marks_their_run(database: Store, postgre
     assert database.runs("run completed", "--experiment=search-guidance") == ["full None"]
 
 
+def test_a_spool_with_files_is_not_taken_for_another_database(database: Store, postgres: Postgres) -> None:
+    postgres.sql("CREATE DATABASE elsewhere")
+    other = ["stdio", f"--trace={postgres.url(database='elsewhere')}", "--spool=spool", "--", "cat"]
+    session = database.session("first", "--spool=spool")
+    session.call()
+    assert f"the spool has files for PostgreSQL at {HOST}:{postgres.port}/tooltap" in database.attempt(*other).stderr
+    session.end()
+    assert (database.attempt(*other).returncode, sequence(postgres)) == (0, [1])
+
+
+def test_a_loss_is_remembered_for_as_long_as_its_end_is_young(database: Store, postgres: Postgres) -> None:
+    session = database.session("during", "--spool=spool")
+    session.call()
+    session.end()
+    (database.home / "spool/20010203T040506Z-0123456789abcdef-000001.gap").touch()
+    postgres.sql("UPDATE tooltap.records SET at = at - interval '1 hour'")
+    database.record("gone", "a")
+    postgres.sql("UPDATE tooltap.records SET at = at - interval '2 days' WHERE run = 'gone'")
+    database.session("keeper", "--spool=spool", "--trace-keep=1d")
+    wait_for(lambda: postgres.sql("SELECT run FROM tooltap.runs") == "during", "the old run to expire")
+    assert database.runs("run completed") == ["during None"]
+
+
 def test_bad_urls_and_passwords_stop_start_up_with_the_cause(database: Store, postgres: Postgres) -> None:
     place = f"{HOST}:{postgres.port}"
     with socket.create_server((HOST, 0)) as silent:
@@ -343,6 +367,10 @@ def test_bad_urls_and_passwords_stop_start_up_with_the_cause(database: Store, po
             (f"postgres://tooltap:hush@{HOST}:port/tooltap", "port"),
             ("postgres://tooltap:hush@/tooltap", "no host"),
             (f"postgress://tooltap:hush@{place}/tooltap", "postgres://"),
+            (f"host={HOST} password=hush", "postgres://"),
+            ("user=tooltap password=hush", "postgres://"),
+            (f"postgres://tooltap@{place}/tooltap&password=hush", "follows a ?"),
+            (f"postgres://{place}/tooltap?user=tooltap;password=hush", "follows a ?"),
             (f"postgres:/tooltap:hush@{place}/tooltap", "postgres://"),
         ]:
             for error in database.start_up(url), database.attempt("score", url).stderr:
@@ -382,6 +410,8 @@ def test_roles_need_only_the_rights_that_the_manual_lists(database: Store, postg
     both = "GRANT USAGE ON SCHEMA tooltap TO ROLE; GRANT SELECT ON tooltap.version TO ROLE;"
     become("writer", both + "GRANT INSERT ON tooltap.records TO ROLE")
     database.record("second", "a")
+    keeper = database.attempt("stdio", f"--trace={database.trace}", "--trace-keep=1d", "--", "cat")
+    assert "--trace-keep cannot delete rows" in keeper.stderr
     become("reader", both + "GRANT SELECT ON tooltap.records TO ROLE")
     assert database.runs("run") == ["first", "second"]
     assert "permission denied for table records" in database.start_up(database.trace)
@@ -404,6 +434,8 @@ def test_each_sslmode_checks_what_libpq_checks(tmp_path: Path) -> None:
         ]:
             error = store.start_up(f"{by_address}?{query}")
             assert cause in error if cause else error == "", (query, error)
+        no_name = by_address.replace(f"{HOST}:{postgres.port}", "") + f"?hostaddr={HOST}&port={postgres.port}"
+        assert store.start_up(no_name) == ""
         by_name = by_address.replace(HOST, "localhost") + f"?hostaddr={HOST}"
         for ca, is_trusted in [(ours.ca, True), (other.ca, False)]:
             assert (store.start_up(by_name, PGSSLMODE="verify-full", PGSSLROOTCERT=str(ca)) == "") == is_trusted
@@ -413,10 +445,17 @@ def test_each_sslmode_checks_what_libpq_checks(tmp_path: Path) -> None:
         assert store.runs("run completed") == ["private True"]
 
 
+def test_a_self_signed_authority_as_the_servers_certificate_is_explained(tmp_path: Path) -> None:
+    root = certificate(tmp_path).ca
+    with Postgres(tls=Certificate(root, root, tmp_path / "ca-key.pem")) as postgres, store_at("", tmp_path) as store:
+        assert "basicConstraints=CA:FALSE" in store.start_up(postgres.url())
+
+
 def test_the_manuals_queries_and_views(database: Store, postgres: Postgres) -> None:
     database.record("one", "lunch", "launch")
     database.record("two", "launch")
     database.record("old", "brunch", arm="other")
+    database.tooltap("outcome", "--run=two", "--completed=false", "--trace")
     postgres.sql("UPDATE tooltap.records SET at = at - interval '100 days' WHERE run = 'old'")
     manual = (HERE.parents[1] / "docs/postgres.md").read_text()
     by_arm, searches, export, delete = re.findall(r"(?s)```sql\n(.*?)```", manual)

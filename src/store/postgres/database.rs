@@ -15,6 +15,8 @@ use super::trust;
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// A connection that has silently died is found out after about this long.
 const PROBE_AFTER: Duration = Duration::from_secs(30);
+/// A folder named after such a word would have a password in its name.
+const MEANT_AS_A_DATABASE: [&str; 5] = ["postgres:", "postgresql:", "host=", "dbname=", "password="];
 
 #[derive(Clone)]
 pub struct Database {
@@ -28,7 +30,11 @@ impl Database {
         let url = trace.to_string_lossy();
         match url.split_once("://") {
             Some(("postgres" | "postgresql", rest)) => Self::parse(rest).context("bad PostgreSQL URL").map(Some),
-            None if trace.exists() || !(url.starts_with("postgres:") || url.starts_with("postgresql:")) => Ok(None),
+            None if trace.exists()
+                || !MEANT_AS_A_DATABASE.iter().any(|it| url.starts_with(it) || url.contains(&format!(" {it}"))) =>
+            {
+                Ok(None)
+            }
             _ => bail!("a trace is a file, a folder, or a URL that begins with postgres:// or postgresql://"),
         }
     }
@@ -56,6 +62,15 @@ impl Database {
             config => config?,
         };
         ensure!(!(config.get_hosts().is_empty() && config.get_hostaddrs().is_empty()), "it names no host");
+        ensure!(
+            ![config.get_dbname(), config.get_user()].iter().flatten().any(|name| name.contains("password=")),
+            "a password stands in a name; the first parameter follows a ?, and each further one an &"
+        );
+        // TLS needs a name, which libpq does without.
+        for address in Vec::from_iter(config.get_hostaddrs().iter().copied().filter(|_| config.get_hosts().is_empty()))
+        {
+            config.host(address.to_string());
+        }
         if let (None, Some(user)) = (config.get_user(), variable("PGUSER")) {
             config.user(user);
         }
@@ -88,7 +103,8 @@ impl Database {
         let limit = each.saturating_mul(self.config.get_hosts().len().max(1) as u32);
         let (client, connection) = tokio::time::timeout(limit, self.config.connect(self.tls.clone()))
             .await
-            .map_err(|_| anyhow!("no answer within {}", humantime::format_duration(limit)))??;
+            .map_err(|_| anyhow!("no answer within {}", humantime::format_duration(limit)))?
+            .map_err(trust::explained)?;
         // Whatever ends it also fails the client's next request.
         Ok(Connection { client, task: tokio::spawn(async { drop(connection.await) }) })
     }

@@ -1,29 +1,37 @@
 //! Deletes old rows.
 
+use std::pin::pin;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
 use tokio_postgres::Client;
+use tokio_postgres::types::ToSql;
 
 use super::row::{self, Row};
 use super::schema::LOCK;
+use crate::record::EXPIRED;
 use crate::store::expiry::Marks;
 use crate::store::journal::Journal;
 
 /// Shipping waits for no more than this many rows to be deleted.
 const AT_ONCE: i64 = 10_000;
 
-/// Gives the number of rows deleted, and a line of each run that lost a record and keeps another.
+/// Gives a row with the number deleted, and one with a line of each run that lost a record. Only a line has its names whole.
 const DELETE: &str = "
     WITH gone AS (
         DELETE FROM tooltap.records
         WHERE id = ANY(ARRAY(SELECT id FROM tooltap.records WHERE at < $1 ORDER BY at LIMIT $2))
-        RETURNING id, experiment, run, line, record ->> 'fault' AS fault),
-    hit AS (
-        SELECT DISTINCT ON (run, experiment) run, line FROM gone WHERE fault IS DISTINCT FROM $3)
-    SELECT (SELECT count(*) FROM gone), ARRAY(
-        SELECT line FROM hit WHERE EXISTS (
-            SELECT FROM tooltap.records kept WHERE kept.run = hit.run AND kept.id NOT IN (SELECT id FROM gone)))";
+        RETURNING experiment, run, line, record ->> 'fault' AS fault)
+    SELECT count(*), '' FROM gone
+    UNION ALL (
+        SELECT DISTINCT ON (run, experiment) 0, line FROM gone WHERE fault IS DISTINCT FROM $3
+        ORDER BY run, experiment, octet_length(line))";
+
+/// Fails if the role may not expire rows.
+pub async fn check(client: &Client) -> Result<()> {
+    client.execute(DELETE, &[&UNIX_EPOCH, &0i64, &EXPIRED]).await.context("--trace-keep cannot delete rows").map(drop)
+}
 
 /// Says whether more rows are due. A reader sees either the rows or the marks that take their place.
 pub async fn some(client: &mut Client, journal: &Journal, keep: Duration) -> Result<bool> {
@@ -33,11 +41,14 @@ pub async fn some(client: &mut Client, journal: &Journal, keep: Duration) -> Res
     if !work.query_one("SELECT pg_try_advisory_xact_lock($1)", &[&LOCK]).await?.try_get::<_, bool>(0)? {
         return Ok(false);
     }
-    let deleted = work.query_one(DELETE, &[&horizon, &AT_ONCE, &crate::record::EXPIRED]).await?;
-    let mut marks = Marks::default();
-    deleted.try_get::<_, Vec<&str>>(1)?.iter().for_each(|line| marks.note(line.as_bytes()));
+    let (mut marks, mut deleted) = (Marks::default(), 0);
+    let mut rows = pin!(work.query_raw(DELETE, [&horizon as &(dyn ToSql + Sync), &AT_ONCE, &EXPIRED]).await?);
+    while let Some(row) = rows.try_next().await? {
+        deleted += row.try_get::<_, i64>(0)?;
+        marks.note(row.try_get::<_, &str>(1)?.as_bytes());
+    }
     let marks: Vec<_> = marks.records().filter_map(|mark| Row::of(&journal.line(&mark))).collect();
     row::insert(&work, &marks).await?;
     work.commit().await?;
-    Ok(deleted.try_get::<_, i64>(0)? == AT_ONCE)
+    Ok(deleted == AT_ONCE)
 }

@@ -7,6 +7,7 @@ mod read;
 mod row;
 mod schema;
 mod ship;
+pub mod spool;
 mod trust;
 
 pub use add::add;

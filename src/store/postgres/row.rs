@@ -26,6 +26,8 @@ const INSERT: &str = "
 pub struct Row {
     id: String,
     at_us: Option<Micros>,
+    /// A fault that lasted is dated by its end, so that it expires after the runs that began during it.
+    until_us: Option<Micros>,
     kind: String,
     experiment: Option<String>,
     run: Option<String>,
@@ -65,7 +67,7 @@ pub async fn insert(client: &impl GenericClient, rows: &[Row]) -> Result<(), Err
     }
     let columns: [(&(dyn ToSql + Sync), Type); 7] = [
         (&column(rows, |row| key(&row.id)), Type::TEXT_ARRAY),
-        (&column(rows, |row| row.at_us.map_or_else(SystemTime::now, time)), Type::TIMESTAMPTZ_ARRAY),
+        (&column(rows, |row| row.until_us.or(row.at_us).map_or_else(SystemTime::now, time)), Type::TIMESTAMPTZ_ARRAY),
         (&column(rows, |row| key(&row.kind)), Type::TEXT_ARRAY),
         (&column(rows, |row| row.experiment.as_deref().map(key)), Type::TEXT_ARRAY),
         (&column(rows, |row| row.run.as_deref().map(key)), Type::TEXT_ARRAY),

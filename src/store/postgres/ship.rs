@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::database::{Connection, Database};
 use super::row::{self, Row};
-use super::{expire, schema};
+use super::{expire, schema, spool};
 use crate::store::expiry;
 use crate::store::journal::{Journal, gap_line};
 use crate::store::segment::{self, Form, Segment};
@@ -43,7 +43,14 @@ pub async fn run(
     journal: Arc<Journal>,
     closing: CancellationToken,
 ) {
-    let connection = match connect(&database).await {
+    let start = async {
+        let connection = connect(&database).await?;
+        if keep.is_some() {
+            in_time(expire::check(&connection.client)).await??;
+        }
+        spool::dedicate(&journal, &database).map(|()| connection)
+    };
+    let connection = match start.await {
         Ok(connection) => Some(connection),
         Err(error) => {
             journal.release();
@@ -91,8 +98,7 @@ impl Shipper {
         if connection.is_some() {
             self.journal.rotate();
         }
-        let (journal, files) = (&self.journal, Segment::list(&self.journal.folder).context("cannot read the spool")?);
-        let files: Vec<_> = files.into_iter().filter(|it| matches!(it.form, Form::Spooled | Form::Gap)).collect();
+        let (journal, files) = (&self.journal, spool::files(&self.journal.folder).context("cannot read the spool")?);
         let size = |segment: &Segment| segment.path().metadata().map_or(0, |about| about.len());
         journal.backlog.store(files.iter().map(size).sum(), Relaxed);
         let connection = match connection {

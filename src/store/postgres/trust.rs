@@ -36,6 +36,22 @@ pub fn settings(mode: Option<&str>, ca: Option<&str>) -> Result<(SslMode, Client
     Ok((mode, with_protocol(config)))
 }
 
+/// Says what to do about the certificates that libpq takes and rustls does not.
+pub fn explained(error: tokio_postgres::Error) -> anyhow::Error {
+    let advice = [
+        (
+            "UnsupportedCertVersion",
+            "the server's certificate is of X.509 version 1; issue it again with a subjectAltName",
+        ),
+        ("CaUsedAsEndEntity", "the server's certificate is a CA's; issue it again with basicConstraints=CA:FALSE"),
+    ];
+    let error = anyhow::Error::from(error);
+    match advice.into_iter().find(|(cause, _)| format!("{error:#}").contains(cause)) {
+        Some((_, advice)) => error.context(advice),
+        None => error,
+    }
+}
+
 /// A server demands this of a client with `sslnegotiation=direct`.
 fn with_protocol(mut config: ClientConfig) -> ClientConfig {
     config.alpn_protocols = vec![b"postgresql".to_vec()];

@@ -3,15 +3,20 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread::ThreadId;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwapOption;
+use dashmap::DashMap;
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
-use redis::{AsyncConnectionConfig, Client, FromRedisValue, IntoConnectionInfo, Pipeline, TlsCertificates};
+use redis::{
+    AsyncConnectionConfig, Client, FromRedisValue, IntoConnectionInfo, Pipeline, RedisResult, TlsCertificates,
+};
+use tokio::time::timeout;
 
-const PASSWORD: &str = "TOOLTAP_STATE_PASSWORD";
+pub const PASSWORD: &str = "TOOLTAP_STATE_PASSWORD";
 /// How long the store has to connect, and to answer.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -24,9 +29,60 @@ pub struct Failure {
 
 pub struct Connection {
     client: Client,
-    current: ArcSwapOption<MultiplexedConnection>,
+    current: ArcSwapOption<Lanes>,
     errors: AtomicU64,
     count: AtomicU64,
+}
+
+/// A connection is driven by the thread that made it, and waking another thread takes as long as the store does.
+struct Lanes {
+    first: MultiplexedConnection,
+    first_thread: ThreadId,
+    /// `None` while a thread's own is being made, or if that failed.
+    others: DashMap<ThreadId, Option<MultiplexedConnection>>,
+}
+
+async fn connect(client: &Client) -> RedisResult<MultiplexedConnection> {
+    let config = AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE)).set_response_timeout(None);
+    client.get_multiplexed_async_connection_with_config(&config).await
+}
+
+impl Lanes {
+    /// This thread's connection or, until it has one, the first.
+    fn own(self: &Arc<Self>, client: &Client) -> MultiplexedConnection {
+        let thread = std::thread::current().id();
+        let begin = || {
+            let (lanes, client) = (self.clone(), client.clone());
+            tokio::spawn(async move { lanes.others.insert(thread, connect(&client).await.ok()) });
+            None
+        };
+        let own = (thread != self.first_thread).then(|| self.others.entry(thread).or_insert_with(begin).clone());
+        own.flatten().unwrap_or_else(|| self.first.clone())
+    }
+
+    /// The first is in steady use. The others must not be closed as idle, or be found dead only by a call.
+    fn keep_alive(self: &Arc<Self>) {
+        for (thread, mut lane) in self.others.iter().filter_map(|it| Some((*it.key(), it.value().clone()?))) {
+            let lanes = self.clone();
+            tokio::spawn(async move {
+                if !matches!(timeout(PATIENCE, redis::cmd("PING").exec_async(&mut lane)).await, Ok(Ok(()))) {
+                    lanes.others.remove(&thread);
+                }
+            });
+        }
+    }
+}
+
+/// `None` after [`PATIENCE`]. That is counted in steps, so that a thread busy with a large result does not use it all up.
+async fn patiently<T>(work: impl Future<Output = T>) -> Option<T> {
+    const STEPS: u32 = 8;
+    let mut work = std::pin::pin!(work);
+    for _ in 0..STEPS {
+        if let Ok(done) = timeout(PATIENCE / STEPS, &mut work).await {
+            return Some(done);
+        }
+    }
+    None
 }
 
 impl Connection {
@@ -53,19 +109,20 @@ impl Connection {
             None => Client::open(info)?,
         };
         let connection = Self { client, current: ArcSwapOption::empty(), errors: 0.into(), count: 0.into() };
-        connection.reconnect().await?;
+        connection.tend().await?;
         Ok(connection)
     }
 
-    /// Does nothing while there is a connection.
-    pub async fn reconnect(&self) -> Result<(), Failure> {
-        if !self.is_up() {
-            let config = AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE)).set_response_timeout(None);
-            let new = self.client.get_multiplexed_async_connection_with_config(&config).await;
-            let new = new.map_err(|error| self.failure(error))?;
-            self.count.fetch_add(1, Relaxed);
-            self.current.store(Some(Arc::new(new)));
+    /// Connects, or keeps the connections that there are from going idle.
+    pub async fn tend(&self) -> Result<(), Failure> {
+        if let Some(lanes) = self.current.load_full() {
+            lanes.keep_alive();
+            return Ok(());
         }
+        let first = connect(&self.client).await.map_err(|error| self.failure(error))?;
+        self.count.fetch_add(1, Relaxed);
+        let lanes = Lanes { first, first_thread: std::thread::current().id(), others: DashMap::new() };
+        self.current.store(Some(Arc::new(lanes)));
         Ok(())
     }
 
@@ -90,17 +147,17 @@ impl Connection {
     /// One round trip. The commands are never sent again: they may have been carried out. None of ours needs to be in a
     /// transaction, whose errors would hide their cause.
     pub async fn send<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T, Failure> {
-        let connection = self.current.load_full().ok_or_else(|| self.failure("there is no connection"))?;
-        let cause = match tokio::time::timeout(PATIENCE, commands.query_async(&mut (*connection).clone())).await {
-            Ok(Ok(answer)) => return Ok(answer),
+        let lanes = self.current.load_full().ok_or_else(|| self.failure("there is no connection"))?;
+        let cause = match patiently(commands.query_async(&mut lanes.own(&self.client))).await {
+            Some(Ok(answer)) => return Ok(answer),
             // After a failover, the name may lead to the new primary.
-            Ok(Err(error)) if error.is_io_error() || error.is_unrecoverable_error() || is_replica(&error) => {
+            Some(Err(error)) if error.is_io_error() || error.is_unrecoverable_error() || is_replica(&error) => {
                 error.to_string()
             }
-            Ok(Err(error)) => return Err(self.failure(error)),
-            Err(_) => format!("no answer within {} s", PATIENCE.as_secs()),
+            Some(Err(error)) => return Err(self.failure(error)),
+            None => format!("no answer within {} s", PATIENCE.as_secs()),
         };
-        self.current.compare_and_swap(&connection, None);
+        self.current.compare_and_swap(&lanes, None);
         Err(self.failure(cause))
     }
 }

@@ -59,7 +59,7 @@ impl Valkey {
     /// Connects again if need be, and says that this process runs these editions, and a model tap if `tapped`.
     pub async fn beat(&self, editions: &[Arc<Edition>], tapped: bool, secret: Option<&str>) -> Result<News, Failure> {
         type Answer = ((u64, bool), bool, bool, Option<bool>);
-        self.connection.reconnect().await?;
+        self.connection.tend().await?;
         let (mut commands, mut lacking, mut news) = (pipe(), pipe(), News::default());
         for edition in editions {
             let policy = edition.policy();

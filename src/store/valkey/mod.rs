@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use connection::Connection;
-pub use connection::Failure;
+pub use connection::{Failure, PASSWORD};
 pub use fleet::News;
 use redis::{Pipeline, pipe};
 use serde::{Deserialize, Serialize};

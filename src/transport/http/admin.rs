@@ -20,7 +20,7 @@ use crate::store::now;
 use crate::transport::metrics::METRICS;
 use crate::transport::relay::Relay;
 
-const TOKEN: &str = "TOOLTAP_ADMIN_TOKEN";
+pub const TOKEN: &str = "TOOLTAP_ADMIN_TOKEN";
 const TEXT: &str = "text/plain; charset=utf-8";
 const READS: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/report"];
 const WRITES: [&str; 4] = ["/outcome", "/reload", "/pause", "/resume"];

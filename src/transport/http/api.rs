@@ -79,7 +79,7 @@ pub async fn call(
     let (mut body, plain) = if is_form || body::is_json(&head.headers) {
         match body::read_request(&head.headers, body).await {
             Ok((sent, plain)) => (body::full(sent), Some(plain)),
-            Err(error) => return refusal(error.request_status(), &error.to_string()),
+            Err(error) => return gateway.refuse(&Link::new(target.origin, ""), &error),
         }
     } else {
         (body, None)

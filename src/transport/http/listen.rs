@@ -7,9 +7,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use http::header::{CONNECTION, RETRY_AFTER};
+use http::request::Parts;
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -19,9 +20,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::body::{Body, Holding};
 use super::slow::{Activity, Paced, Watched};
+use super::target::Target;
+use super::window::{Offered, Streams};
 use super::{refusal, workers};
-use crate::transport::limits::{Limit, limits};
-use crate::transport::relay::Relay;
+use crate::transport::limits::{Limit, Past, limits};
+use crate::transport::relay::{Link, Relay};
 
 /// Of the connections past the limit, this many at a time are told so, and each has this long to ask.
 const MOST_TURNED_AWAY: usize = 256;
@@ -80,18 +83,20 @@ impl Drop for Seat {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    Traffic,
+    /// With the relay that is to hear of the requests that are turned away.
+    Traffic(Option<Arc<Relay>>),
     /// It answers while traffic is at its limits, or being drained.
     Admin,
 }
 
 #[derive(Clone)]
 struct Listener<H> {
-    server: Arc<auto::Builder<TokioExecutor>>,
+    server: Arc<auto::Builder<Streams>>,
     tls: Option<TlsAcceptor>,
-    purpose: Purpose,
+    purpose: Arc<Purpose>,
+    /// The connection is past the limit, and its requests are only told so.
+    past: Option<Past>,
     handle: H,
 }
 
@@ -103,11 +108,12 @@ where
 {
     static ADMINS: AtomicUsize = AtomicUsize::new(0);
     const MOST_ADMINS: usize = 256;
-    let mut server = auto::Builder::new(TokioExecutor::new());
+    let mut server = auto::Builder::new(Streams);
     server.http1().auto_date_header(false).header_read_timeout(None);
     server.http2().auto_date_header(false).timer(TokioTimer::new());
-    let listener = Listener { server: server.into(), tls, purpose, handle };
-    let closing = if purpose == Purpose::Traffic { CLOSING.clone() } else { CancellationToken::new() };
+    let is_traffic = matches!(purpose, Purpose::Traffic(_));
+    let listener = Listener { server: server.into(), tls, purpose: purpose.into(), past: None, handle };
+    let closing = if is_traffic { CLOSING.clone() } else { CancellationToken::new() };
     while let Some(accepted) = closing.run_until_cancelled(socket.accept()).await {
         let socket = match accepted.and_then(|(socket, _)| socket.into_std()) {
             Ok(socket) => socket,
@@ -119,19 +125,13 @@ where
             }
         };
         let (listener, closing) = (listener.clone(), closing.child_token());
-        let seat = match purpose {
-            Purpose::Traffic => Seat::take(&CONNECTIONS, limits().connections),
-            Purpose::Admin => Seat::take(&ADMINS, MOST_ADMINS),
-        };
-        if let Some(seat) = seat {
-            let runtime = if purpose == Purpose::Traffic { workers::next() } else { tokio::runtime::Handle::current() };
+        let (taken, most) = if is_traffic { (&CONNECTIONS, limits().connections) } else { (&ADMINS, MOST_ADMINS) };
+        if let Some(seat) = Seat::take(taken, most) {
+            let runtime = if is_traffic { workers::next() } else { tokio::runtime::Handle::current() };
             runtime.spawn(async move { (listener.connect(socket, closing).await, drop(seat)) });
         } else {
-            let past = Limit::Connections.refuses("this connection").to_string();
+            let listener = Listener { past: Some(Limit::Connections.refuses("this connection")), ..listener };
             let Some(seat) = Seat::take(&TURNED_AWAY, MOST_TURNED_AWAY) else { continue };
-            let Listener { server, tls, .. } = listener;
-            let listener =
-                Listener { server, tls, purpose: Purpose::Admin, handle: move |_| std::future::ready(busy(&past)) };
             tokio::spawn(
                 async move { (timeout(TURN_AWAY_WITHIN, listener.connect(socket, closing)).await, drop(seat)) },
             );
@@ -139,10 +139,17 @@ where
     }
 }
 
-fn busy(cause: &str) -> Response<Body> {
-    let mut response = refusal(StatusCode::SERVICE_UNAVAILABLE, cause);
-    response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
-    response
+impl Purpose {
+    fn turn_away(&self, mut head: Parts, past: Past) -> Response<Body> {
+        if let Self::Traffic(Some(relay)) = self
+            && let Ok(target) = Target::take(&mut head, relay.reads_headers())
+        {
+            relay.flag_refusal(&Link::new(target.origin, ""), past);
+        }
+        let mut response = refusal(StatusCode::SERVICE_UNAVAILABLE, &past.to_string());
+        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        response
+    }
 }
 
 impl<H, F> Listener<H>
@@ -172,19 +179,26 @@ where
     ) -> Option<()> {
         let activity = Arc::new(Activity::default());
         let socket = TokioIo::new(Watched::new(socket, activity.clone()));
-        let (handle, purpose) = (self.handle, self.purpose);
+        let Self { server, purpose, past, handle, .. } = self;
         let service = hyper::service::service_fn(move |request: Request<Incoming>| {
             let version = request.version();
             // Over HTTP/1.1, the limit on connections bounds requests as well.
-            let seat = (version == Version::HTTP_2 && purpose == Purpose::Traffic)
+            let seat = (version == Version::HTTP_2 && matches!(*purpose, Purpose::Traffic(_)))
                 .then(|| Seat::take(&REQUESTS, limits().connections));
             let under_way = activity.begin();
-            let answer = (!matches!(seat, Some(None))).then(|| handle(request.map(Paced::boxed)));
+            let answer =
+                match past.or_else(|| matches!(seat, Some(None)).then(|| Limit::Connections.refuses("this request"))) {
+                    None => Ok(handle(request.map(Paced::boxed))),
+                    Some(past) => Err(purpose.turn_away(request.into_parts().0, past)),
+                };
             Box::pin(async move {
                 let mut response = match answer {
-                    Some(answer) => answer.await,
-                    None => busy(&Limit::Connections.refuses("this request").to_string()),
+                    Ok(answer) => answer.await,
+                    Err(busy) => busy,
                 };
+                if version == Version::HTTP_2 {
+                    response = response.map(Offered::boxed);
+                }
                 if version < Version::HTTP_2 && (is_draining() || response.status() == StatusCode::SERVICE_UNAVAILABLE)
                 {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -192,7 +206,7 @@ where
                 Ok::<_, Infallible>(response.map(|body| Holding(body, (under_way, seat))))
             })
         });
-        let mut connection = pin!(self.server.serve_connection(socket, service));
+        let mut connection = pin!(server.serve_connection(socket, service));
         tokio::select! {
             biased;
             ended = &mut connection => return ended.ok(),

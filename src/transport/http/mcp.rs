@@ -72,10 +72,7 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
         endpoint.as_ref().map_or_else(|| link(&gateway, &target), |it| Link::new(it.origin.clone(), &it.scope));
     let (sent, plain) = match body::read_request(&head.headers, body).await {
         Ok(read) => read,
-        Err(error) => {
-            gateway.relay.flag(&link, &format!("a request was refused: {error}"));
-            return refusal(error.request_status(), &error.to_string());
-        }
+        Err(error) => return gateway.refuse(&link, &error),
     };
     let says_rpc = |message: Json| message.get("jsonrpc").is_some();
     if !is_mcp(&gateway, &target, &head)

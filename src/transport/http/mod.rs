@@ -15,11 +15,12 @@ mod target;
 pub mod tls;
 mod upstream;
 mod watch;
+mod window;
 pub mod workers;
 
 use std::sync::Arc;
 
-use body::Body;
+use body::{Body, BodyError};
 use dashmap::DashMap;
 pub use guard::Guard;
 use http::request::Parts;
@@ -30,7 +31,7 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 pub use upstream::{Upstream, is_failure};
 
-use super::relay::Relay;
+use super::relay::{Link, Relay};
 use crate::wire::rpc;
 
 pub struct Gateway {
@@ -83,8 +84,15 @@ impl Gateway {
         Ok(response)
     }
 
+    /// Turns away a request whose body could not be read.
+    fn refuse(&self, link: &Link, error: &BodyError) -> Response<Body> {
+        self.relay.flag_refusal(link, error);
+        refusal(error.request_status(), &error.to_string())
+    }
+
     pub async fn serve(self: Arc<Self>, listener: TcpListener, tls: Option<TlsAcceptor>) {
-        listen(listener, tls, Purpose::Traffic, move |request| self.clone().handle(request)).await;
+        listen(listener, tls, Purpose::Traffic(Some(self.relay.clone())), move |request| self.clone().handle(request))
+            .await;
     }
 }
 

@@ -52,7 +52,8 @@ impl ModelTap {
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener, tls: Option<TlsAcceptor>) {
-        listen(listener, tls, Purpose::Traffic, move |request| self.clone().handle(request)).await;
+        listen(listener, tls, Purpose::Traffic(Some(self.relay.clone())), move |request| self.clone().handle(request))
+            .await;
     }
 
     async fn handle(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
@@ -72,7 +73,10 @@ impl ModelTap {
         };
         let (sent, plain) = match body::read_request(&head.headers, body).await {
             Ok(read) => read,
-            Err(cause) => return error(cause.request_status(), &cause.to_string()),
+            Err(cause) => {
+                self.relay.flag_refusal(&Link::new(target.origin, ""), &cause);
+                return error(cause.request_status(), &cause.to_string());
+            }
         };
         let (mut open, changed) = self.begin(api, &target, &plain).await;
         if changed.is_some() {

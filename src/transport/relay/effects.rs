@@ -112,6 +112,11 @@ impl Relay {
         self.flag_run(self.peek(link, None).as_deref(), fault);
     }
 
+    /// The request may have been a call, so that its run's failure would not be the agent's.
+    pub fn flag_refusal(&self, link: &Link, cause: impl std::fmt::Display) {
+        self.flag(link, &format!("{}: {cause}", record::REFUSED));
+    }
+
     pub(super) fn flag_run(&self, live: Option<&Live>, fault: &str) {
         METRICS.faults.inc();
         self.write_fault(live, fault);

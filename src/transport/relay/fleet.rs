@@ -121,19 +121,10 @@ impl Relay {
         visit: Visit,
         found: &mut Option<Found>,
     ) -> Arrival {
-        if !found.as_ref().is_some_and(|found| found.kept) {
-            for retired in self.editions.retired(now()) {
-                let name = retired.engine(false).name(&link.origin, params);
-                let mut earlier = name.map(|name| Found::begun(&retired, name, visit));
-                let opens = earlier.as_mut().is_some_and(|it| std::mem::take(&mut it.opens));
-                if earlier.is_some()
-                    && self.visit(fleet, retired.policy(), &mut earlier, false).await.is_ok()
-                    && let Some(earlier) = earlier.filter(|it| it.live.born.load(Relaxed) != 0)
-                {
-                    *found = Some(Found { opens, ..earlier });
-                    break;
-                }
-            }
+        if !found.as_ref().is_some_and(|found| found.kept)
+            && let Some(earlier) = self.find_retired(fleet, link, params, visit).await
+        {
+            *found = Some(earlier);
         }
         let edition = found.as_ref().map_or_else(|| self.editions.current().clone(), |it| it.live.edition.clone());
         let round = params.filter(|params| visit == Visit::Call && continues(*params)).map(|params| {
@@ -160,6 +151,22 @@ impl Relay {
             Ok(place) => Arrival { place, earlier, ..Default::default() },
             Err(failure) => Arrival { stale: Some(failure), earlier, ..Default::default() },
         }
+    }
+
+    /// The request's run, if another replica began it under a policy that this one has since replaced.
+    async fn find_retired(&self, fleet: &Fleet, link: &Link, params: Option<Json<'_>>, visit: Visit) -> Option<Found> {
+        for retired in self.editions.retired(now()) {
+            let Some(name) = retired.engine(false).name(&link.origin, params) else { continue };
+            let begun = Found::begun(&retired, name, visit);
+            // Looking for it must not begin it.
+            let (opens, mut earlier) = (begun.opens, Some(Found { opens: false, ..begun }));
+            if self.visit(fleet, retired.policy(), &mut earlier, false).await.is_ok()
+                && let Some(earlier) = earlier.filter(|it| it.live.born.load(Relaxed) != 0)
+            {
+                return Some(Found { opens, ..earlier });
+            }
+        }
+        None
     }
 
     /// Returns the place of a call that `counts`.

@@ -65,7 +65,7 @@ impl Relay {
         if let Some(key) = rpc::messages(root).find_map(rpc::ambiguous_key) {
             let cause =
                 format!("the key `{key}` is repeated or in another letter case, which servers read differently");
-            self.flag(link, &format!("a request was refused: {cause}"));
+            self.flag_refusal(link, &cause);
             let answers =
                 rpc::messages(root).map(|it| invalid(it.get("id").and_then(Id::read).as_ref(), &cause)).collect();
             return Inbound { forward: Forward::Refused, answers, ..inbound };
@@ -108,7 +108,7 @@ impl Relay {
     /// Turns away a request that is past a limit, or that a protective rule cannot read. `bytes` are all of it, or its
     /// ends.
     pub fn refuse(&self, link: &Link, bytes: &[u8], cause: &str) -> Inbound {
-        self.flag(link, &format!("a request was refused: {cause}"));
+        self.flag_refusal(link, cause);
         Inbound {
             forward: Forward::Refused,
             answers: vec![invalid(rpc::salvage_id(bytes).as_ref(), cause)],
@@ -190,7 +190,7 @@ impl Relay {
         }
         // Some servers carry out a call that has no id.
         if method == "tools/call" && self.protects_requests(link, params) {
-            self.flag(link, "a call without an id was refused");
+            self.flag_refusal(link, "it is a call without an id");
             return Fate::Refuse(None);
         }
         Fate::Forward(Vec::new(), None)

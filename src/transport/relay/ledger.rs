@@ -105,6 +105,8 @@ pub struct OpenCall {
     /// The key under which the shared store has it, so that any replica may end it.
     pub shared: Option<String>,
     settled: AtomicBool,
+    /// The trace says that it has begun.
+    noted: AtomicBool,
     fate: Mutex<Option<(Status, &'static str)>>,
     /// For its arguments, which a task holds long after its request.
     _room: Room,
@@ -123,7 +125,7 @@ impl OpenCall {
 
     fn with(call: Call, live: Option<Arc<Live>>, shared: Option<String>) -> Arc<Self> {
         let _room = Room::taken(call.args.len() + call.restored.as_ref().map_or(0, String::len));
-        Arc::new(Self { call, live, shared, settled: false.into(), fate: Mutex::new(None), _room })
+        Arc::new(Self { call, live, shared, settled: false.into(), noted: false.into(), fate: Mutex::new(None), _room })
     }
 
     /// True for the first caller only.
@@ -228,6 +230,20 @@ impl Ledger {
                 .is_some_and(|open| !open.is_settled() && !matches!(open.fate(), Some((Status::Cancelled, _))))
         };
         self.scopes.iter().any(|scope| scope.open.values().flatten().any(is_open))
+    }
+
+    /// The calls that began before `time` and have no record, each only once.
+    pub fn lingering(&self, time: Micros) -> Vec<Arc<OpenCall>> {
+        let is_new =
+            |open: &Arc<OpenCall>| open.call.at < time && !open.is_settled() && !open.noted.swap(true, Relaxed);
+        let mut found = Vec::new();
+        for scope in &self.scopes {
+            found.extend(scope.open.values().flatten().filter_map(|pending| pending.call()).filter(is_new));
+        }
+        for parked in &self.parked {
+            found.extend(parked.iter().map(|(open, _)| open.clone()).filter(is_new));
+        }
+        found
     }
 
     pub fn close(&self, scope: &str) -> Vec<Arc<Pending>> {

@@ -109,6 +109,7 @@ impl Relay {
         relay.join_fleet().await?;
         relay.every(SWEEP_EVERY, |relay| async move { relay.sweep().await });
         relay.every(pause::LOOK_EVERY, |relay| async move { relay.switch.look() });
+        relay.every(unanswered::LINGERS_AFTER, |relay| async move { relay.note_lingering() });
         Ok(relay)
     }
 

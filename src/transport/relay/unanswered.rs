@@ -1,21 +1,37 @@
 //! Requests that the upstream has not answered: ended with an error, or kept for an answer that comes another way.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::calls::{redirect_key, repeat_key};
 use super::{Link, OpenCall, Pending, Purpose, Relay};
-use crate::record::{self, Micros, Status};
-use crate::store::now;
+use crate::record::{self, Begun, Micros, Record, Status};
+use crate::store::{micros, now};
 use crate::wire::rpc;
 
 /// How long a client has to follow a redirect.
 const REPEAT_WITHIN: Micros = 10_000_000;
+/// A call is noted in the trace once it has taken this long. A second write for every call would cost a tenth more.
+pub const LINGERS_AFTER: Duration = Duration::from_millis(250);
 
 pub const LEFT: &str = "the client left during the call";
 const STOPPED: &str = "tooltap stopped during the call";
 const UNFOLLOWED: &str = "the upstream redirected the call, and the client did not follow";
 
 impl Relay {
+    /// If this process is killed now, the trace shows that these calls were not the agent's to finish.
+    pub(super) fn note_lingering(&self) {
+        for open in self.ledger.lingering(now().saturating_sub(micros(LINGERS_AFTER))) {
+            let Some(live) = &open.live else { continue };
+            self.trace.write(&Record::Begun(Begun {
+                run: live.run.id.clone(),
+                experiment: Some(live.edition.policy().name.clone()),
+                tool: open.call.tool.clone(),
+                at_us: open.call.at,
+            }));
+        }
+    }
+
     /// Records a call whose answer will not come, as what last happened to it says.
     pub(super) fn give_up(&self, open: &OpenCall) {
         match open.fate().unwrap_or((Status::ProxyError, STOPPED)) {

@@ -14,6 +14,8 @@ use super::lines::{Line, Lines};
 use super::streams::{self, Input};
 use super::{Client, GRACE};
 use crate::record::Status;
+use crate::store::{key, valkey};
+use crate::transport::http::admin;
 use crate::transport::limits::Limit;
 use crate::transport::signals::stop_signal;
 
@@ -21,7 +23,7 @@ use crate::transport::signals::stop_signal;
 const NOTICE: Duration = Duration::from_secs(1);
 
 /// A server may have a tool that shows its environment to the agent.
-const OUR_SECRETS: [&str; 3] = ["TOOLTAP_TRACE_KEY", "TOOLTAP_STATE_PASSWORD", "TOOLTAP_ADMIN_TOKEN"];
+const OUR_SECRETS: [&str; 3] = [key::VARIABLE, valkey::PASSWORD, admin::TOKEN];
 
 /// Relays until either side ends, and returns the exit status to end with.
 pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString]) -> std::io::Result<u8> {

@@ -36,7 +36,7 @@ pub async fn serve(listener: TcpListener, path: String, to: ChildStdin, from: Ch
     let reader = front.clone();
     tokio::join!(
         reader.read(from),
-        listen(listener, None, Purpose::Traffic, move |request| front.clone().post(request))
+        listen(listener, None, Purpose::Traffic(None), move |request| front.clone().post(request))
     );
 }
 

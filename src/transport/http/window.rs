@@ -1,0 +1,90 @@
+//! An HTTP/2 client that takes no more of an answer. Its connection is alive and may carry other calls, so only that
+//! stream is ended. hyper does not poll a body that it has no window for, so the time is kept by the stream's task.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use http_body_util::BodyExt;
+use hyper::body::{Frame, SizeHint};
+use tokio::time::{Instant, sleep_until};
+
+use super::body::Body;
+use crate::transport::limits::{Limit, limits};
+
+/// The client has the time limit to take this much.
+const PIECE: usize = 16 << 10;
+
+tokio::task_local! {
+    /// When hyper took a piece of the answer, unless it has asked for the next.
+    static OFFERED: Cell<Option<Instant>>;
+}
+
+/// Runs the streams of a connection.
+#[derive(Clone)]
+pub struct Streams;
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams {
+    fn execute(&self, stream: F) {
+        let (mut stream, mut timer) = (Box::pin(stream), None);
+        let timed = poll_fn(move |context| {
+            if stream.as_mut().poll(context).is_pending() {
+                let Some(end) = OFFERED.with(Cell::get).map(|at| at + limits().client_timeout) else {
+                    return Poll::Pending;
+                };
+                let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(end)));
+                timer.as_mut().reset(end);
+                ready!(timer.as_mut().poll(context));
+                Limit::ClientTimeout.refuses("reading the answer");
+            }
+            Poll::Ready(())
+        });
+        tokio::spawn(OFFERED.scope(Cell::new(None), timed));
+    }
+}
+
+/// An answer in pieces, for a stream that [`Streams`] runs.
+pub struct Offered {
+    body: Body,
+    rest: Bytes,
+}
+
+impl Offered {
+    pub fn boxed(body: Body) -> Body {
+        Self { body, rest: Bytes::new() }.boxed_unsync()
+    }
+}
+
+impl hyper::body::Body for Offered {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        OFFERED.with(|offered| offered.set(None));
+        if self.rest.is_empty() {
+            match ready!(Pin::new(&mut self.body).poll_frame(context)) {
+                Some(Ok(frame)) if frame.is_data() => self.rest = frame.into_data().unwrap_or_default(),
+                other => return Poll::Ready(other),
+            }
+        }
+        // The last piece may wait in the connection after the stream's task has ended, and must not hold the whole.
+        let piece = Bytes::copy_from_slice(&self.rest[..self.rest.len().min(PIECE)]);
+        self.rest.advance(piece.len());
+        if self.rest.is_empty() {
+            self.rest = Bytes::new();
+        }
+        OFFERED.with(|offered| offered.set(Some(Instant::now())));
+        Poll::Ready(Some(Ok(Frame::data(piece))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.rest.is_empty() && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint() + SizeHint::with_exact(self.rest.len() as u64)
+    }
+}
