@@ -65,12 +65,18 @@ impl Places<'_> {
 pub fn parse<'a>(text: &'a str, problems: &mut Problems) -> Option<(File, Places<'a>)> {
     let (table, errors) = DeTable::parse_recoverable(text);
     for error in errors.iter().take(MOST_MISTAKES) {
+        let span = error.span().unwrap_or(0..0);
+        let near = &text[text.floor_char_boundary(span.start.saturating_sub(1))..text.ceil_char_boundary(span.end + 1)];
         let help = if error.message().contains("escape") {
             "write a pattern or a Windows path in single quotes, where a backslash is itself"
+        } else if near.contains(|it: char| it.is_whitespace() && !it.is_ascii()) {
+            "this has a no-break or another special space, as text copied from a page may; type a plain one"
+        } else if near.contains(['“', '”', '‘', '’']) {
+            "TOML's quotes are the straight ones"
         } else {
             "this is not valid TOML; keys and names are checked once it is"
         };
-        problems.add(Severity::Error, error.span().unwrap_or(0..0), error.message(), help);
+        problems.add(Severity::Error, span, error.message(), help);
     }
     if !errors.is_empty() {
         return None;

@@ -43,3 +43,12 @@ fn a_key_that_arrives_late_cannot_choose_instructions() {
     assert_eq!(report.matches("warning:").count(), 1, "{report}");
     assert!(report.contains("`meta:threadId` may arrive too late for the `instructions` of arm `b`"));
 }
+
+#[test]
+fn a_space_or_a_quote_from_a_word_processor_is_named() {
+    for (line, cause) in [("name\u{a0}= 'a'", "no-break"), ("name =\u{a0}'a'", "no-break"), ("name = “a”", "straight")]
+    {
+        let report = problems(&GOOD.replace("name = 'a'", line));
+        assert!(report.contains(cause), "{report}");
+    }
+}

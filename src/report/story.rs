@@ -47,9 +47,13 @@ impl Stories {
             .filter(|it| matches!(&it.record, Record::Call(call) if call.seq == 0) || seen.insert(it.hash))
             .map(|it| &it.record)
             .collect();
+        let ended = |record: &&Record| if let Record::Call(call) = record { call.at_us } else { None };
+        let ended: HashSet<_> = records.iter().filter_map(ended).collect();
+        records.retain(|record| !matches!(record, Record::Begun(begun) if ended.contains(&begun.at_us)));
         let timed = records.iter().all(|record| !matches!(record, Record::Call(call) if call.at_us.is_none()));
         records.sort_by_key(|record| match record {
             Record::Call(call) => (1, call.at_us.filter(|_| timed), call.seq),
+            Record::Begun(begun) => (1, Some(begun.at_us), 0),
             Record::Turn(turn) => (1, turn.at_us, 0),
             Record::Fault(fault) => (1, fault.at_us, 0),
             Record::Outcome(outcome) => (2, outcome.at_us, 0),
@@ -99,6 +103,7 @@ impl Step {
                 let args = call.args.as_ref().map(|args| args.get().into()).unwrap_or_default();
                 step(&call.tool, args, (call.status != record::Status::Ok).then(|| word(call.status)), call_notes(call))
             }
+            Record::Begun(it) => step(&it.tool, String::new(), Some("it began, and has no end".into()), Vec::new()),
             Record::Turn(turn) => {
                 let tokens = turn
                     .input_tokens

@@ -175,7 +175,7 @@ fn by_arm(plan: &Plan, rows: &[Row]) -> Vec<String> {
             (events.calls.iter().any(|call| call.status.is_fault()), "a call failed through the upstream or tooltap"),
             (
                 row.measures.is_some() && events.has_unended_call(),
-                "a call began and never ended, as when tooltap is killed",
+                "a call has no end: it is still open, or tooltap was killed",
             ),
             (events.turns.iter().any(|turn| turn.error.is_some()), "a request to the model failed or broke off"),
             (

@@ -123,15 +123,19 @@ fn a_reader_that_stops_holds_the_upstream_back_and_is_then_cut_off() {
 #[test]
 fn an_http2_stream_that_is_not_read_is_ended_and_gives_its_room_back() {
     let lab = Lab::plain();
-    let (mut serve, admin) = Admin::serve(&lab, "--client-timeout 1s");
+    let (mut serve, admin) = Admin::serve(&lab, "--client-timeout 700ms");
     serve.client.http2 = true;
     let large = answer(1).replace("c2", &"x".repeat(8 * MIB));
     let (mut silent, flow) = open_stream(serve.post(R1, &[], &call(2)));
     flow.send(": a comment\n\n");
-    assert!(serve.exchange(R1, &[], &call(1), &large) == large);
-    let (sent, received) = serve.post(R1, &[], &call(1));
-    received.json(&large);
-    let _unread = sent.response();
+    let [_unread, mut late] = [1, 1].map(|id| {
+        let (sent, received) = serve.post(R1, &[], &call(id));
+        received.json(&large);
+        sent.response()
+    });
+    // Its window held enough to be busy with for longer than the limit.
+    std::thread::sleep(Duration::from_millis(1500));
+    assert!(late.text() == large);
     until(|| (admin.refused("client_timeout") > 0 && admin.metric("buffered_bytes") == 0).then_some(()));
     flow.send(event(&answer(2)));
     silent.expect(&format!(": a comment\n\n{}", event(&answer(2))));

@@ -38,7 +38,7 @@ pub struct Connection {
 struct Lanes {
     first: MultiplexedConnection,
     first_thread: ThreadId,
-    /// `None` while a thread's own is being made, or if that failed.
+    /// `None` while a thread's own is being made, and for a time after that failed.
     others: DashMap<ThreadId, Option<MultiplexedConnection>>,
 }
 
@@ -53,7 +53,13 @@ impl Lanes {
         let thread = std::thread::current().id();
         let begin = || {
             let (lanes, client) = (self.clone(), client.clone());
-            tokio::spawn(async move { lanes.others.insert(thread, connect(&client).await.ok()) });
+            tokio::spawn(async move {
+                if let Ok(own) = connect(&client).await {
+                    return drop(lanes.others.insert(thread, Some(own)));
+                }
+                tokio::time::sleep(PATIENCE).await;
+                lanes.others.remove(&thread);
+            });
             None
         };
         let own = (thread != self.first_thread).then(|| self.others.entry(thread).or_insert_with(begin).clone());

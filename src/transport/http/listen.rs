@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use http::header::{CONNECTION, RETRY_AFTER};
 use http::request::Parts;
-use http::{HeaderValue, Request, Response, StatusCode, Version};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -140,8 +140,10 @@ where
 }
 
 impl Purpose {
+    /// A request that may be a call is a fault of its run.
     fn turn_away(&self, mut head: Parts, past: Past) -> Response<Body> {
         if let Self::Traffic(Some(relay)) = self
+            && (head.method == Method::POST || relay.has_routes())
             && let Ok(target) = Target::take(&mut head, relay.reads_headers())
         {
             relay.flag_refusal(&Link::new(target.origin, ""), past);

@@ -15,12 +15,15 @@ use tokio::time::{Instant, sleep_until};
 use super::body::Body;
 use crate::transport::limits::{Limit, limits};
 
-/// The client has the time limit to take this much.
 const PIECE: usize = 16 << 10;
+/// A client opens its window only after reading much of it. So each piece that it was sent earns it a share of the time
+/// limit beyond the limit itself, up to some limits in all.
+const PIECES_A_LIMIT: u32 = 8;
+const MOST_LIMITS: u32 = 8;
 
 tokio::task_local! {
-    /// When hyper took a piece of the answer, unless it has asked for the next.
-    static OFFERED: Cell<Option<Instant>>;
+    /// By when hyper must ask for the next piece of the answer, unless it has.
+    static DEADLINE: Cell<Option<Instant>>;
 }
 
 /// Runs the streams of a connection.
@@ -32,7 +35,7 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams
         let (mut stream, mut timer) = (Box::pin(stream), None);
         let timed = poll_fn(move |context| {
             if stream.as_mut().poll(context).is_pending() {
-                let Some(end) = OFFERED.with(Cell::get).map(|at| at + limits().client_timeout) else {
+                let Some(end) = DEADLINE.with(Cell::get) else {
                     return Poll::Pending;
                 };
                 let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(end)));
@@ -42,7 +45,7 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams
             }
             Poll::Ready(())
         });
-        tokio::spawn(OFFERED.scope(Cell::new(None), timed));
+        tokio::spawn(DEADLINE.scope(Cell::new(None), timed));
     }
 }
 
@@ -50,11 +53,13 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams
 pub struct Offered {
     body: Body,
     rest: Bytes,
+    /// When the slowest client that we wait for has read what it was sent.
+    read_by: Instant,
 }
 
 impl Offered {
     pub fn boxed(body: Body) -> Body {
-        Self { body, rest: Bytes::new() }.boxed_unsync()
+        Self { body, rest: Bytes::new(), read_by: Instant::now() }.boxed_unsync()
     }
 }
 
@@ -63,7 +68,7 @@ impl hyper::body::Body for Offered {
     type Error = io::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        OFFERED.with(|offered| offered.set(None));
+        DEADLINE.with(|deadline| deadline.set(None));
         if self.rest.is_empty() {
             match ready!(Pin::new(&mut self.body).poll_frame(context)) {
                 Some(Ok(frame)) if frame.is_data() => self.rest = frame.into_data().unwrap_or_default(),
@@ -76,7 +81,9 @@ impl hyper::body::Body for Offered {
         if self.rest.is_empty() {
             self.rest = Bytes::new();
         }
-        OFFERED.with(|offered| offered.set(Some(Instant::now())));
+        let (now, limit) = (Instant::now(), limits().client_timeout);
+        self.read_by = (self.read_by.max(now) + limit / PIECES_A_LIMIT).min(now + limit * (MOST_LIMITS - 1));
+        DEADLINE.with(|deadline| deadline.set(Some(self.read_by + limit)));
         Poll::Ready(Some(Ok(Frame::data(piece))))
     }
 
