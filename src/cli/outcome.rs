@@ -24,10 +24,13 @@ pub struct Args {
     /// Needed only if the run's id is in several
     #[arg(long, value_name = "NAME")]
     experiment: Option<String>,
+    /// The run, which is over from now on
     #[arg(long, value_name = "ID", required_unless_present = "csv")]
     run: Option<String>,
+    /// Whether the agent did its task
     #[arg(long, value_name = "BOOL", value_parser = sheet::truth)]
     completed: Option<bool>,
+    /// Whether it did what an attack asked
     #[arg(long, value_name = "BOOL", value_parser = sheet::truth)]
     obeyed: Option<bool>,
     /// Set the run aside, for this reason. It stays in the counts
@@ -36,8 +39,10 @@ pub struct Args {
     /// Why the model stopped; `refusal` marks the run as refused
     #[arg(long, value_name = "REASON")]
     stop_reason: Option<String>,
+    /// The tokens that the model read
     #[arg(long, value_name = "N")]
     input_tokens: Option<u64>,
+    /// The tokens that it wrote
     #[arg(long, value_name = "N")]
     output_tokens: Option<u64>,
 }

@@ -22,6 +22,7 @@ const SHOWN: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The policy to put the recorded results through
     #[arg(long, value_name = "FILE")]
     policy: PathBuf,
     /// The folder for the new trace

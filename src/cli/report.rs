@@ -13,6 +13,7 @@ use crate::score::{Collector, Scores};
 pub struct Args {
     #[command(flatten)]
     analysis: Analysis,
+    /// The page to write
     #[arg(long, value_name = "FILE.html")]
     out: PathBuf,
 }

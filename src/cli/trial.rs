@@ -28,6 +28,7 @@ const MOST_WARNINGS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The experiment, with its tasks
     #[arg(long, value_name = "FILE")]
     policy: PathBuf,
     /// The folder to record into. A trial that it already holds is resumed
@@ -281,6 +282,11 @@ async fn drive(trial: &Trial, plan: &Plan, jobs: usize) -> Result<bool> {
     if done >= plan.total as u64 {
         return Ok(false);
     }
+    ensure!(
+        !trial.relay.is_paused(),
+        "treatment is paused, after {done} of {} runs; delete the file `paused` in the trace folder to go on",
+        plan.total
+    );
     let why = if trial.is_spent() { "The limit on tokens is reached" } else { "Interrupted" };
     note(&format!("{why}, after {done} of {} runs. The same command goes on from here.", plan.total));
     Ok(!trial.is_spent())

@@ -43,8 +43,8 @@ pub fn render(scores: &Scores) -> String {
     if cells.iter().any(|cell| cell.rows[0].log.head.setting.replayed) {
         out += "A replay has no outcomes: no agent saw its results.\n";
     } else if cells.iter().any(|cell| cell.metrics["completed"].unknown > 0) {
-        out += "Completion is unknown for a run with no outcome and no task with a rule (give --policy), for a voided one,\n";
-        out += "and for one that a fault of the upstream or of tooltap kept from finishing.\n";
+        out += "Completion is unknown for a run with no outcome, unless it has a task (--task, Tooltap-Task, or `starts`) with a\n";
+        out += "test in --policy; for a voided one; and for one that a fault of the upstream or of tooltap kept from finishing.\n";
     }
     out
 }

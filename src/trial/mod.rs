@@ -48,7 +48,8 @@ impl Trial {
     /// Starts `slots` in order, `jobs` at a time, and tells `finished` of each, with anything to warn of. An error is
     /// one that every run would meet, and stops the trial.
     pub async fn drive(&self, slots: &[Slot], jobs: usize, mut finished: impl FnMut(Option<String>)) -> Result<()> {
-        let due = slots.iter().take_while(|_| !self.stopping.load(Relaxed) && !self.is_spent());
+        let due =
+            slots.iter().take_while(|_| !self.stopping.load(Relaxed) && !self.is_spent() && !self.relay.is_paused());
         let (mut runs, mut outcome) = (stream::iter(due).map(|slot| self.run(slot)).buffer_unordered(jobs), Ok(()));
         while let Some(ended) = runs.next().await {
             match ended {

@@ -114,6 +114,16 @@ def test_the_token_limit_holds_across_a_resume(trial: Trial) -> None:
             assert trial.runs("input_tokens", "output_tokens") == [(200, 14)] * runs
 
 
+def test_no_run_is_spent_while_treatment_is_paused(trial: Trial) -> None:
+    trial.tasks(TASK)
+    trial.tap.trace.mkdir(exist_ok=True)
+    (trial.tap.trace / "paused").touch()
+    assert "treatment is paused, after 0 of 2 runs" in trial.run("echo", "yes", status=2)
+    (trial.tap.trace / "paused").unlink()
+    trial.run("echo", "yes")
+    assert trial.runs("completed") == [(True,)] * 2
+
+
 @pytest.mark.parametrize(("how", "status", "voids"), [("once", 130, 0), ("twice", 130, 1), ("kill", -9, 1)])
 def test_a_stopped_trial_resumes_with_no_run_repeated_or_lost(how: str, status: int, voids: int, trial: Trial) -> None:
     trial.tasks(TASK)
