@@ -1,7 +1,8 @@
 //! What a command says on standard error.
 
 use std::io::Write;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 static AS_JSON: AtomicBool = AtomicBool::new(false);
 

@@ -14,14 +14,13 @@ pub mod metrics;
 
 use std::collections::BTreeMap;
 
-use indexmap::IndexSet;
-
 pub use call_line::CallLine;
 pub use cells::{Cell, Figure};
 pub use collect::Collector;
 pub use contrasts::{Contrast, Contrasts};
 pub use estimate::Decision;
 pub use finding::{Finding, amount};
+use indexmap::IndexSet;
 use log::{RunLog, Trace};
 use metrics::{METRICS, Measures, Subject};
 use serde::Serialize;

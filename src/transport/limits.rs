@@ -1,7 +1,8 @@
 //! The limits of this process. Each says here what happens past it; `docs/operation.md` lists them for operators.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytesize::ByteSize;

@@ -4,7 +4,8 @@ use regex::Regex;
 
 use crate::policy::copies::{Copies, Text};
 use crate::rewrite::addition::put_first;
-use crate::rewrite::cap::{ask::within, rows};
+use crate::rewrite::cap::ask::within;
+use crate::rewrite::cap::rows;
 use crate::wire::json::{Edit, Json, quote};
 use crate::wire::mcp;
 

@@ -1,7 +1,8 @@
 //! What the upstream's tool list says of each tool.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use dashmap::DashMap;
 use parking_lot::Mutex;

@@ -1,6 +1,7 @@
 //! The policies in use: the newest, and each older one for as long as a run that began under it lives.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use anyhow::Result;

@@ -1,7 +1,8 @@
 //! A relay among replicas: when it asks the shared store, and what it makes of the answer.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::arrival::{Arrival, Found, Visit};
