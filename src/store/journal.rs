@@ -167,7 +167,7 @@ impl Journal {
 
     /// A file that somebody has deleted takes records as before, and nobody will read them.
     fn notice_removal(&self, state: &mut State) {
-        if state.unusable || !segment::is_deleted(&state.file) {
+        if state.unusable || !state.segment.is_deleted(&state.file) {
             return;
         }
         state.unusable = true;

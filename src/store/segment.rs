@@ -124,6 +124,14 @@ impl Segment {
         self.stem.with_extension("part")
     }
 
+    /// Whether `file`, which was made under this name, now has no name at all. Not every file system counts them.
+    pub fn is_deleted(&self, file: &File) -> bool {
+        cfg_select! {
+            unix => { file.metadata().is_ok_and(|it| std::os::unix::fs::MetadataExt::nlink(&it) == 0) && !self.path().exists() }
+            _ => { false }
+        }
+    }
+
     /// The file, locked; or `None` if it is gone, or a process writes it or has claimed it.
     pub fn claim(&self) -> io::Result<Option<File>> {
         // NFS locks only a file that is open for writing.
@@ -142,13 +150,6 @@ impl Segment {
 /// On Windows a lock would keep `score` out too.
 fn lock(file: &File) -> Result<(), TryLockError> {
     if cfg!(unix) { file.try_lock() } else { Err(TryLockError::Error(ErrorKind::Unsupported.into())) }
-}
-
-pub fn is_deleted(file: &File) -> bool {
-    cfg_select! {
-        unix => { file.metadata().is_ok_and(|about| std::os::unix::fs::MetadataExt::nlink(&about) == 0) }
-        _ => { false }
-    }
 }
 
 /// For a file that only this user may read.
