@@ -57,7 +57,10 @@ impl Record {
             "turn" => Self::Turn(serde_json::from_slice(line)?),
             "trial" => Self::Trial(serde_json::from_slice(line)?),
             "outcome" => Self::Outcome(serde_json::from_slice(line)?),
-            _ => return Ok(None),
+            _ => {
+                let plain = kind.trim().to_ascii_lowercase();
+                return if plain == kind { Ok(None) } else { Self::read(&plain, line) };
+            }
         }))
     }
 

@@ -250,3 +250,10 @@ fn a_report_lists_a_bounded_number_of_runs_with_the_rare_ending_among_them() {
     assert_refused(&lab, "report --out ./t.jsonl t.jsonl", "overwrite");
     assert_refused(&lab, "report --out r.html /dev/stdin", "reads its traces twice");
 }
+
+#[test]
+fn a_kind_in_another_letter_case_is_not_taken_for_an_unknown_one() {
+    let mut trace = two_runs();
+    trace.text = trace.text.replacen(r#""call""#, r#""Call""#, 1).replacen(r#""call""#, r#""CALL ""#, 1);
+    assert_eq!(counts(&trace.lab(TASKS), "t.jsonl"), counts(&two_runs().lab(TASKS), "t.jsonl"));
+}
