@@ -36,7 +36,7 @@ async fn converse(client: std::net::TcpStream, upstream: SocketAddr, trace: Arc<
         (&*trace).write_all(&LINE)?;
         anyhow::Ok(Response::from_parts(head, Full::new(body)))
     };
-    let service = hyper::service::service_fn(|request| forward(request));
+    let service = hyper::service::service_fn(&forward);
     Ok(server::conn::http1::Builder::new()
         .auto_date_header(false)
         .serve_connection(TokioIo::new(client), service)
