@@ -177,7 +177,7 @@ pub fn search_json(json: Json, search: Search, level: usize) -> Vec<Spot> {
     spots
 }
 
-/// Most strings are a word or two.
+/// A quick test that spares indexing most strings, which are a word or two.
 fn may_hold_json(text: &str, level: usize) -> bool {
     let start = text.strip_prefix('\u{feff}').unwrap_or(text).as_bytes().trim_ascii_start();
     level < MOST_LEVELS && matches!(start.first(), Some(b'{' | b'['))

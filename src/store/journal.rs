@@ -208,8 +208,8 @@ impl Journal {
 
     /// Whether the spool holds a file of this process's.
     pub fn has_spooled(&self) -> bool {
-        let is_ours = |it: &Segment| matches!(it.form, Form::Spooled | Form::Gap) && it.writer() == self.writer;
-        self.limits.spool.is_some() && Segment::list(&self.folder).is_ok_and(|all| all.iter().any(is_ours))
+        let is_ours = |it: &Segment| it.writer() == self.writer;
+        self.limits.spool.is_some() && Segment::unshipped(&self.folder).is_ok_and(|all| all.iter().any(is_ours))
     }
 
     fn remember(&self, state: &mut State, record: &Record, line: &[u8]) {

@@ -103,6 +103,11 @@ impl Segment {
         Ok(found.into_values().collect())
     }
 
+    /// The files of a spool that have yet to reach its database, oldest first.
+    pub fn unshipped(spool: &Path) -> io::Result<Vec<Self>> {
+        Ok(Self::list(spool)?.into_iter().filter(|it| matches!(it.form, Form::Spooled | Form::Gap)).collect())
+    }
+
     pub fn name(&self) -> &str {
         self.stem.file_name().and_then(|name| name.to_str()).unwrap_or_default()
     }

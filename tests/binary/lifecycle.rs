@@ -121,10 +121,9 @@ fn a_call_that_a_kill_cuts_short_is_not_the_agents_failure() {
     serve.process.signal(Signal::KILL);
     Serve::start(&lab, "").exchange("/mcp", &headers("retried"), &call(1), &answer(1));
 
-    let scored = lab.run("score --final --by run --format json --policy policy.toml trace");
-    let runs: Vec<_> = parse(&scored.stdout).as_array().unwrap().iter().map(|it| row(it, "run completed")).collect();
+    let (runs, warnings) = lab.scored_runs("run completed");
     assert_eq!(runs, ["cut -", "retried false", "slow false"]);
-    assert_has(&scored.stderr, "in 1 run of arm guided, a call has no end");
+    assert_has(&warnings, "in 1 run of arm guided, a call has no end");
     let shown = ["cut", "slow"].map(|run| lab.run(&format!("show {run} trace")).stdout.contains("has no end"));
     assert_eq!(shown, [true, false]);
 }

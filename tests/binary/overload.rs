@@ -163,8 +163,7 @@ fn a_run_that_a_limit_turned_away_has_not_failed() {
     alone();
     let _open = serve.post("/mcp", &[], &call(1));
     assert_eq!(serve.client.post("/mcp", &headers("crowded"), &call(1)).response().status, 503);
-    let scored = parse(&lab.run("score --final --by run --format json --policy policy.toml trace").stdout);
-    let runs: Vec<_> = scored.as_array().unwrap().iter().map(|it| row(it, "run completed")).collect();
+    let (runs, _) = lab.scored_runs("run completed");
     assert_eq!(runs, ["crowded -", "deep -", "large -", "routed -", "served false"]);
 }
 

@@ -32,14 +32,6 @@ fn age(lab: &Lab, name: &str, by: Duration) {
     File::open(lab.path("trace").join(name)).unwrap().set_modified(SystemTime::now() - by).unwrap();
 }
 
-/// The runs as `score` sees them, each as these fields, and its warnings.
-fn scored(lab: &Lab, fields: &str) -> (Vec<String>, String) {
-    let policy = if lab.has_policy() { "--policy policy.toml" } else { "" };
-    let ended = lab.run(&format!("score --final --by run --format json {policy} trace"));
-    assert_eq!(ended.code, Some(0), "{}", ended.stderr);
-    (parse(&ended.stdout).as_array().unwrap().iter().map(|run| row(run, fields)).collect(), ended.stderr)
-}
-
 /// A proxy around `cat`, which hands each line back, so that the test answers its own calls.
 fn echo(lab: &Lab, flags: &str) -> Process {
     Process::start(&mut lab.proxy("stdio", &format!("{flags} -- cat")))
@@ -64,7 +56,7 @@ fn full_files_are_compressed_and_hold_every_record_once() {
     let calls: Vec<_> = texts.concat().lines().filter_map(|line| parse(line)["seq"].as_u64()).collect();
     assert_eq!(calls, Vec::from_iter(1..=60));
     assert_eq!(lab.path("trace").join(&files[0]).metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    assert_eq!(scored(&lab, "run calls"), (vec!["r1 60".into()], String::new()));
+    assert_eq!(lab.scored_runs("run calls"), (vec!["r1 60".into()], String::new()));
 }
 
 #[test]
@@ -85,7 +77,7 @@ fn score_beside_a_rotating_proxy_misses_and_repeats_nothing() {
         });
         until(|| {
             let (is_done, before) = (done.load(SeqCst), answered.load(SeqCst));
-            let calls: u64 = scored(&lab, "calls").0[0].parse().unwrap();
+            let calls: u64 = lab.scored_runs("calls").0[0].parse().unwrap();
             assert!((before + 1..=answered.load(SeqCst) + 2).contains(&calls), "{calls} calls, after {before}");
             is_done.then_some(())
         });
@@ -122,13 +114,13 @@ fn what_a_kill_leaves_of_a_compression_is_read_once_and_tidied_by_the_next_proxy
     let [renamed, drafted] = names(&lab, ".jsonl").try_into().unwrap();
     lab.write(&format!("trace/{renamed}.gz"), gzip(&text(&lab, &renamed).unwrap()));
     lab.write(&format!("trace/{}", drafted.replace(".jsonl", ".part")), &gzip("cut short")[..12]);
-    assert_has(&scored(&lab, "run").1, "(2 times");
+    assert_has(&lab.scored_runs("run").1, "(2 times");
 
     let keeper = echo(&lab, "--trace-keep 1d");
     until(|| (names(&lab, ".jsonl").len() == 1).then_some(()));
     keeper.finish();
     assert_eq!((names(&lab, ".gz").len(), names(&lab, ".part").len()), (2, 0));
-    assert_has(&scored(&lab, "run").1, "(2 times");
+    assert_has(&lab.scored_runs("run").1, "(2 times");
 }
 
 #[test]
@@ -149,7 +141,10 @@ fn retention_spares_young_files_files_of_others_and_files_being_written() {
     let keeper = echo(&lab, "--trace-keep 2d");
     until(|| text(&lab, &young_file).is_none().then_some(()));
     keeper.finish();
-    assert_eq!(scored(&lab, "run calls"), (["live 1", "theirs 0", "young 1"].map(String::from).into(), String::new()));
+    assert_eq!(
+        lab.scored_runs("run calls"),
+        (["live 1", "theirs 0", "young 1"].map(String::from).into(), String::new())
+    );
     let compressed = lab.path(&format!("trace/{young_file}.gz")).metadata().unwrap();
     assert!(compressed.modified().unwrap().elapsed().unwrap() >= DAY, "compression made it younger");
 }
@@ -178,13 +173,13 @@ fn a_run_that_has_partly_expired_is_left_out_and_not_scored_as_failed() {
     age(&lab, &names(&lab, ".jsonl")[0], 3 * DAY);
     session("split", "lunch");
     session("whole", "lunch");
-    assert_eq!(scored(&lab, "run completed").0, ["split true", "whole false"]);
+    assert_eq!(lab.scored_runs("run completed").0, ["split true", "whole false"]);
 
     let sweep = || {
         let keeper = echo(&lab, "--trace-keep 2d");
         until(|| (names(&lab, ".jsonl").len() == 1).then_some(()));
         keeper.finish();
-        let (runs, warnings) = scored(&lab, "run completed");
+        let (runs, warnings) = lab.scored_runs("run completed");
         assert_eq!(runs, ["whole false"]);
         assert_has(&warnings, "1 run left out, for records that have expired (such as `split`)");
     };
@@ -207,7 +202,7 @@ fn a_folder_that_is_deleted_under_a_proxy_is_made_again_and_the_loss_is_counted(
     search(&client, 2, "lunch");
     assert_has(&client.finish().stderr, "lost 2 records in all");
     assert_eq!(lab.table("call", "seq"), ["2"]);
-    assert_has(&scored(&lab, "run").1, "the trace lacks records");
+    assert_has(&lab.scored_runs("run").1, "the trace lacks records");
 }
 
 #[test]
@@ -250,7 +245,7 @@ mod full_disk {
     }
 
     fn assert_marked(lab: &Lab) {
-        let (runs, warnings) = scored(lab, "run arm completed");
+        let (runs, warnings) = lab.scored_runs("run arm completed");
         assert_eq!(runs, ["hit guided -", "spared guided false", "unborn guided -"]);
         assert_has(&warnings, LOST);
     }
@@ -282,7 +277,7 @@ mod full_disk {
             let early = json!({"v": 1, "kind": "run", "run": "early", "experiment": "trial", "arm": "guided",
                                "task": "find", "at_us": 1});
             lab.write("trace/early.jsonl", early.to_string());
-            let (runs, warnings) = scored(&lab, "run completed");
+            let (runs, warnings) = lab.scored_runs("run completed");
             assert_eq!(runs, ["early false", "hit -", "later false", "spared -"]);
             assert_has(&warnings, LOST);
         }

@@ -98,7 +98,8 @@ impl Shipper {
         if connection.is_some() {
             self.journal.rotate();
         }
-        let (journal, files) = (&self.journal, spool::files(&self.journal.folder).context("cannot read the spool")?);
+        let (journal, files) =
+            (&self.journal, Segment::unshipped(&self.journal.folder).context("cannot read the spool")?);
         let size = |segment: &Segment| segment.path().metadata().map_or(0, |about| about.len());
         journal.backlog.store(files.iter().map(size).sum(), Relaxed);
         let connection = match connection {

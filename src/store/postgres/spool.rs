@@ -1,6 +1,5 @@
 //! A spool as a whole: which database it is for, and whether records are stranded in it.
 
-use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -9,17 +8,15 @@ use super::Database;
 use crate::store::journal::Journal;
 use crate::store::segment::{Form, Segment};
 
-/// Oldest first.
-pub(super) fn files(spool: &Path) -> io::Result<Vec<Segment>> {
-    Ok(Segment::list(spool)?.into_iter().filter(|it| matches!(it.form, Form::Spooled | Form::Gap)).collect())
-}
-
 /// Any process ships any file of its spool, so all that use one must record to one database.
 pub(super) fn dedicate(journal: &Journal, database: &Database) -> Result<()> {
     let (path, ours) = (journal.folder.join("database"), database.to_string());
     match std::fs::read_to_string(&path) {
         Ok(theirs) if theirs == ours => return Ok(()),
-        Ok(theirs) if !theirs.is_empty() && files(&journal.folder)?.iter().any(|it| it.writer() != journal.writer) => {
+        Ok(theirs)
+            if !theirs.is_empty()
+                && Segment::unshipped(&journal.folder)?.iter().any(|it| it.writer() != journal.writer) =>
+        {
             bail!(
                 "the spool has files for {theirs}. Name another with --spool or, if that is the same database, delete {}",
                 path.display()
@@ -39,5 +36,5 @@ pub fn has_backlog(spool: &Path) -> bool {
         let file = it.claim().ok().flatten();
         file.is_some_and(|file| it.form == Form::Gap || file.metadata().is_ok_and(|about| about.len() > 0))
     };
-    files(spool).is_ok_and(|files| files.iter().any(waits))
+    Segment::unshipped(spool).is_ok_and(|files| files.iter().any(waits))
 }

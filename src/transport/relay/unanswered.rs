@@ -11,7 +11,7 @@ use crate::wire::rpc;
 
 /// How long a client has to follow a redirect.
 const REPEAT_WITHIN: Micros = 10_000_000;
-/// A call is noted in the trace once it has taken this long. A second write for every call would cost a tenth more.
+/// A call is noted in the trace once it has taken this long. Quick calls are spared the second write.
 pub const LINGERS_AFTER: Duration = Duration::from_millis(250);
 
 pub const LEFT: &str = "the client left during the call";

@@ -98,6 +98,14 @@ impl Lab {
         parse(&ended.stdout)["cells"].as_array().unwrap().clone()
     }
 
+    /// The runs as `score` sees them, each as these fields, and its warnings.
+    pub fn scored_runs(&self, fields: &str) -> (Vec<String>, String) {
+        let policy = if self.has_policy() { "--policy policy.toml" } else { "" };
+        let ended = self.run(&format!("score --final --by run --format json {policy} trace"));
+        assert_eq!(ended.code, Some(0), "{}", ended.stderr);
+        (parse(&ended.stdout).as_array().unwrap().iter().map(|run| row(run, fields)).collect(), ended.stderr)
+    }
+
     pub fn trace_files(&self) -> Vec<PathBuf> {
         let paths = std::fs::read_dir(self.path("trace")).unwrap().map(|entry| entry.unwrap().path());
         paths.filter(|path| path.extension().is_some_and(|it| it == "jsonl")).collect()
