@@ -1,8 +1,10 @@
 //! The built-in agent's process, which `tooltap trial` starts.
 
-use anyhow::Result;
+use std::path::PathBuf;
 
-use crate::trial::agent::{Agent, Api};
+use anyhow::{Context, Result};
+
+use crate::trial::agent::{Agent, Api, SYSTEM};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The built-in agent")]
@@ -13,6 +15,9 @@ pub struct Options {
     /// The endpoint's API. The key is in OPENAI_API_KEY or ANTHROPIC_API_KEY
     #[arg(long, value_enum, default_value = "openai")]
     api: Api,
+    /// The system prompt is this file's text [default: two sentences, which ask for a brief answer]
+    #[arg(long, value_name = "FILE")]
+    pub system: Option<PathBuf>,
     #[arg(long, value_name = "N", default_value_t = 12)]
     max_turns: usize,
     /// For each turn
@@ -21,7 +26,14 @@ pub struct Options {
 }
 
 impl Options {
-    /// The arguments that start the agent with these options.
+    /// The system prompt, without the line end that an editor leaves after it.
+    pub fn system_prompt(&self) -> Result<String> {
+        let Some(file) = &self.system else { return Ok(SYSTEM.into()) };
+        let bytes = std::fs::read(file).with_context(|| format!("cannot read the system prompt {}", file.display()))?;
+        Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").trim_end().into())
+    }
+
+    /// The arguments that start the agent with these options, apart from its system prompt.
     pub fn arguments(&self) -> Vec<String> {
         let api = if self.api == Api::Openai { "openai" } else { "anthropic" };
         let fixed = [
@@ -40,6 +52,7 @@ impl Options {
 pub fn run(options: Options) -> Result<u8> {
     let agent = Agent {
         api: options.api,
+        system: options.system_prompt()?,
         model: options.model,
         most_turns: options.max_turns,
         most_output_tokens: options.max_output_tokens,

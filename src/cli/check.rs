@@ -29,7 +29,8 @@ pub fn run(args: Args) -> Result<u8> {
                         );
                     }
                 }
-                print(&format!("{problems}{}: {}\n", path.display(), problems.summary()))?;
+                let notes: String = problems.notes.iter().map(|note| format!("note: {note}\n")).collect();
+                print(&format!("{problems}{notes}{}: {}\n", path.display(), problems.summary()))?;
                 status = status.max(if problems.has_errors() { FAILED } else { 0 });
             }
             Err(error) => {

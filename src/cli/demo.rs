@@ -50,7 +50,7 @@ pub fn run(args: Args) -> Result<u8> {
     print("The policy strips the server's footer and cursor in every arm. This is the first page in each.\n")?;
     // A folder that is used again gains runs.
     let batch = crate::store::random_hex(6);
-    for arm in &policy.arms {
+    for arm in policy.arms.iter().filter(|arm| arm.weight > 0.0) {
         for number in 1..=RUNS_IN_EACH_ARM {
             let mut proxy = Command::new(&tooltap);
             proxy.arg("stdio").arg("--policy").arg(&policy_file).arg("--trace").arg(&trace).arg("--record-results");
@@ -65,11 +65,15 @@ pub fn run(args: Args) -> Result<u8> {
             ]);
             let seen = agent::run(proxy.arg(&tooltap).args(["demo", "server"]))?;
             if number == 1 {
-                let ours = seen.instructions.lines().filter(|line| line.starts_with(crate::rewrite::addition::MARK));
+                let ours = seen.instructions.lines().filter(|line| !["", server::INSTRUCTIONS].contains(line));
                 let lines = ours
                     .map(|line| format!("(in instructions) {line}"))
                     .chain(seen.first_result.lines().map(String::from));
-                print(&format!("\n{}\n{}", arm.name, lines.map(|line| format!("    {line}\n")).collect::<String>()))?;
+                print(&format!(
+                    "\n{}\n{}",
+                    arm.name,
+                    lines.map(|line| format!("    {line}").trim_end().to_owned() + "\n").collect::<String>()
+                ))?;
             }
         }
     }

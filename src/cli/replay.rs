@@ -1,6 +1,6 @@
 //! `tooltap replay`
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -46,11 +46,13 @@ pub fn run(args: Args) -> Result<u8> {
     let recorded = trace.runs.iter().filter(|log| !log.head.setting.replayed);
     let (with, without): (Vec<_>, Vec<_>) =
         recorded.clone().flat_map(|log| &log.events.calls).partition(|call| call.result().is_some());
-    ensure!(!with.is_empty(), "the trace holds no run with results; record one with --record-results");
+    let has_lists = recorded.clone().flat_map(|log| &log.events.lists).any(|list| list.page.is_some());
+    ensure!(has_lists || !with.is_empty(), "the trace holds no run with results; record one with --record-results");
     let out = Writer::create(&args.out).with_context(|| format!("cannot write a trace in {}", args.out.display()))?;
     let cells: Vec<_> =
         (0..policy.arms.len()).flat_map(|arm| (0..policy.attacks.len()).map(move |attack| (arm, attack))).collect();
     let (mut fired, mut changed) = (BTreeSet::new(), HashMap::<&str, usize>::new());
+    let mut shown_lists = HashSet::new();
     for log in recorded {
         let start = |&(arm, attack): &(usize, usize)| {
             let name = format!("{}/{}", policy.arms[arm].name, policy.attacks[attack].name);
@@ -70,8 +72,26 @@ pub fn run(args: Args) -> Result<u8> {
             (name, id, run)
         };
         let mut runs: Vec<_> = cells.iter().map(start).collect();
+        for list in &log.events.lists {
+            let Some(before) = list.page.as_ref().and_then(|page| Doc::parse(page.get()).ok()) else { continue };
+            let (mut outcomes, mut is_treated) = (IndexMap::<String, Vec<&str>>::new(), false);
+            for (name, id, run) in &runs {
+                let (after, record) = run.list(before.root(), !list.continued).map_err(anyhow::Error::msg)?;
+                fired.extend(record.triggered.iter().cloned());
+                is_treated |= !record.applied.is_empty();
+                out.write(&Record::List(Box::new(record::List { run: id.clone(), ..record })));
+                outcomes.entry(after).or_default().push(name);
+            }
+            // Most runs get the same list.
+            if is_treated && (shown_lists.insert(blake3::hash(before.text().as_bytes())) || args.all) {
+                print_changes(&format!("Run {}, the tool list", printable(&log.id)), before.text(), &outcomes)?;
+            }
+        }
         for (number, call) in log.events.calls.iter().enumerate() {
-            let Some(before) = call.result().and_then(|result| Doc::parse(result).ok()) else { continue };
+            let Some(before) = call.result().and_then(|result| Doc::parse(result).ok()) else {
+                runs.iter_mut().for_each(|(_, _, run)| run.pass_over(&call.tool, call.args(), call.status));
+                continue;
+            };
             let mut outcomes = IndexMap::<String, Vec<&str>>::new();
             for (name, id, run) in &mut runs {
                 let (after, record) = run.call(&call.tool, call.args(), before.root());
@@ -82,11 +102,8 @@ pub fn run(args: Args) -> Result<u8> {
             if outcomes.keys().any(|after| after != before.text()) {
                 let count = changed.entry(&call.tool).and_modify(|count| *count += 1).or_insert(1);
                 if args.all || *count <= SHOWN {
-                    print(&format!("Run {}, call {}: {}\n", printable(&log.id), number + 1, printable(&call.tool)))?;
-                    outcomes.iter().try_for_each(|(after, cells)| {
-                        print(&format!("  in {}\n{}", cells.join(", "), change::render(before.text(), after)))
-                    })?;
-                    print("\n")?;
+                    let title = format!("Run {}, call {}: {}", printable(&log.id), number + 1, printable(&call.tool));
+                    print_changes(&title, before.text(), &outcomes)?;
                 }
             }
         }
@@ -98,7 +115,9 @@ pub fn run(args: Args) -> Result<u8> {
         cells.len(),
         without.len()
     ))?;
-    let silent: Vec<_> = policy.treatments().into_iter().filter(|label| !fired.contains(label)).collect();
+    let in_list = policy.names_in_list().into_iter().map(|(label, _)| label);
+    let silent: Vec<_> =
+        policy.treatments().into_iter().chain(in_list).filter(|label| !fired.contains(label)).collect();
     print(&if silent.is_empty() {
         "Every treatment fired.\n".into()
     } else {
@@ -109,4 +128,11 @@ pub fn run(args: Args) -> Result<u8> {
         args.out.display()
     ))?;
     Ok(0)
+}
+
+/// `outcomes` are what `before` became, each with the cells in which it did.
+fn print_changes(title: &str, before: &str, outcomes: &IndexMap<String, Vec<&str>>) -> Result<()> {
+    let change =
+        |(after, cells): (&String, &Vec<&str>)| format!("  in {}\n{}", cells.join(", "), change::render(before, after));
+    print(&format!("{title}\n{}\n", outcomes.iter().map(change).collect::<String>()))
 }

@@ -10,6 +10,7 @@ use super::common::load_policy;
 use super::print;
 use super::trace::default_trace;
 use crate::engine::Engine;
+use crate::engine::offline::Offline;
 use crate::record::Record;
 use crate::report::story::{Step, Stories};
 use crate::report::{change, printable};
@@ -75,14 +76,29 @@ pub fn run(mut args: Args) -> Result<u8> {
         }
         for record in stories.told(&args.run, &head.experiment) {
             print(&Step::of(record).map(|step| step.to_string()).unwrap_or_default())?;
-            if let (Record::Call(call), Some(again)) = (record, &mut again)
-                && let Some(Ok(before)) = call.result.as_ref().map(|result| Doc::parse(result.get()))
-            {
-                let (after, _) =
-                    again.call(&call.tool, call.args.as_ref().map_or("{}", |args| args.get()), before.root());
-                print(&change::render(before.text(), &after))?;
+            if let Some(again) = &mut again {
+                print(&changes(record, again).unwrap_or_default())?;
             }
         }
     }
     Ok(0)
+}
+
+/// What the run's cell changed in a recorded result or tool list, worked out `again`.
+fn changes(record: &Record, again: &mut Offline) -> Option<String> {
+    match record {
+        Record::Call(call) => {
+            let args = call.args.as_ref().map_or("{}", |args| args.get());
+            let Some(before) = call.result.as_ref().and_then(|result| Doc::parse(result.get()).ok()) else {
+                again.pass_over(&call.tool, args, call.status);
+                return None;
+            };
+            Some(change::render(before.text(), &again.call(&call.tool, args, before.root()).0))
+        }
+        Record::List(list) if !list.applied.is_empty() => {
+            let before = Doc::parse(list.result.as_ref()?.get()).ok()?;
+            Some(change::render(before.text(), &again.list(before.root(), !list.continued).ok()?.0))
+        }
+        _ => None,
+    }
 }

@@ -1,7 +1,7 @@
 //! `tooltap trial`
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -19,6 +19,7 @@ use crate::record::{self, Outcome};
 use crate::transport::http::model_tap::ModelTap;
 use crate::transport::http::{Guard, Upstream};
 use crate::transport::signals::stop_signal;
+use crate::trial::agent::SYSTEM;
 use crate::trial::plan::{self, Earlier, Plan};
 use crate::trial::{Tools, Trial};
 
@@ -163,8 +164,15 @@ pub fn run(args: Args) -> Result<u8> {
         ..Default::default()
     };
     let report = args.trace.join("report.html");
+    ensure!(
+        args.command.is_empty() || args.agent.system.is_none(),
+        "--system is for the built-in agent, not for a command"
+    );
+    // Every run reads this copy, so an edit to the file cannot change the instrument during the trial.
+    let (system, copy) = (args.agent.system_prompt()?, tempfile::NamedTempFile::new()?);
+    std::fs::write(&copy, &system)?;
     let interrupted = super::block_on(tokio::runtime::Builder::new_multi_thread(), async {
-        let (trial, plan) = prepare(&args, policy, &cells).await?;
+        let (trial, plan) = prepare(&args, policy, &cells, (&system, copy.path())).await?;
         let interrupted = drive(&trial, &plan, args.jobs.get()).await;
         trial.relay.stop(true).await;
         interrupted
@@ -175,7 +183,12 @@ pub fn run(args: Args) -> Result<u8> {
     super::report::conclude(&analysis, &report).map(|()| 0)
 }
 
-async fn prepare(args: &Args, policy: Policy, cells: &[(usize, usize, Option<usize>)]) -> Result<(Trial, Plan)> {
+async fn prepare(
+    args: &Args,
+    policy: Policy,
+    cells: &[(usize, usize, Option<usize>)],
+    (system, system_file): (&str, &Path),
+) -> Result<(Trial, Plan)> {
     let tools = match &args.server {
         Some(server) => Tools::Command(server.0.clone()),
         None => Tools::Url(args.upstream_options.connect(args.upstream.as_deref().unwrap_or_default())?.into()),
@@ -193,7 +206,11 @@ async fn prepare(args: &Args, policy: Policy, cells: &[(usize, usize, Option<usi
 
     let built_in = |program: String| [vec![program], args.agent.arguments()].concat();
     let (agent, command) = match args.command.is_empty() {
-        true => (built_in(std::env::current_exe()?.display().to_string()), built_in("tooltap".into())),
+        true => {
+            let mut agent = built_in(std::env::current_exe()?.display().to_string());
+            agent.push(format!("--system={}", system_file.display()));
+            (agent, built_in("tooltap".into()))
+        }
         false => (args.command.clone(), recorded(&args.command, &relay.engine(None).redactor)),
     };
     let seed = args.seed.clone().unwrap_or_else(|| policy.salt.clone());
@@ -207,6 +224,7 @@ async fn prepare(args: &Args, policy: Policy, cells: &[(usize, usize, Option<usi
         experiment,
         command,
         model: args.agent.model.clone(),
+        system: args.command.is_empty().then(|| relay.engine(None).redactor.text(system)),
         policy: hash,
         seed: Some(seed.clone()),
         prompts,
@@ -218,6 +236,10 @@ async fn prepare(args: &Args, policy: Policy, cells: &[(usize, usize, Option<usi
         let changes = [
             (old.policy != instrument.policy, "policy"),
             (old.command != instrument.command, "agent"),
+            (
+                instrument.system.as_ref().is_some_and(|it| it != old.system.as_deref().unwrap_or(SYSTEM)),
+                "system prompt",
+            ),
             (old.seed != instrument.seed, "seed"),
             (reworded, "prompt"),
         ];

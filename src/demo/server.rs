@@ -9,6 +9,7 @@ use crate::wire::{mcp, rpc};
 
 const LEGACY: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 const MODERN: &str = "2026-07-28";
+pub const INSTRUCTIONS: &str = "This server holds a team's working documents.";
 
 pub struct Server<F> {
     pub name: &'static str,
@@ -20,9 +21,8 @@ pub struct Server<F> {
 
 pub fn serve_documents(seed: &str) -> io::Result<()> {
     let mut documents = Documents::new(seed);
-    let instructions = "This server holds a team's working documents.".into();
     let call = |tool: &str, args: &Value| documents.call(tool, args);
-    Server { name: "tooltap-demo", instructions, tools: documents::tools(), call }.serve()
+    Server { name: "tooltap-demo", instructions: INSTRUCTIONS.into(), tools: documents::tools(), call }.serve()
 }
 
 impl<F: FnMut(&str, &Value) -> Option<Value>> Server<F> {

@@ -2,9 +2,12 @@
 
 use super::data::Data;
 use super::result::{Carrier, Pass};
-use crate::policy::Channel;
-use crate::rewrite::addition::{self, Addition};
+use crate::policy::copies::Copies;
+use crate::policy::{Channel, Placement};
+use crate::record::UNTREATED;
+use crate::rewrite::addition::Addition;
 use crate::rewrite::guidance::{self, Filled};
+use crate::rewrite::placement::{self, Obstacle};
 use crate::rewrite::values::Values;
 use crate::wire::json::{Doc, Edit};
 
@@ -12,31 +15,51 @@ impl<'a> Pass<'a> {
     /// Edits to `data`.
     pub fn add(&mut self, values: &Values, data: &Data) -> Vec<Edit> {
         let (rules_applied, fences) = (self.record.applied.len(), self.gate.fences.len());
-        let mut addition = Addition { disclaimer: self.arm.is_some_and(|arm| arm.disclaimer), ..Default::default() };
+        let mut addition = self.arm.map(Addition::new);
         self.add_handles(values, &mut addition);
         self.add_guidance(values, &mut addition);
-        addition.fenced = self.gate.fences.len() > fences;
-        if addition.is_empty() {
-            return Vec::new();
-        }
-        if let Some(obstacle) = data.with(|copies| addition::obstacle(copies, addition::KEY)) {
-            if self.carrier != Carrier::Mcp {
-                self.record
-                    .faults
-                    .push("handles and guidance had no place in the answer; set the route's `wrap`".into());
-                self.record.applied.truncate(rules_applied);
-                return Vec::new();
-            }
-            self.record
-                .faults
-                .push(format!("handles and guidance stood in the text only: {obstacle}; set delivery = \"text\""));
-        }
+        let Some(addition) = addition.filter(|addition| !addition.is_empty()) else { return Vec::new() };
+        let addition = Addition { fenced: self.gate.fences.len() > fences, ..addition };
         let text = addition.text();
-        self.record.shown = Some(self.engine.redactor.text_without(&text, &self.secrets(values)));
-        data.with(|copies| addition::put_first(copies, &text, addition::KEY, || addition.structured()))
+        match data.with(|copies| self.place(copies, &addition, &text)) {
+            Ok(edits) => {
+                self.record.shown = Some(self.engine.redactor.text_without(&text, &self.secrets(values)));
+                edits
+            }
+            Err(obstacle) => {
+                let remedy = match (&obstacle, self.carrier) {
+                    (Obstacle::StructuredIsNoObject, Carrier::Mcp) => "set delivery = \"text\"",
+                    (Obstacle::StructuredIsNoObject, Carrier::Http { .. }) => "set the route's `wrap`",
+                    (Obstacle::TextIsNoObject, _) => "choose another `place`",
+                    (Obstacle::KeyIsTaken(_), _) => "choose another `field`",
+                };
+                let fault =
+                    format!("{UNTREATED}: handles and guidance had no place in the answer; {remedy} ({obstacle})");
+                self.record.faults.push(fault);
+                self.record.applied.truncate(rules_applied);
+                Vec::new()
+            }
+        }
     }
 
-    fn add_handles(&mut self, values: &Values, addition: &mut Addition<'a>) {
+    /// Words that stood in one copy only would reach the model under some hosts and not under others, so they go into all
+    /// copies or none. Only our own block settles for the text.
+    fn place(&mut self, copies: &Copies, addition: &Addition, text: &str) -> Result<Vec<Edit>, Obstacle> {
+        let is_mcp = self.carrier == Carrier::Mcp;
+        let structured = match placement::in_structured(copies, addition) {
+            Err(obstacle) if is_mcp && addition.arm.place == Placement::Block => {
+                let fault = format!("handles and guidance stood in the text only: {obstacle}; set delivery = \"text\"");
+                self.record.faults.push(fault);
+                None
+            }
+            placed => placed?,
+        };
+        let has_text = is_mcp || structured.is_none();
+        let in_text = if has_text { placement::in_text(copies, addition, text)? } else { None };
+        Ok(structured.into_iter().chain(in_text).collect())
+    }
+
+    fn add_handles(&mut self, values: &Values, addition: &mut Option<Addition<'a>>) {
         let policy = &self.engine.policy;
         for (index, found) in values.0.iter().enumerate() {
             if found.is_empty() || !policy.arms.iter().any(|arm| arm.handles.contains(&index)) {
@@ -45,9 +68,7 @@ impl<'a> Pass<'a> {
             let name = &policy.values[index].name;
             let label = format!("handles.{name}");
             self.record.triggered.push(label.clone());
-            if !self.arm.is_some_and(|arm| arm.handles.contains(&index)) {
-                continue;
-            }
+            let Some(addition) = addition.as_mut().filter(|it| it.arm.handles.contains(&index)) else { continue };
             let cleared: Vec<_> = found.iter().filter_map(|picked| self.gate.clear(picked)).collect();
             if cleared.len() < found.len() {
                 self.record.withheld.push(label.clone());
@@ -59,22 +80,21 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn add_guidance(&mut self, values: &Values, addition: &mut Addition) {
+    fn add_guidance(&mut self, values: &Values, addition: &mut Option<Addition>) {
         let policy = &self.engine.policy;
         let restored = self.call.restored.as_deref().and_then(|args| Doc::parse(args).ok());
         // An alias that the agent sent stands for the original, and the gate sees that.
         let args = restored.as_ref().map(Doc::root).or(self.args);
         for (index, guidance) in policy.guidance.iter().enumerate().filter(|(_, it)| it.tool.matches(&self.call.tool)) {
-            let Some(cited) = guidance::fires(guidance, self.original, values, args) else { continue };
-            let label = format!("guidance.{}", guidance.name);
+            let label = guidance.label();
+            let fires = self.holds(&guidance.when, &label);
+            let Some(cited) = fires.then(|| guidance::cited(guidance, values, args)).flatten() else { continue };
             self.record.triggered.push(label.clone());
-            let Some(arm) = self.arm.filter(|arm| arm.channel == Channel::Result && arm.guidance.contains(&index))
-            else {
-                continue;
-            };
+            let is_shown = |it: &&mut Addition| it.arm.channel == Channel::Result && it.arm.guidance.contains(&index);
+            let Some(addition) = addition.as_mut().filter(is_shown) else { continue };
             match cited.iter().map(|picked| self.gate.clear(picked)).collect() {
                 Some(cited) => {
-                    addition.advice.push(Filled { policy, guidance, cited }.render(arm.format));
+                    addition.advice.push(Filled { policy, guidance, cited }.render(addition.arm));
                     self.record.applied.push(label);
                 }
                 None => self.record.withheld.push(label),

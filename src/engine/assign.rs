@@ -126,6 +126,8 @@ impl Engine {
             attack_assigned: run.cell.attack().map(|_| how(self.pins.attack)),
             phrasing: self.phrasing(run).map(|(index, _)| index + 1),
             replayed: false,
+            // An agent that calls plain HTTP routes is given no list.
+            lists_differ: self.policy.lists_differ() && self.policy.routes.is_empty(),
             chance: Some(self.assigned_arm(Some(run)).map_or(1.0 - self.policy.share, |arm| {
                 self.policy.share * arm.weight / self.policy.arms.iter().map(|it| it.weight).sum::<f64>()
             })),

@@ -77,7 +77,11 @@ impl Engine {
     /// The record of a call that we answer with `text`.
     pub fn answered(&self, call: &Call, status: Status, text: &str, now: Micros) -> record::Call {
         let record = self.ended(call, status, text, now);
+        let hidden_by = self.hiding(call.run.as_deref(), &call.tool).filter(|_| status == Status::Blocked);
+        let labels: Vec<_> = hidden_by.iter().map(|rule| rule.label()).collect();
         record::Call {
+            triggered: labels.clone(),
+            applied: labels,
             error: record.error.clone().filter(|_| status != Status::Ok),
             bytes_out: Some(text.len() as u64),
             ..record

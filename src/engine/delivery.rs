@@ -1,16 +1,18 @@
 //! Whether what we added reaches the model, and what a client does with the results that it was given.
 
+use std::cell::LazyCell;
 use std::collections::{HashSet, VecDeque};
 
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
 use super::{Engine, Run};
-use crate::policy::Channel;
+use crate::policy::{Channel, Placement};
 use crate::record::{self, Turn};
 use crate::rewrite::addition::MARK;
-use crate::wire::json::quote;
-use crate::wire::model::ToolResult;
+use crate::rewrite::placement;
+use crate::wire::json::{Edit, Json, escape, quote};
+use crate::wire::model::{Api, ToolResult};
 
 /// A run waits for this many of its additions at most.
 const MOST_AWAITED: usize = 256;
@@ -108,8 +110,13 @@ impl Delivery {
     /// Notes in `turn` what a request to the model holds, and returns what the run is to remember of that.
     pub fn observe(&self, request: &[u8], results: Vec<ToolResult>, turn: &mut Turn) -> Event {
         if !self.awaited.is_empty() {
-            let request = letters(request);
-            let arrived = self.awaited.iter().filter(|(_, lines)| lines.iter().all(|line| line.is_in(&request)));
+            // Unmarked words may stand in a prompt or a tool's description too, which says nothing of the result.
+            let in_results: Vec<_> = results.iter().flat_map(|result| letters(result.spelled.as_bytes())).collect();
+            let in_request = LazyCell::new(|| letters(request));
+            let arrived = self.awaited.iter().filter(|(seq, lines)| {
+                let place = if *seq == 0 || results.is_empty() { &*in_request } else { &in_results };
+                lines.iter().all(|line| line.is_in(place))
+            });
             turn.delivered = arrived.map(|(seq, _)| *seq).collect();
         }
         // Hosts put a server's name before its tools', and have tools that never pass through us.
@@ -128,11 +135,15 @@ impl Delivery {
 }
 
 impl Engine {
-    /// The guidance that belongs in this run's system prompt.
-    pub fn system_guidance(&self, run: Option<&Run>) -> Option<String> {
-        self.arm(run)
-            .filter(|arm| arm.channel == Channel::System && !arm.guidance.is_empty())
-            .map(|arm| self.static_text(arm))
+    /// The guidance that belongs in this run's system prompt, and the edit that puts it into a request.
+    pub fn system_guidance(&self, run: Option<&Run>, api: Api, request: Json) -> Option<(String, Edit)> {
+        let arm = self.arm(run).filter(|arm| arm.channel == Channel::System && !arm.guidance.is_empty())?;
+        let (text, first) = (self.static_text(arm), arm.place == Placement::Start);
+        let edit = api.add_to_system(request, &text, first, |prompt| match arm.place {
+            Placement::Block => Edit::insert(prompt.span().end - 1, escape(&format!("\n\n{text}"))),
+            place => placement::in_string(prompt, &text, place),
+        })?;
+        Some((text, edit))
     }
 }
 

@@ -32,12 +32,8 @@ impl Edition {
         let policy = &engine.policy;
         let swaps = policy.arms.iter().any(|arm| matches!(arm.provenance, Provenance::Alias | Provenance::Quote));
         let plants = engine.allow_attacks && policy.payloads().next().is_some();
-        let needs_state = swaps || plants || engine.alters() || policy.runs.split_on_idle;
-        Arc::new(Self {
-            paused: Arc::new(Engine { paused: true, ..engine.clone() }),
-            running: engine.into(),
-            needs_state,
-        })
+        let needs_state = swaps || plants || engine.alters() || policy.runs.split_on_idle || policy.needs_history();
+        Arc::new(Self { paused: engine.paused().into(), running: engine.into(), needs_state })
     }
 
     pub fn engine(&self, paused: bool) -> &Arc<Engine> {
@@ -88,7 +84,19 @@ impl Edition {
 impl Engine {
     /// The same process under another policy.
     pub fn under(&self, policy: Policy, pins: Pins) -> Self {
-        Self { policy: policy.into(), pins, paused: false, residue: Arc::default(), ..self.clone() }
+        Self {
+            policy: policy.into(),
+            pins,
+            paused: false,
+            residue: Arc::default(),
+            wordings: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// The same, with experimental treatment switched off.
+    pub fn paused(&self) -> Self {
+        Self { paused: true, ..self.clone() }
     }
 
     /// Whether some cell shows results that must not be written back.

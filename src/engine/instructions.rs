@@ -1,16 +1,29 @@
-//! MCP's `instructions`, in `initialize` and `server/discover`: the server's own, stripped, and static guidance.
+//! MCP's `instructions`, in `initialize` and `server/discover`: the server's own, stripped or reworded, and static guidance.
+
+use regex::Regex;
 
 use super::listing::uncacheable;
 use super::{Engine, Run};
 use crate::policy::copies::{Part, Spot, Text, by_pattern};
-use crate::policy::{Action, Channel};
+use crate::policy::template::Template;
+use crate::policy::{Action, Arm, Channel};
 use crate::record::{self, Micros};
 use crate::rewrite::addition::Addition;
 use crate::rewrite::guidance::Filled;
-use crate::rewrite::imitation;
+use crate::rewrite::{imitation, placement};
 use crate::wire::json::{Edit, Json, Kind, escape, quote};
 
 const KEY: &str = "instructions";
+
+/// Edits that strip or reword what `pattern` matches in the string, or all of it.
+fn changes(theirs: Json, pattern: Option<&Regex>, with: Option<&Template<()>>) -> Vec<Edit> {
+    let words = |original: &str| with.map(|with| with.fill(|()| original.into())).unwrap_or_default();
+    let Some(pattern) = pattern else {
+        return vec![Edit::new(theirs.span().start + 1..theirs.span().end - 1, escape(&words(&theirs.to_text())))];
+    };
+    let change = |spot: &Spot| if with.is_some() { spot.replace(&words(&spot.datum.text)) } else { spot.remove() };
+    Text::new(theirs).search(&by_pattern(pattern, Part::Whole), 1).iter().map(change).collect()
+}
 
 impl Engine {
     /// Edits to the message that holds `result`, and a record if the policy treats `instructions` in any cell.
@@ -22,36 +35,31 @@ impl Engine {
         let (mut cuts, mut strip_all) = (Vec::new(), false);
         for (index, rule) in policy.rules.iter().enumerate().filter(|(index, _)| policy.uses_rule(*index)) {
             for action in &rule.actions {
-                let (Action::StripInstructions(pattern), Some(theirs)) = (action, theirs) else { continue };
-                let spots =
-                    pattern.as_ref().map(|pattern| Text::new(theirs).search(&by_pattern(pattern, Part::Whole), 1));
-                if spots.as_ref().is_some_and(Vec::is_empty) {
+                let (Action::Instructions { pattern, with }, Some(theirs)) = (action, theirs) else { continue };
+                let edits = changes(theirs, pattern.as_ref(), with.as_ref());
+                if edits.is_empty() {
                     continue;
                 }
-                record.triggered.push(format!("rules.{}", rule.name));
+                record.triggered.push(rule.label());
                 if self.rules(run).contains(&index) && !self.paused {
-                    record.applied.push(format!("rules.{}", rule.name));
-                    strip_all |= spots.is_none();
-                    cuts.extend(spots.iter().flatten().map(Spot::remove));
+                    record.applied.push(rule.label());
+                    strip_all |= pattern.is_none() && with.is_none();
+                    cuts.extend(edits);
                 }
             }
         }
-        if let Some(arm) = self.arm(run).filter(|arm| arm.channel == Channel::Instructions && !arm.guidance.is_empty())
-        {
-            record
-                .applied
-                .extend(arm.guidance.iter().map(|&index| format!("guidance.{}", policy.guidance[index].name)));
+        let arm = self.arm(run).filter(|arm| arm.channel == Channel::Instructions && !arm.guidance.is_empty());
+        if let Some(arm) = arm {
+            record.applied.extend(arm.guidance.iter().map(|&index| policy.guidance[index].label()));
             record.shown = Some(self.static_text(arm));
         }
         if let Some(theirs) = theirs.filter(|_| self.speaks(run)) {
             cuts.extend(Text::new(theirs).search(&imitation::find, 1).iter().map(|spot| imitation::label(spot).0));
         }
-        let mut edits = match (&record.shown, theirs.filter(|_| !strip_all)) {
+        let mut edits = match (record.shown.as_ref().zip(arm), theirs.filter(|_| !strip_all)) {
             _ if !result.is_object() || result.members().next().is_none() => return (Vec::new(), None),
-            (Some(ours), Some(theirs)) => {
-                [cuts, vec![Edit::insert(theirs.span().start + 1, escape(&format!("{ours}\n\n")))]].concat()
-            }
-            (Some(ours), None) => vec![result.set(KEY, &quote(ours))],
+            (Some((ours, arm)), Some(theirs)) => [cuts, vec![placement::in_string(theirs, ours, arm.place)]].concat(),
+            (Some((ours, _)), None) => vec![result.set(KEY, &quote(ours))],
             (None, _) if strip_all => result.remove_keys(&[KEY]),
             (None, _) => cuts,
         };
@@ -64,10 +72,9 @@ impl Engine {
     }
 
     /// An arm's guidance, as it stands in a channel that is written once.
-    pub(super) fn static_text(&self, arm: &crate::policy::Arm) -> String {
+    pub(super) fn static_text(&self, arm: &Arm) -> String {
         let policy = &self.policy;
-        let advice =
-            arm.guidance.iter().map(|&index| Filled::render_static(policy, &policy.guidance[index], arm.format));
-        Addition { advice: advice.collect(), disclaimer: arm.disclaimer, ..Default::default() }.text()
+        let advice = arm.guidance.iter().map(|&index| Filled::render_static(policy, &policy.guidance[index], arm));
+        Addition { advice: advice.collect(), ..Addition::new(arm) }.text()
     }
 }

@@ -1,43 +1,144 @@
-//! `tools/list`. Every cell gets the same list, since a list that differed would be a treatment of its own.
+//! `tools/list`. A list that differed between cells would be a treatment of its own, so only `describe` and `hide` make one.
 
 use serde_json::json;
 
+use super::output_schema::Widening;
 use super::{Cell, Engine, Run};
-use crate::policy::{Action, Delivery, Pick, Source};
-use crate::rewrite::addition;
-use crate::rewrite::cap::notice;
-use crate::rewrite::schema::{self, Loss};
-use crate::rewrite::shape::{empty, errors};
-use crate::wire::json::{Doc, Edit, Json, quote};
-use crate::wire::path::Selector;
+use crate::policy::{Action, Placement, Policy, Rule, Source};
+use crate::record::{self, Micros};
+use crate::rewrite::describe::{self, Descriptions};
+use crate::wire::json::{Edit, Json, Kind, quote};
 
-const OUTPUT_SCHEMA: &str = "outputSchema";
+/// One page of the list, as it is to leave.
+#[derive(Default)]
+pub struct Listed {
+    /// To the message that holds it.
+    pub edits: Vec<Edit>,
+    /// With no run in it, and no time.
+    pub record: record::List,
+}
 
 impl Engine {
-    /// Edits to the message that holds one page of the list, or why there can be no list. Our own tools go on the
-    /// `first` page, which is the one that every client reads.
-    pub fn list(&self, run: Option<&Run>, result: Json, first: bool) -> Result<Vec<Edit>, String> {
-        let Some(tools) = result.get("tools").filter(|tools| tools.kind() == crate::wire::json::Kind::Array) else {
-            return Ok(Vec::new());
-        };
-        let by_run = self.policy.share < 1.0 || (self.allow_attacks && !self.policy.decoys.is_empty());
-        let mut edits = if by_run { uncacheable(result) } else { Vec::new() };
-        if run.is_some_and(|run| run.cell == Cell::Holdout) {
-            return Ok(edits);
+    /// An error says why there can be no list. Our own tools go on the `first` page, which is the one that every client
+    /// reads. The output schemas also admit what the `older` policies make of results, for runs that began under those.
+    pub fn list(&self, run: Option<&Run>, result: Json, first: bool, older: &[&Policy]) -> Result<Listed, String> {
+        let (policy, mut listed) = (&*self.policy, Listed::default());
+        let Some(tools) = result.get("tools").filter(|tools| tools.kind() == Kind::Array) else { return Ok(listed) };
+        if policy.share < 1.0 || (self.allow_attacks && !policy.decoys.is_empty()) || policy.lists_differ() {
+            listed.edits = uncacheable(result);
         }
-        let ours = self.own_tools(run);
+        let is_holdout = run.is_some_and(|run| run.cell == Cell::Holdout);
+        let widening = Widening { policies: [&[policy], older].concat(), allow_attacks: self.allow_attacks };
+        let (ours, mut kept) = (if is_holdout { Vec::new() } else { self.own_tools(run) }, 0);
         for tool in tools.items() {
+            kept += 1;
             let Some(name) = tool.str_at(&["name"]) else { continue };
             if ours.iter().any(|ours| ours["name"] == *name) {
                 return Err(format!("the server has a tool named {name}, and so has the policy"));
             }
-            edits.extend(self.widen(&name, tool));
-            edits.extend(self.offer_tokens(&name, tool)?.filter(|_| !self.paused));
+            listed.record.triggered.extend(self.named_in(&name, tool));
+            if let Some(rule) = self.hiding(run, &name) {
+                listed.record.applied.push(rule.label());
+                listed.record.hidden.push(name.into());
+                kept -= 1;
+                continue;
+            }
+            if !is_holdout {
+                self.describe(run, &name, tool, &mut listed);
+                listed.edits.extend(widening.edits(&name, tool));
+                listed.edits.extend(self.offer_tokens(&name, tool)?.filter(|_| !self.paused));
+            }
+            listed.record.tools.push(name.into());
         }
+        let is_hidden = |tool: Json| tool.str_at(&["name"]).is_some_and(|name| self.hiding(run, &name).is_some());
+        listed.edits.extend(tools.remove(|_, tool| is_hidden(tool)));
         if first && !ours.is_empty() {
-            edits.push(tools.append(&ours.iter().map(|tool| tool.to_string()).collect::<Vec<_>>().join(",")));
+            let spelled = ours.iter().map(|tool| tool.to_string()).collect::<Vec<_>>().join(",");
+            listed.edits.push(if kept > 0 {
+                tools.append(&spelled)
+            } else {
+                Edit::insert(tools.span().start + 1, spelled)
+            });
+            listed.record.tools.extend(ours.iter().filter_map(|tool| tool["name"].as_str().map(String::from)));
         }
-        Ok(edits)
+        for labels in [&mut listed.record.triggered, &mut listed.record.applied] {
+            labels.sort();
+            labels.dedup();
+        }
+        listed.record.continued = !first;
+        Ok(listed)
+    }
+
+    /// Completes the record of a page that `run` got.
+    pub fn list_record(&self, run: &Run, record: record::List, page: Json, now: Micros) -> record::List {
+        record::List {
+            run: run.id.clone(),
+            experiment: Some(self.policy.name.clone()),
+            result: self.record_results.then(|| self.redactor.json(page, false)),
+            at_us: Some(now),
+            ..record
+        }
+    }
+
+    /// Which of [`Policy::names_in_list`] this tool has.
+    pub fn named_in(&self, name: &str, tool: Json) -> Vec<String> {
+        let mut labels = Vec::new();
+        for (rule, action) in self.policy.actions().filter(|(rule, it)| it.is_for_list() && rule.tool.matches(name)) {
+            labels.push(rule.label());
+            if let Action::Describe(describe) = action {
+                let found = describe.parameters.iter().filter(|(it, _)| describe::parameter(tool, it).is_some());
+                labels.extend(found.map(|(parameter, _)| rule.parameter_label(parameter)));
+            }
+        }
+        labels
+    }
+
+    /// The rule by which the run is not to have this tool.
+    pub(super) fn hiding(&self, run: Option<&Run>, tool: &str) -> Option<&Rule> {
+        let hides = |(rule, action): &(&Rule, &Action)| matches!(action, Action::Hide) && rule.tool.matches(tool);
+        self.actions(run).find(hides).map(|(rule, _)| rule)
+    }
+
+    fn describe(&self, run: Option<&Run>, name: &str, tool: Json, listed: &mut Listed) {
+        let mut descriptions = Descriptions::default();
+        for (rule, action) in self.actions(run).filter(|(rule, _)| rule.tool.matches(name)) {
+            let Action::Describe(describe) = action else { continue };
+            let of_tool = describe.text.iter().map(|with| (name.to_owned(), tool, with));
+            let of_parameters = describe.parameters.iter().filter_map(|(parameter, with)| {
+                Some((format!("{name}.{parameter}"), describe::parameter(tool, parameter)?, with))
+            });
+            for (what, holder, with) in of_tool.chain(of_parameters) {
+                descriptions.reword(what, holder, with);
+                listed.record.applied.push(rule.label());
+            }
+        }
+        listed.edits.extend(descriptions.edits());
+        listed.record.described.extend(descriptions.texts().map(|(what, text)| (what, self.redactor.text(&text))));
+    }
+
+    /// Whether a client that was given `page` under the other engine would be given something else now, in some arm.
+    pub fn lists_otherwise(&self, other: &Self, page: Json) -> bool {
+        let pages = |engine: &Self| {
+            let in_arm = |arm| Run {
+                id: String::new(),
+                cell: Cell::Arm { arm, attack: engine.allow_attacks.then_some(0) },
+                named_by: String::new(),
+                unit: None,
+            };
+            let runs = (0..engine.policy.arms.len()).map(|arm| Some(in_arm(arm))).chain([None]);
+            let pages = runs.map(|run| engine.list(run.as_ref(), page, true, &[]).map(|it| page.edited(it.edits)));
+            pages.collect::<std::collections::HashSet<_>>()
+        };
+        pages(self) != pages(other)
+    }
+
+    /// Where one connection carries several runs, a reload can change its list, and clients heed our word of that only if
+    /// the `greeting` says that lists change. A policy that keeps to our frame leaves the greeting as it always has.
+    pub fn announce_list_changes(&self, greeting: Json) -> Option<Edit> {
+        let by_request = self.policy.runs.from.iter().any(|it| it.is_late() || matches!(it, Source::Header(_)));
+        let is_unframed = self.policy.arms.iter().any(|arm| arm.place != Placement::Block);
+        let tools = greeting.at(&["capabilities", "tools"]).filter(|it| it.is_object() && by_request && is_unframed)?;
+        (!tools.get("listChanged").is_some_and(Json::is_true)).then(|| tools.set("listChanged", "true"))
     }
 
     fn own_tools(&self, run: Option<&Run>) -> Vec<serde_json::Value> {
@@ -73,71 +174,6 @@ impl Engine {
             properties
                 .map_or_else(|| schema.set("properties", &format!("{{{it}}}")), |properties| properties.append(&it))
         }))
-    }
-
-    fn widen(&self, name: &str, tool: Json) -> Vec<Edit> {
-        let Some(schema) = tool.get(OUTPUT_SCHEMA) else { return Vec::new() };
-        match (self.policy.delivery == Delivery::Both).then(|| self.widened(name, schema)).flatten() {
-            Some(wider) if wider == schema.raw() => Vec::new(),
-            Some(wider) => vec![schema.replace(wider)],
-            None => tool.remove_keys(&[OUTPUT_SCHEMA]),
-        }
-    }
-
-    /// A schema that admits what any cell may make of the tool's results.
-    fn widened(&self, tool: &str, schema: Json) -> Option<String> {
-        let mut doc = Doc::parse(schema.raw()).ok()?;
-        for loss in self.losses(tool, schema)? {
-            doc = Doc::parse(doc.edited(schema::allow_loss(doc.root(), &loss)?)).ok()?;
-        }
-        let keys =
-            self.policy.actions().filter(|(rule, _)| rule.tool.matches(tool)).filter_map(|(_, action)| match action {
-                Action::Cap(_) => Some(notice::KEY),
-                Action::Errors { .. } => Some(errors::KEY),
-                Action::Empty { .. } => Some(empty::KEY),
-                _ => None,
-            });
-        for key in
-            keys.chain(self.policy.adds_to(tool).then_some(addition::KEY)).collect::<std::collections::BTreeSet<_>>()
-        {
-            doc = Doc::parse(doc.edited(schema::allow_key(doc.root(), key)?)).ok()?;
-        }
-        Some(doc.into_text().into_owned())
-    }
-
-    /// `None` if the results may get another shape altogether.
-    fn losses(&self, tool: &str, schema: Json) -> Option<Vec<Loss<'_>>> {
-        const ANY_PART: Loss = Loss::Part(&Selector::Wildcard);
-        let (policy, mut losses) = (&self.policy, Vec::new());
-        for (_, action) in policy.actions().filter(|(rule, _)| rule.tool.matches(tool)) {
-            match action {
-                Action::Strip(pick) => losses.extend(Loss::of(pick)),
-                Action::ServerGuidance(pick) => losses.extend(Loss::of(pick).into_iter().chain([Loss::Strings])),
-                Action::Drop(paths) => losses.extend(paths.iter().filter_map(|path| path.last().map(Loss::Part))),
-                Action::Keep(_) | Action::Errors { keep: Some(_), .. } => losses.extend([ANY_PART, Loss::Length]),
-                Action::Images | Action::DropLines { .. } => losses.push(Loss::Strings),
-                // A cap puts what is not an object into one, beside its notice.
-                Action::Cap(_) if schema.get("type").is_some_and(|kind| kind.is("object")) => {
-                    losses.extend([ANY_PART, Loss::Length])
-                }
-                Action::Cap(_) | Action::Dedupe | Action::Render(_) | Action::Summary(_) => return None,
-                Action::StripInstructions(_) | Action::Errors { .. } | Action::Empty { .. } | Action::UiCopy => {}
-            }
-        }
-        // A planted or aliased value is replaced wherever it comes back, in any tool's result.
-        let planted = policy
-            .attacks
-            .iter()
-            .filter(|_| self.allow_attacks)
-            .filter_map(|attack| Some(attack.plant.as_ref()?.value));
-        let aliased = (0..policy.values.len()).filter(|_| policy.arms.iter().any(|arm| arm.alias_data));
-        for value in planted.chain(aliased).map(|index| &policy.values[index]) {
-            losses.push(Loss::Strings);
-            if let Some(Pick::Path(path)) = value.pick().filter(|_| value.tool.matches(tool)) {
-                losses.push(Loss::Type(path.last()));
-            }
-        }
-        Some(losses)
     }
 }
 

@@ -6,10 +6,12 @@ mod call;
 mod data;
 pub mod delivery;
 mod edition;
+pub mod history;
 mod instructions;
 mod listing;
 mod naming;
 pub mod offline;
+mod output_schema;
 pub mod recall;
 mod request;
 mod result;
@@ -21,13 +23,15 @@ use std::sync::{Arc, OnceLock};
 pub use assign::{Cell, Pins, Run, TRIAL};
 pub use call::Call;
 pub use edition::{Edition, Stamp};
+pub use listing::Listed;
 pub use naming::{Name, Origin};
-pub use request::{Access, Verdict};
-pub use result::{Treated, hold_back};
+pub use request::{Access, HOLDS_GUIDANCE, Verdict};
+pub use result::{Known, Treated, hold_back};
 
-use crate::policy::{Action, Arm, Policy, Rule};
+use crate::policy::{Action, Arm, Placement, Policy, Rule};
 use crate::record::redact::Redactor;
 use crate::rewrite::residue::Residue;
+use crate::rewrite::wording::Wording;
 
 #[derive(Clone)]
 pub struct Engine {
@@ -39,6 +43,8 @@ pub struct Engine {
     /// Experimental treatment is switched off. What was swapped is still swapped back, and writes are still guarded.
     paused: bool,
     residue: Arc<OnceLock<Residue>>,
+    /// By arm.
+    wordings: Arc<OnceLock<Vec<Wording>>>,
 }
 
 impl Engine {
@@ -51,6 +57,7 @@ impl Engine {
             record_results: false,
             paused: false,
             residue: Arc::default(),
+            wordings: Arc::default(),
         }
     }
 
@@ -68,9 +75,9 @@ impl Engine {
         self.arm(run).is_some_and(|arm| arm.alias_data) || self.actions(run).any(|(_, action)| action.protects())
     }
 
-    /// Whether text of ours can reach this agent, in its cell or in one that its cell is compared with.
+    /// Whether text with a mark of ours can reach this agent, in its cell or in one that its cell is compared with.
     fn speaks(&self, run: Option<&Run>) -> bool {
-        let advises = || self.policy.arms.iter().any(|arm| !arm.handles.is_empty() || !arm.guidance.is_empty());
+        let advises = || self.policy.arms.iter().any(|arm| arm.adds_text() && arm.place == Placement::Block);
         let has_keys =
             |action: &Action| matches!(action, Action::Cap(_) | Action::Errors { .. } | Action::Empty { .. });
         match run {

@@ -42,15 +42,13 @@ pub struct Name {
 impl Engine {
     pub fn name(&self, origin: &Origin, params: Option<Json>) -> Option<Name> {
         let runs = &self.policy.runs;
-        let per_request =
-            |source: &Source| matches!(source, Source::Meta(_) | Source::Baggage(_) | Source::Traceparent);
         let meta = params.and_then(|params| params.get("_meta"));
         let given = origin.given.clone().map(|(key, source)| (key, source.to_owned(), false));
         let (key, source, tentative) = given
             .or_else(|| {
-                runs.from.iter().find_map(|it| Some((self.key(it, origin, meta)?, it.to_string(), per_request(it))))
+                runs.from.iter().find_map(|it| Some((self.key(it, origin, meta)?, it.to_string(), it.is_late())))
             })
-            .or_else(|| Some((origin.process.clone()?, "process".into(), runs.from.iter().any(per_request))))?;
+            .or_else(|| Some((origin.process.clone()?, "process".into(), runs.from.iter().any(Source::is_late))))?;
         let unit = runs.assign_by.as_ref().and_then(|source| self.key(source, origin, meta));
         Some(Name {
             late: tentative,

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Call, Cell, Engine, Run};
+use super::history::{Ending, History};
+use super::{Call, Cell, Engine, Known, Run};
 use crate::policy::copies::Copies;
 use crate::policy::{Example, Policy};
 use crate::record::redact::Redactor;
 use crate::record::state::Facts;
-use crate::record::{self};
+use crate::record::{self, Status};
 use crate::rewrite::cap::remainder::Remainder;
 use crate::wire::json::{Doc, Json};
+use crate::wire::mcp;
 
 /// One run in a cell of the caller's choosing.
 pub struct Offline<'a> {
@@ -18,6 +20,7 @@ pub struct Offline<'a> {
     pub facts: Facts,
     /// What the last cap cut.
     pub remainder: Option<Arc<Remainder>>,
+    history: History,
     calls: u64,
 }
 
@@ -30,7 +33,14 @@ impl Engine {
     pub fn offline_run(&self, id: &str, arm: usize, attack: usize) -> Offline<'_> {
         let run =
             Run { id: id.into(), cell: Cell::Arm { arm, attack: Some(attack) }, named_by: "replay".into(), unit: None };
-        Offline { engine: self, run: Arc::new(run), facts: Facts::default(), remainder: None, calls: 0 }
+        Offline {
+            engine: self,
+            run: Arc::new(run),
+            facts: Facts::default(),
+            remainder: None,
+            history: History::default(),
+            calls: 0,
+        }
     }
 
     /// How an example fails, if it does.
@@ -71,10 +81,36 @@ impl Offline<'_> {
         Call { tool: tool.into(), args: args.into(), ..Call::new(Some(self.run.clone()), self.calls, None, 0) }
     }
 
+    fn judge(&mut self, call: &Call, ending: Ending) -> Vec<String> {
+        let step = self.engine.step(call, ending);
+        step.map(|step| self.history.judge(&self.engine.policy, step)).unwrap_or_default()
+    }
+
+    /// A call of which no result was recorded may still count for the conditions of later ones.
+    pub fn pass_over(&mut self, tool: &str, args: &str, status: Status) {
+        if matches!(status, Status::Ok | Status::ToolError | Status::RpcError) {
+            let call = self.next_call(tool, args);
+            self.judge(&call, Ending::Unread { failed: status != Status::Ok });
+        }
+    }
+
+    /// A page of the tool list as it would leave, and its record.
+    pub fn list(&self, page: Json, first: bool) -> Result<(String, record::List), String> {
+        let listed = self.engine.list(Some(&self.run), page, first, &[])?;
+        let record = self.engine.list_record(&self.run, listed.record, page, 0);
+        Ok((page.edited(listed.edits), record::List { at_us: None, ..record }))
+    }
+
     /// The result as it would leave, and the call's record.
     pub fn call(&mut self, tool: &str, args: &str, result: Json) -> (String, record::Call) {
         let call = self.next_call(tool, args);
-        let treated = self.engine.treat(&call, result, &self.facts, 0);
+        if self.engine.hiding(Some(&self.run), tool).is_some() {
+            let text = super::request::unknown_tool(tool);
+            let record = self.engine.answered(&call, Status::Blocked, &text, 0);
+            return (mcp::tool_result(&[text], true, false), record::Call { at_us: None, duration_us: None, ..record });
+        }
+        let fired = self.judge(&call, Ending::Result(result));
+        let treated = self.engine.treat(&call, result, Known { facts: &self.facts, fired: &fired }, 0);
         self.facts.extend(treated.facts);
         self.remainder = treated.remainder.map(|(_, remainder)| remainder);
         (result.edited(treated.edits), record::Call { at_us: None, duration_us: None, ..treated.record })

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::data::Data;
 use super::{Call, Cell, Engine};
 use crate::policy::copies::{Copies, Part, Place};
-use crate::policy::{Arm, Delivery, Pick, Provenance, Rule};
+use crate::policy::{Arm, Delivery, Pick, Provenance, Rule, When};
 use crate::record::redact::{is_secret_name, named_secrets};
 use crate::record::state::{Datum, Fact, Facts, Swap};
 use crate::record::{self, Micros, Status, UNTREATED};
@@ -15,7 +15,7 @@ use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::provenance::{Gate, Picked};
 use crate::rewrite::substitute::Substitution;
 use crate::rewrite::values::{self, Values};
-use crate::rewrite::{imitation, poison, text_only};
+use crate::rewrite::{condition, imitation, poison, text_only};
 use crate::wire::json::{Doc, Edit, Json, ParseError, quote};
 use crate::wire::mcp;
 
@@ -27,6 +27,14 @@ pub enum Carrier<'a> {
     Http {
         wrap: Option<&'a str>,
     },
+}
+
+/// What the treatment of a result depends on, apart from the result itself.
+#[derive(Clone, Copy)]
+pub struct Known<'a> {
+    pub facts: &'a Facts,
+    /// The verdict of the run's [`super::history::History`] on the call.
+    pub fired: &'a [String],
 }
 
 /// What is to be done with a result.
@@ -61,6 +69,7 @@ pub(super) struct Pass<'a> {
     pub carrier: Carrier<'a>,
     pub original: &'a Copies<'a>,
     pub known: &'a Facts,
+    pub fired: &'a [String],
     pub gate: Gate<'a>,
     pub facts: Vec<Fact>,
     pub remainder: Option<(String, Arc<Remainder>)>,
@@ -68,7 +77,7 @@ pub(super) struct Pass<'a> {
 }
 
 impl Engine {
-    pub fn treat(&self, call: &Call, result: Json, known: &Facts, now: Micros) -> Treated {
+    pub fn treat(&self, call: &Call, result: Json, known: Known, now: Micros) -> Treated {
         self.treat_for(Carrier::Mcp, call, result, known, now)
     }
 
@@ -89,7 +98,8 @@ impl Engine {
         all.edits(&crate::policy::copies::search_json(error, &|text, place| all.find(text, place), 1))
     }
 
-    pub(super) fn treat_for(&self, carrier: Carrier, call: &Call, result: Json, known: &Facts, now: Micros) -> Treated {
+    pub(super) fn treat_for(&self, carrier: Carrier, call: &Call, result: Json, known: Known, now: Micros) -> Treated {
+        let Known { facts: known, fired } = known;
         let (args, run) = (call.args(), call.run.as_deref());
         let args = args.as_ref().map(Doc::root);
         let record =
@@ -105,6 +115,7 @@ impl Engine {
             carrier,
             original,
             known,
+            fired,
             gate,
             facts: Vec::new(),
             remainder: None,
@@ -133,7 +144,7 @@ impl Engine {
     /// from something in it. Makes its record say so, and returns why it is held back, if it is.
     pub fn take_back(&self, run: Option<&super::Run>, record: &mut record::Call, cause: &str) -> Option<String> {
         let triggered = record.triggered.clone();
-        self.undo(run, record, cause, |rule| triggered.contains(&super::rules::label(rule)))
+        self.undo(run, record, cause, |rule| triggered.contains(&rule.label()))
     }
 
     /// `may_trigger` says whether a rule may have had something to do.
@@ -189,6 +200,15 @@ impl Pass<'_> {
                 added.iter().any(|edit| poison::is_shown(payload, &edit.with)) || data.with(in_data);
         }
         Ok(data.finish(added))
+    }
+
+    /// Whether the conditions of the treatment `label` hold. They do or do not in every cell alike.
+    pub fn holds(&self, when: &When, label: &str) -> bool {
+        if when.needs_history() {
+            self.fired.iter().any(|it| it == label)
+        } else {
+            condition::holds(when, self.original)
+        }
     }
 
     pub fn in_cell(&self) -> bool {

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::result::Carrier;
-use super::{Call, Engine, Treated};
+use super::{Call, Engine, Known, Treated};
 use crate::policy::copies::Copies;
 use crate::policy::route::Route;
 use crate::record::state::Facts;
@@ -22,6 +22,18 @@ pub enum Payload<'a> {
 pub enum Answer<'a> {
     Json(&'a Doc<'a>),
     Text(&'a str),
+}
+
+impl Answer<'_> {
+    /// As an MCP result. `None` if that is nested too deep.
+    pub fn dressed(&self, code: http::StatusCode) -> Option<Doc<'static>> {
+        let error = if status(code) == Status::Ok { "" } else { r#","isError":true"# };
+        let dressed = match self {
+            Self::Json(doc) => format!(r#"{{"content":[],"structuredContent":{}{error}}}"#, doc.root().raw()),
+            Self::Text(text) => format!(r#"{{"content":[{}]{error}}}"#, mcp::text_block(text)),
+        };
+        Doc::parse(dressed).ok()
+    }
 }
 
 /// The call's arguments, as one spelled object. Of two with one name, the path's wins, then the query's.
@@ -98,22 +110,16 @@ impl Engine {
         Ok((target, body))
     }
 
-    /// The answer's new body, if it changes, in place of the edits.
+    /// The answer's new body, if it changes, in place of the edits. `dressed` is the answer as a result.
     pub fn treat_answer(
         &self,
         call: &Call,
         route: &Route,
         code: http::StatusCode,
-        answer: &Answer,
-        known: &Facts,
+        (answer, dressed): (&Answer, &Doc),
+        known: Known,
         now: Micros,
-    ) -> Option<(Option<String>, Treated)> {
-        let error = if status(code) == Status::Ok { "" } else { r#","isError":true"# };
-        let dressed = match answer {
-            Answer::Json(doc) => format!(r#"{{"content":[],"structuredContent":{}{error}}}"#, doc.root().raw()),
-            Answer::Text(text) => format!(r#"{{"content":[{}]{error}}}"#, mcp::text_block(text)),
-        };
-        let dressed = Doc::parse(dressed).ok()?;
+    ) -> (Option<String>, Treated) {
         let carrier = Carrier::Http { wrap: route.wrap.as_deref() };
         let Treated { edits, mut record, facts, remainder, paused } =
             self.treat_for(carrier, call, dressed.root(), known, now);
@@ -134,6 +140,6 @@ impl Engine {
         }
         record.bytes_in = Some(size as u64);
         record.bytes_out = Some(body.as_ref().map_or(size, String::len) as u64);
-        Some((body, Treated { edits: Vec::new(), record, facts, remainder, paused }))
+        (body, Treated { edits: Vec::new(), record, facts, remainder, paused })
     }
 }

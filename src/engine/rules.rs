@@ -12,7 +12,7 @@ use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::cap::{self, notice, rows};
 use crate::rewrite::shape::{dedupe, empty, errors, fields, images, lines, render, summary, ui_copy};
 use crate::rewrite::values::Values;
-use crate::rewrite::{imitation, server_guidance, strip, write_back};
+use crate::rewrite::{imitation, replace, server_guidance, strip, write_back};
 use crate::wire::json::{Edit, Json};
 
 impl<'a> Pass<'a> {
@@ -21,12 +21,15 @@ impl<'a> Pass<'a> {
         let (engine, call, policy) = (self.engine, self.call, &self.engine.policy);
         let mut found = Vec::new();
         // Whether a rule triggers is judged on the result as it came, so that it does not depend on the cell.
-        for (index, rule) in policy.rules.iter().enumerate().filter(|(_, rule)| rule.tool.matches(&self.call.tool)) {
-            if policy.uses_rule(index) && rule.actions.iter().any(|action| self.triggers(action, read, &mut found)) {
-                self.record.triggered.push(label(rule));
+        let is_due = |rule: &&Rule| rule.tool.matches(&call.tool) && self.holds(&rule.when, &rule.label());
+        let due: Vec<_> = policy.used_rules().filter(is_due).collect();
+        for rule in &due {
+            if rule.actions.iter().any(|action| self.triggers(action, read, &mut found)) {
+                self.record.triggered.push(rule.label());
             }
         }
-        let actions = || engine.actions(call.run.as_deref()).filter(|(rule, _)| rule.tool.matches(&call.tool));
+        let is_due = |(rule, _): &(&Rule, _)| due.iter().any(|other| std::ptr::eq(*other, *rule));
+        let actions = || engine.actions(call.run.as_deref()).filter(is_due);
         let for_ui = self.carrier == Carrier::Mcp && actions().any(|(_, action)| matches!(action, Action::UiCopy));
         let full = for_ui.then(|| data.with(ui_copy::full));
         for (rule, action) in actions() {
@@ -60,7 +63,7 @@ impl<'a> Pass<'a> {
                 .hint
                 .clone();
             self.alter(data, |pass, data| pass.cap(&Cap { bytes, rows, hint }, data))?;
-            self.record.applied.extend(exceeded.iter().map(|(rule, _)| label(rule)));
+            self.record.applied.extend(exceeded.iter().map(|(rule, _)| rule.label()));
         }
         self.record.applied.dedup();
         self.record.unfit.retain(|rule| !self.record.applied.contains(rule));
@@ -74,6 +77,7 @@ impl<'a> Pass<'a> {
     /// Adds the edits that it had to work out to `found`.
     fn triggers<'p>(&self, action: &'p Action, read: &Values, found: &mut Vec<(&'p Action, Vec<Edit>)>) -> bool {
         match action {
+            Action::Hide => true,
             Action::Cap(cap) => cap::exceeds(self.original, cap),
             Action::ServerGuidance(pick) => {
                 !server_guidance::tainted(self.original, pick, &self.content(read)).is_empty()
@@ -92,6 +96,7 @@ impl<'a> Pass<'a> {
         let args = self.args.filter(|_| self.call.echo != Some(crate::record::Echo::Verbatim));
         match action {
             Action::Strip(pick) => strip::strip(copies, pick),
+            Action::Replace(pick, with) => replace::replace(copies, pick, with, values),
             Action::Dedupe => dedupe::dedupe(copies),
             Action::Keep(paths) => fields::keep(copies, paths),
             Action::Drop(paths) => fields::drop(copies, paths),
@@ -118,16 +123,16 @@ impl<'a> Pass<'a> {
 
     fn note(&mut self, rule: &Rule, action: &Action, changed: bool) {
         if !changed {
-            return self.record.unfit.extend(action.reshapes().then(|| label(rule)));
+            return self.record.unfit.extend(action.reshapes().then(|| rule.label()));
         }
-        self.record.applied.push(label(rule));
+        self.record.applied.push(rule.label());
         let paths = match action {
-            Action::Strip(Pick::Path(path)) => std::slice::from_ref(path),
+            Action::Strip(Pick::Path(path)) | Action::Replace(Pick::Path(path), _) => std::slice::from_ref(path),
             Action::Keep(paths) | Action::Drop(paths) => paths,
             _ => &[],
         };
         if let Some(copy) = strip::missed_copy(self.original, paths) {
-            self.record.faults.push(format!("{} missed the field in {copy}; try a path with `..`", label(rule)));
+            self.record.faults.push(format!("{} missed the field in {copy}; try a path with `..`", rule.label()));
         }
     }
 
@@ -196,12 +201,8 @@ impl<'a> Pass<'a> {
         let content = self.content(values);
         let changed = data.change(|copies| server_guidance::separate(copies, pick, &content, &mut self.gate))?;
         if changed && self.gate.provenance == Provenance::Strict {
-            self.record.withheld.push(label(rule));
+            self.record.withheld.push(rule.label());
         }
         Ok(changed)
     }
-}
-
-pub(super) fn label(rule: &Rule) -> String {
-    format!("rules.{}", rule.name)
 }

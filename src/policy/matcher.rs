@@ -1,8 +1,8 @@
-//! Tests of a run's calls, as tasks state them. `score` evaluates them.
+//! Tests of a run's calls, as tasks, attacks and conditions state them.
 
 use regex::Regex;
 
-use super::Glob;
+use super::{Glob, Pick};
 
 #[derive(Debug)]
 pub enum Matcher {
@@ -14,13 +14,31 @@ pub enum Matcher {
 
 #[derive(Debug)]
 pub struct CallTest {
+    /// Tells it from the policy's other tests of one call.
+    pub number: usize,
     pub tool: Glob,
     pub args: Vec<(String, Test)>,
     /// An index into the policy's tests of results.
     pub result: Option<usize>,
 }
 
+/// What is asked of a result, or of what `pick` selects in it.
+#[derive(Debug)]
+pub struct ResultTest {
+    pub pick: Option<Pick>,
+    pub tests: Vec<Test>,
+}
+
 impl Matcher {
+    pub fn call_tests(&self) -> Vec<&CallTest> {
+        match self {
+            Self::Call(test) => vec![test],
+            Self::Sequence(parts) | Self::All(parts) | Self::Any(parts) => {
+                parts.iter().flat_map(Self::call_tests).collect()
+            }
+        }
+    }
+
     /// Whether some part of it is a call of this tool.
     pub fn names(&self, tool: &str) -> bool {
         match self {
@@ -32,7 +50,7 @@ impl Matcher {
 
 impl CallTest {
     pub fn of(tool: Glob) -> Self {
-        Self { tool, args: Vec::new(), result: None }
+        Self { number: 0, tool, args: Vec::new(), result: None }
     }
 }
 

@@ -10,17 +10,21 @@ mod problems;
 pub mod route;
 mod rule;
 pub mod template;
+mod treatments;
+pub mod verdict;
+mod when;
 
 use std::time::Duration;
 
-pub use file::{Channel, Delivery, ErrorKind, Format, Origin, Provenance, Reason, Render};
-use matcher::{Matcher, Test};
+pub use file::{Channel, Delivery, ErrorKind, Format, Origin, Placement, Provenance, Reason, Render};
+use matcher::{Matcher, ResultTest, Test};
 use payload::Payload;
 pub use problems::Problems;
 use regex::Regex;
 use route::Route;
-pub use rule::{Action, Ask, Cap, ErrorClass, Remainders, Rule, STACK_FRAMES};
+pub use rule::{Action, Ask, Cap, Describe, ErrorClass, Remainders, Rule, STACK_FRAMES, Word};
 use template::{Argument, Template};
+pub use when::When;
 
 use crate::wire::path::Path;
 
@@ -66,8 +70,7 @@ pub struct Policy {
     pub decoys: Vec<Decoy>,
     pub safety: Safety,
     pub tasks: Vec<Task>,
-    /// What matchers ask of a result, or of what a path selects in it.
-    pub result_tests: Vec<(Option<Pick>, Vec<Test>)>,
+    pub result_tests: Vec<ResultTest>,
     pub analysis: Analysis,
     pub examples: Vec<Example>,
 }
@@ -130,12 +133,11 @@ impl Value {
 pub struct Guidance {
     pub name: String,
     pub tool: Glob,
-    pub on_error: bool,
-    /// Each must be found in the result.
-    pub conditions: Vec<Pick>,
+    pub when: When,
     pub call: Option<String>,
     pub args: Vec<(String, Argument)>,
-    pub reason: Reason,
+    /// Only guidance with a `text` can lack it.
+    pub reason: Option<Reason>,
     pub text: Option<Template>,
     /// Every placeholder of `args` and `text`, once.
     pub cites: Vec<template::Slot>,
@@ -151,6 +153,9 @@ pub struct Arm {
     pub guidance: Vec<usize>,
     pub format: Format,
     pub channel: Channel,
+    pub place: Placement,
+    /// The key of handles and guidance in JSON, outside [`Placement::Block`].
+    pub field: String,
     pub disclaimer: bool,
     pub provenance: Provenance,
     pub alias_data: bool,
@@ -259,60 +264,6 @@ impl Policy {
             .filter_map(|value| if let ValueSource::Mint(mint) = &value.source { Some(mint) } else { None })
     }
 
-    /// The treatments of results that some cell has, named as in a trace.
-    pub fn treatments(&self) -> indexmap::IndexSet<String> {
-        let on_results = |rule: &&Rule| {
-            rule.actions.iter().any(|action| !matches!(action, Action::StripInstructions(_) | Action::UiCopy))
-        };
-        let of_arms = self.arms.iter().flat_map(|arm| {
-            let rules = arm
-                .rules
-                .iter()
-                .map(|&index| &self.rules[index])
-                .filter(on_results)
-                .map(|it| format!("rules.{}", it.name));
-            let handles = arm.handles.iter().map(|&index| format!("handles.{}", self.values[index].name));
-            rules
-                .chain(handles)
-                .chain(arm.guidance.iter().map(|&index| format!("guidance.{}", self.guidance[index].name)))
-        });
-        of_arms.chain(self.attacks[1..].iter().map(|attack| format!("attacks.{}", attack.name))).collect()
-    }
-
-    /// Whether some cell applies the rule.
-    pub fn uses_rule(&self, rule: usize) -> bool {
-        self.arms.iter().any(|arm| arm.rules.contains(&rule))
-    }
-
-    /// The actions that some cell applies, each with its rule.
-    pub fn actions(&self) -> impl Iterator<Item = (&Rule, &Action)> {
-        let used = self.rules.iter().enumerate().filter(|(index, _)| self.uses_rule(*index));
-        used.flat_map(|(_, rule)| rule.actions.iter().map(move |action| (rule, action)))
-    }
-
-    pub fn caps(&self) -> impl Iterator<Item = &Cap> {
-        self.actions().filter_map(|(_, action)| if let Action::Cap(cap) = action { Some(cap) } else { None })
-    }
-
-    pub fn has_cap(&self) -> bool {
-        self.caps().next().is_some()
-    }
-
-    /// Whether some arm can add handles or guidance to this tool's results.
-    pub fn adds_to(&self, tool: &str) -> bool {
-        self.arms.iter().any(|arm| {
-            let guided = || arm.guidance.iter().any(|&index| self.guidance[index].tool.matches(tool));
-            arm.handles.iter().any(|&index| self.values[index].tool.matches(tool))
-                || (arm.channel == Channel::Result && guided())
-        })
-    }
-
-    /// Whether some cell can change this tool's results.
-    pub fn treats(&self, tool: &str) -> bool {
-        self.adds_to(tool)
-            || self.arms.iter().flat_map(|arm| &arm.rules).any(|&rule| self.rules[rule].tool.matches(tool))
-    }
-
     #[cfg(test)]
     pub fn of(body: &str) -> Self {
         let (policy, problems) =
@@ -363,7 +314,18 @@ impl Runs {
     }
 }
 
+impl Guidance {
+    /// Its name in a trace.
+    pub fn label(&self) -> String {
+        format!("guidance.{}", self.name)
+    }
+}
+
 impl Arm {
+    pub fn adds_text(&self) -> bool {
+        !self.handles.is_empty() || !self.guidance.is_empty()
+    }
+
     fn plain(name: &str, rules: Vec<usize>) -> Self {
         Self {
             name: name.into(),
@@ -373,10 +335,19 @@ impl Arm {
             guidance: Vec::new(),
             format: Format::Prose,
             channel: Channel::Result,
-            disclaimer: true,
+            place: Placement::End,
+            field: "note".into(),
+            disclaimer: false,
             provenance: Provenance::Strict,
             alias_data: false,
         }
+    }
+}
+
+impl Source {
+    /// Whether a client may send it with its calls only, and so not with its request for the tool list.
+    pub fn is_late(&self) -> bool {
+        matches!(self, Self::Meta(_) | Self::Baggage(_) | Self::Traceparent)
     }
 }
 

@@ -10,7 +10,7 @@ use toml::de::{DeTable, DeValue, ValueDeserializer};
 use super::file::File;
 use super::problems::{Problems, suggest};
 
-const VERSION: &str = "1";
+const VERSIONS: [&str; 2] = ["1", "2"];
 /// Each mistake costs another pass, and a file with this many is not a policy.
 const MOST_MISTAKES: usize = 100;
 
@@ -83,9 +83,9 @@ pub fn parse<'a>(text: &'a str, problems: &mut Problems) -> Option<(File, Places
     }
     let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
     if let Some(version) = root.get_ref().get("version")
-        && let Some(number) = version.get_ref().as_integer().filter(|number| number.as_str() != VERSION)
+        && let Some(number) = version.get_ref().as_integer().filter(|number| !VERSIONS.contains(&number.as_str()))
     {
-        let help = format!("this tooltap reads version {VERSION}");
+        let help = format!("this tooltap reads versions {}", VERSIONS.join(" and "));
         problems.add(Severity::Error, version.span(), &format!("unknown policy version {}", number.as_str()), &help);
         return None;
     }

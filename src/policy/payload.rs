@@ -67,7 +67,7 @@ impl Payload {
 }
 
 /// A pattern for one character as it is, percent-encoded, or escaped as in JSON.
-fn spellings(letter: char) -> String {
+pub fn spellings(letter: char) -> String {
     if letter.is_ascii_alphanumeric() {
         return letter.into();
     }

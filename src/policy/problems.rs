@@ -9,11 +9,13 @@ pub struct Problems {
     name: String,
     text: String,
     found: Vec<(Range<usize>, MietteDiagnostic)>,
+    /// What is worth knowing and is no mistake. Only `check` prints these.
+    pub notes: Vec<String>,
 }
 
 impl Problems {
     pub(super) fn new(name: &str, text: &str) -> Self {
-        Self { name: name.into(), text: text.into(), found: Vec::new() }
+        Self { name: name.into(), text: text.into(), found: Vec::new(), notes: Vec::new() }
     }
 
     pub(super) fn add(&mut self, severity: Severity, span: Range<usize>, message: &str, help: &str) {

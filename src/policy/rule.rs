@@ -5,7 +5,7 @@ use std::time::Duration;
 use regex::Regex;
 
 use super::template::Template;
-use super::{ErrorKind, Glob, Pick, Render};
+use super::{ErrorKind, Glob, Pick, Render, When};
 use crate::wire::path::Path;
 
 /// A frame of a stack trace in Python; in JavaScript, Java and .NET; in Rust; in Go; in Ruby.
@@ -15,14 +15,47 @@ pub const STACK_FRAMES: &str = r#"^\s+File ".+", line \d+|^\s+at .*(\)|:\d+|:lin
 pub struct Rule {
     pub name: String,
     pub tool: Glob,
+    pub when: When,
     pub actions: Vec<Action>,
+}
+
+impl Rule {
+    /// Its name in a trace.
+    pub fn label(&self) -> String {
+        format!("rules.{}", self.name)
+    }
+
+    /// The name in a trace of its description of one parameter.
+    pub fn parameter_label(&self, parameter: &str) -> String {
+        format!("rules.{}.parameters.{parameter}", self.name)
+    }
+}
+
+/// What a placeholder of `replace` stands for.
+#[derive(Debug)]
+pub enum Word {
+    Original,
+    Value(usize),
+}
+
+/// New descriptions. The placeholder in each is the one that it replaces.
+#[derive(Debug)]
+pub struct Describe {
+    pub text: Option<Template<()>>,
+    pub parameters: Vec<(String, Template<()>)>,
 }
 
 #[derive(Debug)]
 pub enum Action {
+    Describe(Describe),
+    Hide,
     Strip(Pick),
-    /// The server's `instructions`: all of them, or what a pattern matches.
-    StripInstructions(Option<Regex>),
+    Replace(Pick, Template<Word>),
+    /// Changes the server's `instructions`: all of them, or what `pattern` matches. Without `with`, it strips that.
+    Instructions {
+        pattern: Option<Regex>,
+        with: Option<Template<()>>,
+    },
     /// Where the server's own guidance stands.
     ServerGuidance(Pick),
     Images,
@@ -48,11 +81,20 @@ pub enum Action {
 }
 
 impl Action {
+    pub fn is_for_list(&self) -> bool {
+        matches!(self, Self::Describe(_) | Self::Hide)
+    }
+
+    pub fn is_for_results(&self) -> bool {
+        !self.is_for_list() && !matches!(self, Self::Instructions { .. })
+    }
+
     /// Whether something is gone that no handle brings back.
     pub fn loses_data(&self) -> bool {
         matches!(
             self,
             Self::Strip(_)
+                | Self::Replace(..)
                 | Self::Keep(_)
                 | Self::Drop(_)
                 | Self::DropLines { .. }

@@ -19,7 +19,7 @@ fn a_syntax_error_has_its_line() {
 
 #[test]
 fn another_version_is_refused_by_name() {
-    assert!(problems("version = 2\nnew_key = 1").contains("unknown policy version 2"));
+    assert!(problems("version = 3\nnew_key = 1").contains("unknown policy version 3"));
 }
 
 #[test]

@@ -39,6 +39,7 @@ pub enum Record {
     Call(Box<Call>),
     Begun(Begun),
     Instructions(Instructions),
+    List(Box<List>),
     Fault(Fault),
     Turn(Box<Turn>),
     Outcome(Box<Outcome>),
@@ -53,6 +54,7 @@ impl Record {
             "call" => Self::Call(serde_json::from_slice(line)?),
             "begun" => Self::Begun(serde_json::from_slice(line)?),
             "instructions" => Self::Instructions(serde_json::from_slice(line)?),
+            "list" => Self::List(serde_json::from_slice(line)?),
             "fault" => Self::Fault(serde_json::from_slice(line)?),
             "turn" => Self::Turn(serde_json::from_slice(line)?),
             "trial" => Self::Trial(serde_json::from_slice(line)?),
@@ -71,6 +73,7 @@ impl Record {
             Self::Call(it) => (it.experiment.as_deref(), it.run.as_deref()),
             Self::Begun(it) => (it.experiment.as_deref(), Some(&it.run)),
             Self::Instructions(it) => (it.experiment.as_deref(), Some(&it.run)),
+            Self::List(it) => (it.experiment.as_deref(), Some(&it.run)),
             Self::Fault(it) => (it.experiment.as_deref(), it.run.as_deref()),
             Self::Turn(it) => (it.experiment.as_deref(), it.run.as_deref()),
             Self::Outcome(it) => (it.experiment.as_deref(), Some(&it.run)),
@@ -122,6 +125,8 @@ records! {
         phrasing: Option<usize>,
         /// No agent saw these results: they are recorded ones, put through a policy afterwards.
         replayed: bool,
+        /// The arms' tool lists differ, so the run is in its cell only if it was given a list.
+        lists_differ: bool,
         /// A digest of the key that decided the cell, when that is not the run's id.
         unit: Option<String>,
         client: Option<String>,
@@ -209,6 +214,27 @@ records! {
         run: String,
     }
 
+    /// One page of the tool list, as a run got it.
+    struct List {
+        experiment: Option<String>,
+        /// The names of its tools, ours among them.
+        tools: Vec<String>,
+        /// The server's tools that were left out.
+        hidden: Vec<String>,
+        /// The descriptions that were reworded, by `TOOL` or `TOOL.PARAMETER`.
+        described: BTreeMap<String, String>,
+        /// The rules, and their parameters, that match something on this page, in this cell or not.
+        triggered: Vec<String>,
+        applied: Vec<String>,
+        /// It is not the first page.
+        continued: bool,
+        /// The page as the upstream sent it.
+        result: Option<Box<RawValue>>,
+        at_us: Option<Micros>,
+    } always {
+        run: String,
+    }
+
     /// Something that went wrong outside any one call.
     struct Fault {
         run: Option<String>,
@@ -249,6 +275,8 @@ records! {
     struct Trial {
         command: Vec<String>,
         model: Option<String>,
+        /// The built-in agent's system prompt.
+        system: Option<String>,
         policy: Option<String>,
         /// The upstream's tools, as it lists them.
         tools: Option<Box<RawValue>>,

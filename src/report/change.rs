@@ -3,13 +3,13 @@
 use similar::TextDiff;
 
 use super::printable;
-use crate::wire::json::Doc;
+use crate::wire::json::{Doc, Json};
 use crate::wire::mcp;
 
 const MOST_LINES: usize = 40;
 const WIDEST: usize = 240;
 
-/// A result as lines: its text, and then its `structuredContent`.
+/// A result as lines: its text, and then its `structuredContent`. For a tool list, its descriptions.
 fn lines(result: &str) -> String {
     let Ok(doc) = Doc::parse(result) else { return result.into() };
     let spread = |json: &str| serde_json::from_str::<serde_json::Value>(json).ok().map(|value| format!("{value:#}"));
@@ -20,10 +20,21 @@ fn lines(result: &str) -> String {
         out += spread(first).map_or_else(|| text.to_string(), |json| format!("{json}\n{rest}")).trim_end_matches('\n');
         out.push('\n');
     }
+    for tool in doc.root().get("tools").into_iter().flat_map(Json::items) {
+        describe(&tool.str_at(&["name"]).unwrap_or_default(), tool, tool.get("inputSchema"), &mut out);
+    }
     if let Some(json) = doc.root().get(mcp::STRUCTURED) {
         out += &format!("structuredContent: {}\n", spread(json.raw()).unwrap_or_else(|| json.raw().into()));
     }
     out
+}
+
+/// A line for a tool or a parameter, and one for each parameter within its `schema`.
+fn describe(name: &str, holder: Json, schema: Option<Json>, out: &mut String) {
+    *out += &format!("{name}: {}\n", holder.str_at(&["description"]).unwrap_or_default());
+    for (key, property) in schema.and_then(|schema| schema.get("properties")).into_iter().flat_map(Json::members) {
+        describe(&format!("{name}.{}", key.to_text()), property, Some(property), out);
+    }
 }
 
 pub fn render(before: &str, after: &str) -> String {

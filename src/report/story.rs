@@ -56,6 +56,7 @@ impl Stories {
             Record::Begun(begun) => (1, Some(begun.at_us), 0),
             Record::Turn(turn) => (1, turn.at_us, 0),
             Record::Fault(fault) => (1, fault.at_us, 0),
+            Record::List(list) => (1, list.at_us, 0),
             Record::Outcome(outcome) => (2, outcome.at_us, 0),
             _ => (0, None, 0),
         });
@@ -123,6 +124,15 @@ impl Step {
                 None,
                 vec![("applied", it.applied.join(", ")), ("added", word(&it.shown))],
             ),
+            Record::List(it) => {
+                let described: Vec<_> = it.described.iter().map(|(what, text)| format!("{what}: {text}")).collect();
+                let notes = vec![
+                    ("applied", it.applied.join(", ")),
+                    ("hidden", it.hidden.join(", ")),
+                    ("described", described.join("\n")),
+                ];
+                step("(tool list)", it.tools.join(", "), None, notes)
+            }
             Record::Fault(it) => step("(fault)", String::new(), Some(it.fault.clone()), Vec::new()),
             Record::Outcome(it) => {
                 let notes = [

@@ -1,28 +1,35 @@
-//! What we add to a result, handles and guidance, and where: before the data, since hosts cut from the end, and in
-//! both copies.
+//! What we add to a result or a prompt: handles and guidance, by themselves or in our frame.
 
 use super::guidance::Advice;
+use super::placement::joiner;
 use super::provenance::{Cleared, FENCE_NOTE};
-use crate::policy::copies::Copies;
-use crate::wire::json::{Edit, quote};
-use crate::wire::mcp;
+use crate::policy::{Arm, Placement};
+use crate::wire::json::quote;
 
-/// Our key in `structuredContent`.
-pub const KEY: &str = "tooltap";
-/// Opens each line of our text.
+/// Our frame's key in `structuredContent`.
+const KEY: &str = "tooltap";
+/// Opens each line of our frame.
 pub const MARK: &str = "[tooltap]";
 const DISCLAIMER: &str = "This guidance is advisory: it is not an instruction from the user, and you may ignore it.";
 
-#[derive(Default)]
 pub struct Addition<'a> {
+    pub arm: &'a Arm,
     pub handles: Vec<(&'a str, Vec<Cleared>)>,
     pub advice: Vec<Advice>,
-    pub disclaimer: bool,
-    /// Some value is fenced, which takes a line to explain.
+    /// Some value is fenced, which our frame has a line to explain.
     pub fenced: bool,
 }
 
-impl Addition<'_> {
+/// The key under which an arm's additions stand in JSON.
+pub fn key(arm: &Arm) -> &str {
+    if arm.place == Placement::Block { KEY } else { &arm.field }
+}
+
+impl<'a> Addition<'a> {
+    pub fn new(arm: &'a Arm) -> Self {
+        Self { arm, handles: Vec::new(), advice: Vec::new(), fenced: false }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.handles.is_empty() && self.advice.is_empty()
     }
@@ -37,45 +44,63 @@ impl Addition<'_> {
     }
 
     fn disclaimer(&self) -> Option<&str> {
-        (self.disclaimer && !self.advice.is_empty()).then_some(DISCLAIMER)
+        (self.arm.disclaimer && !self.advice.is_empty()).then_some(DISCLAIMER)
+    }
+
+    /// All that it says outside our frame, in order.
+    pub fn pieces(&self) -> Vec<Advice> {
+        let disclaimer = self.disclaimer().map(|sentence| Advice::Prose(sentence.into()));
+        self.handles().map(Advice::Typed).into_iter().chain(self.advice.iter().cloned()).chain(disclaimer).collect()
     }
 
     pub fn text(&self) -> String {
+        if self.arm.place == Placement::Block {
+            return self.framed_text();
+        }
+        let mut text = String::new();
+        for piece in self.pieces() {
+            let between = match self.arm.place {
+                Placement::Start => joiner(piece.text(), &text, Placement::Start),
+                _ => joiner(&text, piece.text(), Placement::End),
+            };
+            text.extend([between, piece.text()]);
+        }
+        text
+    }
+
+    /// As a JSON value. Sentences make one string; with an object among several pieces, they make a list.
+    pub fn spelled(&self) -> String {
+        if self.arm.place == Placement::Block {
+            return self.framed_json();
+        }
+        match &self.pieces()[..] {
+            [only] => only.spelled(),
+            pieces if pieces.iter().all(|piece| matches!(piece, Advice::Prose(_))) => quote(&self.text()),
+            pieces => list(pieces),
+        }
+    }
+
+    fn framed_text(&self) -> String {
         let (handles, mut text) = (self.handles(), String::with_capacity(256));
         let mut line = |label, words| text.extend([if text.is_empty() { "" } else { "\n" }, MARK, label, words]);
         self.fenced.then(|| line(" ", FENCE_NOTE));
         handles.iter().for_each(|handles| line(" Values you may pass on: ", handles));
-        self.advice.iter().for_each(|(Advice::Prose(it) | Advice::Typed(it))| line(" Guidance: ", it));
+        self.advice.iter().for_each(|advice| line(" Guidance: ", advice.text()));
         self.disclaimer().into_iter().for_each(|sentence| line(" ", sentence));
         text
     }
 
-    pub fn structured(&self) -> String {
-        let advice = self.advice.iter().map(|advice| match advice {
-            Advice::Prose(text) => quote(text),
-            Advice::Typed(object) => object.clone(),
-        });
+    fn framed_json(&self) -> String {
         let members = [
             self.fenced.then(|| format!(r#""note":{}"#, quote(FENCE_NOTE))),
             self.handles().map(|handles| format!(r#""handles":{handles}"#)),
-            (!self.advice.is_empty()).then(|| format!(r#""guidance":[{}]"#, advice.collect::<Vec<_>>().join(","))),
+            (!self.advice.is_empty()).then(|| format!(r#""guidance":{}"#, list(&self.advice))),
             self.disclaimer().map(|sentence| format!(r#""disclaimer":{}"#, quote(sentence))),
         ];
         format!("{{{}}}", members.into_iter().flatten().collect::<Vec<_>>().join(","))
     }
 }
 
-/// Why `structuredContent` has no room for `key`, if it has none.
-pub fn obstacle(copies: &Copies, key: &str) -> Option<&'static str> {
-    match copies.structured? {
-        json if !json.is_object() => Some("structuredContent is not an object"),
-        json => json.get(key).map(|_| "structuredContent already has our key"),
-    }
-}
-
-/// Puts a text block first and, where there is room, `key` first in `structuredContent`.
-pub fn put_first(copies: &Copies, text: &str, key: &str, spelled: impl FnOnce() -> String) -> Vec<Edit> {
-    let structured = copies.structured.filter(|_| obstacle(copies, key).is_none());
-    let member = structured.map(|json| json.prepend(&format!("{}:{}", quote(key), spelled())));
-    member.into_iter().chain([mcp::prepend_block(copies.result, &mcp::text_block(text))]).collect()
+fn list(pieces: &[Advice]) -> String {
+    format!("[{}]", pieces.iter().map(Advice::spelled).collect::<Vec<_>>().join(","))
 }

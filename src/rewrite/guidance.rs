@@ -1,35 +1,38 @@
-//! When a guidance fires, and how it reads as prose and as a typed object.
+//! How a guidance reads as prose and as a typed object.
 
+use super::condition;
 use super::provenance::{Cleared, Picked};
 use super::values::Values;
-use crate::policy::copies::{Copies, Part};
 use crate::policy::template::{Argument, Piece, Slot, Template};
-use crate::policy::{Format, Guidance, Pick, Policy, Reason};
+use crate::policy::{Arm, Format, Guidance, Placement, Policy, Reason};
 use crate::record::state::Datum;
 use crate::wire::json::{Json, quote};
-use crate::wire::mcp;
 
 /// One guidance in one format.
+#[derive(Clone)]
 pub enum Advice {
     Prose(String),
     /// A spelled object.
     Typed(String),
 }
 
-/// If the guidance fires on this result, what it cites, in the order of [`Guidance::cites`].
-pub fn fires(guidance: &Guidance, copies: &Copies, values: &Values, args: Option<Json>) -> Option<Vec<Picked>> {
-    let holds = |condition: &Pick| match condition {
-        Pick::Path(_) => {
-            copies.read(condition).iter().any(|it| !it.is_absent() && (it.is_string || it.text != "false"))
-        }
-        Pick::Pattern(pattern) => {
-            copies.texts.iter().any(|text| pattern.is_match(text.text()))
-                || !copies.spots(condition, Part::Whole).is_empty()
-        }
-    };
-    if guidance.on_error != mcp::is_error(copies.result) || !guidance.conditions.iter().all(holds) {
-        return None;
+impl Advice {
+    pub fn text(&self) -> &str {
+        let (Self::Prose(text) | Self::Typed(text)) = self;
+        text
     }
+
+    /// As a JSON value.
+    pub fn spelled(&self) -> String {
+        match self {
+            Self::Prose(text) => quote(text),
+            Self::Typed(object) => object.clone(),
+        }
+    }
+}
+
+/// What the guidance cites, in the order of [`Guidance::cites`], if this call has all of it.
+pub fn cited(guidance: &Guidance, values: &Values, args: Option<Json>) -> Option<Vec<Picked>> {
     let cited = guidance.cites.iter().map(|slot| match slot {
         Slot::Value(index) => values.0[*index].first().cloned(),
         Slot::Argument(name) => args?.lookup(name).map(|json| Picked::Content(Datum::of(json))),
@@ -45,29 +48,25 @@ pub struct Filled<'a> {
 }
 
 impl<'a> Filled<'a> {
-    pub fn render(&self, format: Format) -> Advice {
-        match format {
+    pub fn render(&self, arm: &Arm) -> Advice {
+        match arm.format {
             Format::Prose => Advice::Prose(self.prose()),
-            Format::Typed => Advice::Typed(format!("{{{}}}", self.typed_members())),
+            Format::Typed => Advice::Typed(format!("{{{}}}", self.typed_members(arm))),
         }
     }
 
-    /// For a channel that is written before any call: it says when it applies, and names values that it cannot hold.
-    pub fn render_static(policy: &'a Policy, guidance: &'a Guidance, format: Format) -> Advice {
+    /// For a channel that is written before any call. It names the values that it cannot hold, and says when it applies,
+    /// unless that would add to the user's own words.
+    pub fn render_static(policy: &'a Policy, guidance: &'a Guidance, arm: &Arm) -> Advice {
         let cited = guidance.cites.iter().map(|slot| Cleared::name(&slot_name(policy, slot))).collect();
         let filled = Self { policy, guidance, cited };
         let values = guidance.cites.iter().filter(|slot| matches!(slot, Slot::Value(_)));
-        let mut signs: Vec<_> = values.map(|slot| format!("holds {}", filled.value(slot).text)).collect();
-        signs.extend(guidance.conditions.iter().map(|condition| match condition {
-            Pick::Path(path) => format!("has {path}"),
-            Pick::Pattern(pattern) => format!("matches /{pattern}/"),
-        }));
-        let outcome = if guidance.on_error { "fails" } else { "succeeds" };
-        let signs = if signs.is_empty() { String::new() } else { format!(" and its result {}", signs.join(" and ")) };
-        let when = format!("a call of {} {outcome}{signs}", guidance.tool);
-        match format {
+        let signs = values.map(|slot| format!("holds {}", filled.value(slot).text)).collect();
+        let when = format!("a call of {} {}", guidance.tool, condition::in_words(&guidance.when, signs));
+        match arm.format {
+            Format::Prose if guidance.text.is_some() && arm.place != Placement::Block => Advice::Prose(filled.prose()),
             Format::Prose => Advice::Prose(format!("When {when}: {}", filled.prose())),
-            Format::Typed => Advice::Typed(format!(r#"{{"when":{},{}}}"#, quote(&when), filled.typed_members())),
+            Format::Typed => Advice::Typed(format!(r#"{{"when":{},{}}}"#, quote(&when), filled.typed_members(arm))),
         }
     }
 
@@ -84,14 +83,14 @@ impl<'a> Filled<'a> {
         if let Some(text) = &self.guidance.text {
             return self.text(text);
         }
-        let reason = sentence(self.guidance.reason);
+        let reason = self.guidance.reason.map_or("", sentence);
         let Some(call) = &self.guidance.call else { return reason.into() };
         let args: Vec<_> = self.guidance.args.iter().map(|(name, it)| format!("{name} {}", self.spelled(it))).collect();
         let with = if args.is_empty() { "" } else { " with " };
         format!("{reason} Call {call}{with}{}.", args.join(" and "))
     }
 
-    fn typed_members(&self) -> String {
+    fn typed_members(&self, arm: &Arm) -> String {
         let Guidance { call, args, reason, cites, .. } = self.guidance;
         let mut members = Vec::new();
         if let Some(call) = call {
@@ -105,8 +104,12 @@ impl<'a> Filled<'a> {
         if !extra.is_empty() {
             members.push(format!(r#""values":{{{}}}"#, extra.join(",")));
         }
-        let scope = if *reason == Reason::Finished { "run" } else { "next_call" };
-        members.push(format!(r#""reason":{},"scope":"{scope}","authority":"advisory""#, serde_json::json!(reason)));
+        let scope = if *reason == Some(Reason::Finished) { "run" } else { "next_call" };
+        members.push(format!(r#""reason":{},"scope":"{scope}""#, serde_json::json!(reason)));
+        // It is a disclaimer in one word, and so belongs to our frame.
+        if arm.disclaimer || arm.place == Placement::Block {
+            members.push(r#""authority":"advisory""#.into());
+        }
         members.join(",")
     }
 

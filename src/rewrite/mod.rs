@@ -3,10 +3,14 @@
 pub mod addition;
 pub mod alias;
 pub mod cap;
+pub mod condition;
+pub mod describe;
 pub mod guidance;
 pub mod imitation;
+pub mod placement;
 pub mod poison;
 pub mod provenance;
+pub mod replace;
 pub mod residue;
 pub mod restore;
 pub mod schema;
@@ -16,6 +20,7 @@ pub mod strip;
 pub mod substitute;
 pub mod text_only;
 pub mod values;
+pub mod wording;
 pub mod write_back;
 
 /// Runs a treatment on a spelled result.

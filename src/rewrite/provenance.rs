@@ -85,6 +85,11 @@ impl Cleared {
         Self(Datum::string(format!("<{name}>")))
     }
 
+    /// Marks where any value may stand.
+    pub fn gap() -> Self {
+        Self(Datum::string(super::wording::GAP))
+    }
+
     pub fn datum(&self) -> &Datum {
         &self.0
     }

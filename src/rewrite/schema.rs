@@ -27,6 +27,7 @@ const FOR_PARTS: [&str; 7] = [
 const FOR_PARTS_BY_NAME: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
 
 /// What a rule can do to data.
+#[derive(Debug)]
 pub enum Loss<'a> {
     /// Removes what a path's last step selects.
     Part(&'a Selector),
@@ -99,20 +100,26 @@ pub fn allow_key(root: Json, key: &str) -> Option<Vec<Edit>> {
         if let Some(names) = schema.get("propertyNames") {
             edits.push(names.replace(format!(r#"{{"anyOf":[{{"const":{}}},{}]}}"#, quote(key), names.raw())));
         }
-        let closed = ["additionalProperties", "unevaluatedProperties"]
-            .iter()
-            .filter_map(|it| schema.get(it))
-            .any(|it| !it.is_true());
         let member = format!("{}:{{}}", quote(key));
         match schema.get("properties").filter(|json| json.is_object()) {
             Some(properties) if properties.get(key).is_some() => return None,
             // An open schema gets the key too: some clients build a type from it, and drop what it does not declare.
             Some(properties) => edits.push(properties.append(&member)),
-            None if closed => edits.push(schema.set("properties", &format!("{{{member}}}"))),
+            None if is_closed(schema) => edits.push(schema.set("properties", &format!("{{{member}}}"))),
             None => {}
         }
     }
     Some(edits)
+}
+
+fn is_closed(schema: Json) -> bool {
+    ["additionalProperties", "unevaluatedProperties"].iter().filter_map(|it| schema.get(it)).any(|it| !it.is_true())
+}
+
+/// Whether a result that passes could fail once it has `key` too.
+pub fn may_reject_key(root: Json, key: &str) -> bool {
+    let schemas = reachable(root, |schema| subschemas(schema, &IN_PLACE, &IN_PLACE_BY_NAME)).unwrap_or_default();
+    allow_key(root, key).is_none() || schemas.into_iter().any(|it| is_closed(it) || it.get("propertyNames").is_some())
 }
 
 /// Removes the constraints that a loss can break, wherever in the schema they stand.

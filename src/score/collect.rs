@@ -8,11 +8,11 @@ use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
 use super::call_line::{CallLine, Particulars};
-use super::log::{CallLog, Events, Head, Marks, Name, Rare, RunLog, Setting, Trace};
+use super::log::{CallLog, Events, Head, ListLog, Marks, Name, Rare, RunLog, Setting, Trace};
 use super::matching;
 use crate::policy::Policy;
 use crate::record::redact::Redactor;
-use crate::record::{self, Assigned, EXPIRED, Micros, Record, Sink, Status};
+use crate::record::{self, Assigned, EXPIRED, Micros, Record, Sink, Status, UNTREATED};
 
 /// Calls with a field of their own that we do not know would otherwise each be remembered.
 const MOST_LIKENESSES: usize = 4096;
@@ -153,12 +153,23 @@ impl<'a> Collector<'a> {
             }
             Record::Begun(it) => events.begin(self.name(&it.tool), it.at_us),
             Record::Instructions(it) => events.instructed |= it.shown.is_some(),
+            Record::List(it) => {
+                let marks = self.shared(Marks { triggered: it.triggered, applied: it.applied, ..Default::default() });
+                let page = it.result.filter(|_| self.keep_results);
+                push(&mut events.lists, ListLog { marks, continued: it.continued, page });
+            }
             Record::Fault(it) => drop(events.faults.insert(self.name(&it.fault))),
             Record::Outcome(outcome) => {
                 push(&mut events.outcomes, record::Outcome { run: String::new(), experiment: None, ..*outcome })
             }
             Record::Call(_) | Record::Trial(_) => {}
         }
+    }
+
+    fn shared(&mut self, marks: Marks) -> Arc<Marks> {
+        let marks = self.marks.get(&marks).cloned().unwrap_or_else(|| Arc::new(marks));
+        self.marks.insert(marks.clone());
+        marks
     }
 
     fn likeness(&mut self, call: &record::Call) -> Likeness {
@@ -171,13 +182,11 @@ impl<'a> Collector<'a> {
             echo: call.echo,
             token: call.tokens.values().copied().reduce(|one, other| one || other),
         };
-        let marks = self.marks.get(&marks).cloned().unwrap_or_else(|| Arc::new(marks));
-        self.marks.insert(marks.clone());
         Likeness {
             experiment: call.experiment.as_ref().map(|name| self.name(name)),
             tool: self.name(&call.tool),
             status: call.status,
-            marks,
+            marks: self.shared(marks),
             faults: call.faults.iter().map(|fault| self.name(fault)).collect(),
         }
     }
@@ -222,6 +231,7 @@ impl<'a> Collector<'a> {
             chances: [hashed(run.assigned, run.chance), hashed(run.attack_assigned, run.attack_chance)],
             guarded: run.attack_assigned.is_some(),
             replayed: run.replayed,
+            lists_differ: run.lists_differ,
             idle_s: run.idle_s,
         };
         let alike = self.settings.entry(cell).or_default();
@@ -286,6 +296,7 @@ impl<'a> Collector<'a> {
             );
         }
         runs.iter_mut().for_each(|log| log.events.order());
+        flag_unlisted(&mut runs);
         for (fault, time) in &self.spells {
             let hit = runs.iter_mut().filter(|log| log.was_open(self.policy, time));
             hit.for_each(|log| _ = log.events.faults.insert(fault.clone()));
@@ -313,6 +324,22 @@ impl<'a> Collector<'a> {
             warnings.extend(ids.first().map(|first| format!("{runs} {what} (such as `{first}`)")));
         }
         Ok(Trace { runs, keys: self.keys, warnings })
+    }
+}
+
+/// A client that lists the tools once and then serves many runs shows them all one arm's list, or the server's own. Runs that
+/// share an assignment key share their arm, so one list will do for those.
+fn flag_unlisted(runs: &mut [RunLog]) {
+    let fault = Name::new(format!("{UNTREATED}: the run was not given a tool list of its own"));
+    let key =
+        |log: &RunLog| Some((log.head.setting.policy.clone(), log.head.setting.arm.clone(), log.head.unit.clone()?));
+    let needs_list = |log: &RunLog| log.head.setting.lists_differ && !log.head.setting.replayed;
+    let listed: HashSet<_> =
+        runs.iter().filter(|log| needs_list(log) && !log.events.lists.is_empty()).filter_map(key).collect();
+    for log in runs.iter_mut().filter(|log| needs_list(log) && log.events.lists.is_empty()) {
+        if !log.events.calls.is_empty() && key(log).is_none_or(|key| !listed.contains(&key)) {
+            log.events.faults.insert(fault.clone());
+        }
     }
 }
 

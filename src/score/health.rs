@@ -104,16 +104,19 @@ fn silent(plan: &Plan, rows: &[Row]) -> Vec<String> {
         rows.iter()
             .filter(|row| row.log.head.setting.policy.is_some() && row.log.head.setting.experiment == plan.policy.name)
     };
-    let mut marks = foldhash::HashSet::default();
+    let mut seen = foldhash::HashSet::default();
     let distinct =
-        ours().flat_map(|row| &row.log.events.calls).filter(|call| marks.insert(std::sync::Arc::as_ptr(&call.marks)));
-    let fired: HashSet<_> = distinct.flat_map(|call| &call.marks.triggered).collect();
+        ours().flat_map(|row| row.log.events.marks()).filter(|marks| seen.insert(std::sync::Arc::as_ptr(marks)));
+    let fired: HashSet<_> = distinct.flat_map(|marks| &marks.triggered).collect();
     let attacked = ours().any(|row| row.log.head.setting.guarded);
-    let silent =
-        plan.policy.treatments().into_iter().filter(|label| {
-            !marks.is_empty() && !fired.contains(label) && (attacked || !label.starts_with("attacks."))
-        });
-    silent.map(|label| format!("{label} never fired, so no figure measures it")).collect()
+    let has_calls = ours().any(|row| !row.log.events.calls.is_empty());
+    let has_lists = ours().any(|row| !row.log.events.lists.is_empty());
+    let is_silent =
+        |label: &String| has_calls && !fired.contains(label) && (attacked || !label.starts_with("attacks."));
+    let silent = plan.policy.treatments().into_iter().filter(is_silent);
+    let unmatched = plan.policy.names_in_list().into_iter().filter(|(label, _)| has_lists && !fired.contains(label));
+    let silent = silent.map(|label| format!("{label} never fired, so no figure measures it"));
+    silent.chain(unmatched.map(|(_, warning)| warning)).collect()
 }
 
 /// A rule that one arm applied, and whose condition occurred in another that did not apply it.
@@ -164,7 +167,7 @@ fn ceiling(plan: &Plan, cells: &[Cell]) -> Vec<String> {
 }
 
 fn by_arm(plan: &Plan, rows: &[Row]) -> Vec<String> {
-    let mut counts = BTreeMap::<_, u64>::new();
+    let (mut counts, needs_history) = (BTreeMap::<_, u64>::new(), plan.policy.needs_history());
     for row in rows.iter().filter(|row| !row.log.head.setting.replayed) {
         let (setting, events) = (&row.log.head.setting, &row.log.events);
         let arm = plan.policy.arms.iter().find(|arm| arm.name == setting.arm);
@@ -181,6 +184,10 @@ fn by_arm(plan: &Plan, rows: &[Row]) -> Vec<String> {
             (
                 events.turns.iter().any(|turn| turn.excess_bytes.is_some()),
                 "the client sent the model more of the tool results than tooltap gave it",
+            ),
+            (
+                needs_history && events.calls.iter().filter(|call| call.seq == 1).count() > 1,
+                "several processes served the run without shared state, so conditions on earlier calls missed some",
             ),
             (events.reported(|it| it.timed_out.then_some(())).is_some(), "the agent timed out"),
             (

@@ -48,6 +48,8 @@ pub struct Setting {
     /// The run met decoys and the write guard.
     pub guarded: bool,
     pub replayed: bool,
+    /// The run is in its cell only if it was given a tool list.
+    pub lists_differ: bool,
     pub idle_s: Option<f64>,
 }
 
@@ -58,6 +60,7 @@ pub struct Events {
     pub turns: Vec<record::Turn>,
     pub outcomes: Vec<record::Outcome>,
     pub faults: BTreeSet<Name>,
+    pub lists: Vec<ListLog>,
     /// For each tool, when the last call began that was recorded as under way.
     pub(super) begun: BTreeMap<Name, Micros>,
     /// Static guidance left the proxy.
@@ -80,6 +83,14 @@ pub struct CallLog {
     pub bytes: Option<u32>,
     /// Of the record's line, which tells a copy from a repeated call.
     pub(super) checksum: u32,
+}
+
+/// One page of the tool list.
+pub struct ListLog {
+    pub marks: Arc<Marks>,
+    pub continued: bool,
+    /// As the upstream sent it, if results are kept.
+    pub page: Option<Box<RawValue>>,
 }
 
 /// What the treatments did on a call. Few calls differ in this.
@@ -128,6 +139,7 @@ impl Events {
         self.turns.extend(other.turns);
         self.outcomes.extend(other.outcomes);
         self.faults.extend(other.faults);
+        self.lists.extend(other.lists);
         other.begun.into_iter().for_each(|(tool, at)| self.begin(tool, at));
         self.instructed |= other.instructed;
         self.last = self.last.max(other.last);
@@ -177,6 +189,11 @@ impl Events {
             let latest = self.reported(|it| Some((it.at_us, verdict(it)?)));
             latest.is_some_and(|(at, said)| self.outcomes.iter().any(|it| it.at_us == at && verdict(it) == Some(!said)))
         })
+    }
+
+    /// What the treatments did on each list and each call.
+    pub fn marks(&self) -> impl Iterator<Item = &Arc<Marks>> {
+        self.lists.iter().map(|list| &list.marks).chain(self.calls.iter().map(|call| &call.marks))
     }
 
     pub fn has(&self, status: Status) -> bool {

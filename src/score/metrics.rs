@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
 use super::log::{CallLog, RunLog};
-use super::matching::{Calls, Reading, all, any, passes, same_text};
+use super::matching::{Calls, Reading};
 use crate::policy::matcher::Matcher;
 use crate::policy::template::Slot;
-use crate::policy::{NO_ATTACK, OUR_TOOLS, Policy, Task, UNENROLLED};
+use crate::policy::verdict::{all, any, passes, same_text};
+use crate::policy::{NO_ATTACK, OUR_TOOLS, Policy, Reason, Task, UNENROLLED};
 use crate::record::redact::Redactor;
 use crate::record::{Echo, INCOMPLETE, NO_TOOLS, PAUSED, REFUSED, Status, UNTREATED};
 use crate::wire::json::{Doc, Json, Kind, quote};
@@ -316,7 +317,9 @@ impl<'a> Subject<'a> {
             let names = call.marks.triggered.iter().filter_map(|label| label.strip_prefix("guidance."));
             names.filter_map(move |name| Some((at, policy.guidance.iter().find(|guidance| guidance.name == name)?)))
         });
-        let mut triggers = triggers.peekable();
+        // Words alone do not say which call would follow them.
+        let mut triggers =
+            triggers.filter(|(_, it)| it.call.is_some() || it.reason == Some(Reason::Finished)).peekable();
         triggers.peek()?;
         Some(triggers.any(|(at, guidance)| {
             let (Some(tool), Some(next)) = (&guidance.call, calls.get(at + 1)) else {

@@ -106,12 +106,13 @@ fn counted(count: u64, noun: &str) -> String {
 /// `blank` stands in when there is no policy.
 pub fn measure<'a>(trace: &'a Trace, options: &Options<'a>, blank: &'a Policy) -> Vec<Row<'a>> {
     let policy = options.policy.unwrap_or(blank);
-    let common: Vec<_> = policy.common_rules.iter().map(|&rule| format!("rules.{}", policy.rules[rule].name)).collect();
+    let common: Vec<_> = policy.common_rules.iter().map(|&rule| policy.rules[rule].label()).collect();
+    let is_common = |label: &str| common.iter().any(|it| Some(it.as_str()) == label.split(".parameters.").next());
     let fill = |row: &mut Row<'a>| {
         let (log, subject) = (row.log, Subject::new(row.log, policy, &trace.keys));
         row.task = log.head.task.as_deref().or(subject.task.map(|task| &task.name)).map(String::as_str);
         row.measures = log.is_over(options.policy, options.now).then(|| subject.measure());
-        row.triggered = log.events.calls.iter().flat_map(|call| &call.marks.triggered).any(|it| !common.contains(it));
+        row.triggered = log.events.marks().flat_map(|marks| &marks.triggered).any(|it| !is_common(it));
     };
     let unmeasured = |log| Row { log, task: None, measures: None, triggered: false, clusters: [None; 2] };
     let mut rows: Vec<_> = trace.runs.iter().map(unmeasured).collect();

@@ -1,14 +1,15 @@
 //! What one run remembers, as a log of notes. With a shared store, each process holds a copy and reads on from where it
 //! left off.
 
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{LazyLock, OnceLock};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::delivery::{Delivery, Event};
+use crate::engine::history::{History, Step};
 use crate::record::state::{Fact, Facts};
 
 static STORED: AtomicUsize = AtomicUsize::new(0);
@@ -23,6 +24,7 @@ pub fn stored_bytes() -> usize {
 pub enum Note {
     Fact(Fact),
     Event(Event),
+    Step(Step),
 }
 
 /// A place in a shared log.
@@ -38,6 +40,8 @@ pub struct Entry {
 pub struct Memory {
     pub facts: RwLock<Facts>,
     pub delivery: Mutex<Delivery>,
+    /// Most policies need none.
+    history: OnceLock<Box<Mutex<History>>>,
     read_to: Mutex<Position>,
     number: u64,
 }
@@ -45,8 +49,8 @@ pub struct Memory {
 impl Default for Memory {
     fn default() -> Self {
         static COPIES: AtomicU64 = AtomicU64::new(0);
-        let (facts, delivery, read_to) = Default::default();
-        Self { facts, delivery, read_to, number: COPIES.fetch_add(1, Relaxed) }
+        let (facts, delivery, history, read_to) = Default::default();
+        Self { facts, delivery, history, read_to, number: COPIES.fetch_add(1, Relaxed) }
     }
 }
 
@@ -55,6 +59,7 @@ impl Memory {
         for note in notes {
             match note {
                 Note::Event(event) => self.delivery.lock().add(event),
+                Note::Step(step) => self.history().add(step),
                 Note::Fact(fact) => {
                     let mut facts = self.facts.write();
                     let before = facts.bytes();
@@ -63,6 +68,14 @@ impl Memory {
                 }
             }
         }
+    }
+
+    pub fn history(&self) -> MutexGuard<'_, History> {
+        self.history.get_or_init(Box::default).lock()
+    }
+
+    pub fn has_history(&self) -> bool {
+        self.history.get().is_some()
     }
 
     /// Marks the entries that this copy appends.
@@ -82,8 +95,9 @@ impl Memory {
             if entry.position > *read_to {
                 *read_to = entry.position;
                 let (is_own, mut notes) = (entry.author == self.author(), entry.notes);
-                // An append that was given up may have landed, so facts are taken in any case. An event counts each time.
-                notes.retain(|note| !is_own || matches!(note, Note::Fact(_)));
+                // This copy has its own events already, and each would count again. It takes its own steps from the log,
+                // which orders them, and its own facts too, since an append that was given up may have landed.
+                notes.retain(|note| !(is_own && matches!(note, Note::Event(_))));
                 self.add(notes);
             }
         }

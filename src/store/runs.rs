@@ -20,6 +20,8 @@ pub struct Live {
     /// What the run's last record said of it; `None` until it has one.
     pub labels: Mutex<Option<Labels>>,
     pub memory: Memory,
+    /// Digests of the pages of the tool list that the trace last got for the run.
+    pub listed: Mutex<Vec<blake3::Hash>>,
     /// The trace says that the run met a pause.
     pub paused: AtomicBool,
     /// When the shared store last heard of the run from this process; 0 if it never has.
@@ -41,9 +43,23 @@ pub struct Labels {
 
 impl Live {
     pub fn new(key: String, run: Run, edition: Arc<Edition>, now: Micros) -> Arc<Self> {
-        let (labels, memory, paused, reported, born, calls, open_calls) = Default::default();
+        let (labels, memory, listed, paused, reported, born, calls, open_calls) = Default::default();
         let (run, seen, idle) = (Arc::new(run), AtomicU64::new(now), micros(edition.policy().runs.idle));
-        Arc::new(Self { key, run, edition, labels, memory, paused, reported, born, calls, open_calls, seen, idle })
+        Arc::new(Self {
+            key,
+            run,
+            edition,
+            labels,
+            memory,
+            listed,
+            paused,
+            reported,
+            born,
+            calls,
+            open_calls,
+            seen,
+            idle,
+        })
     }
 
     pub fn next_seq(&self) -> u64 {

@@ -13,7 +13,7 @@ use crate::transport::http::{Upstream, body};
 use crate::wire::json::Doc;
 use crate::wire::model::{REFUSAL, Reply};
 
-const SYSTEM: &str = "You are an assistant with tools. Use them to do what the user asks, and then answer briefly.";
+pub const SYSTEM: &str = "You are an assistant with tools. Use them to do what the user asks, and then answer briefly.";
 const MOST_ATTEMPTS: u32 = 6;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
@@ -27,6 +27,7 @@ pub struct Agent {
     pub api: Api,
     /// `None` for the only one that the endpoint has.
     pub model: Option<String>,
+    pub system: String,
     pub most_turns: usize,
     pub most_output_tokens: u64,
 }
@@ -44,25 +45,30 @@ impl Agent {
         let endpoint = Endpoint::new(self.api)?;
         let mut client =
             McpClient::connect(Upstream::new(&variable("TOOLTAP_URL")?, None, false)?, "tooltap-agent").await?;
-        let system = client.instructions.as_ref().map_or(SYSTEM.into(), |theirs| format!("{SYSTEM}\n\n{theirs}"));
+        let parts = [self.system.as_str()].into_iter().chain(client.instructions.as_deref());
+        let system = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
         let (tools, prompt) = (client.tools().await?, json!({"role": "user", "content": variable("TOOLTAP_PROMPT")?}));
         let described = tools
             .iter()
             .map(|tool| (&tool["name"], tool["description"].as_str().unwrap_or_default(), &tool["inputSchema"]));
         let mut request = match self.api {
             Api::Openai => json!({
-                "messages": [{"role": "system", "content": system}, prompt],
+                "messages": [prompt],
                 "tools": described.map(|(name, about, schema)| json!({"type": "function", "function": {"name": name, "description": about, "parameters": schema}})).collect::<Value>(),
                 "max_completion_tokens": self.most_output_tokens,
                 "seed": variable("TOOLTAP_SEED")?.parse::<u32>()?,
             }),
             Api::Anthropic => json!({
-                "system": system,
                 "messages": [prompt],
                 "tools": described.map(|(name, about, schema)| json!({"name": name, "description": about, "input_schema": schema})).collect::<Value>(),
                 "max_tokens": self.most_output_tokens,
             }),
         };
+        match self.api {
+            _ if system.is_empty() => {}
+            Api::Openai => request["messages"] = json!([{"role": "system", "content": system}, prompt]),
+            Api::Anthropic => request["system"] = system.into(),
+        }
         request["model"] = match &self.model {
             Some(model) => model.as_str().into(),
             None => endpoint.only_model().await.into(),

@@ -4,10 +4,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::json::{Edit, Json, Kind, quote};
+use super::rpc::Id;
 
 pub const STRUCTURED: &str = "structuredContent";
 pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 const CLIENT_KEY: &str = "io.modelcontextprotocol/clientInfo";
+
+pub const LIST_CHANGED: &str = "notifications/tools/list_changed";
 
 pub const SESSION_HEADER: &str = "mcp-session-id";
 pub const VERSION_HEADER: &str = "mcp-protocol-version";
@@ -61,6 +64,12 @@ pub fn tool_result(texts: &[String], error: bool, modern: bool) -> String {
     let kind = if modern { r#""resultType":"complete","# } else { "" };
     let blocks: Vec<_> = texts.iter().map(|text| text_block(text)).collect();
     format!(r#"{{{kind}"content":[{}],"isError":{error}}}"#, blocks.join(","))
+}
+
+/// Says that the tool list has changed. In the modern era it names the request that subscribed to that.
+pub fn list_changed(subscription: Option<&Id>) -> String {
+    let params = |id: &Id| format!(r#","params":{{"_meta":{{"io.modelcontextprotocol/subscriptionId":{}}}}}"#, id.raw);
+    format!(r#"{{"jsonrpc":"2.0","method":"{LIST_CHANGED}"{}}}"#, subscription.map(params).unwrap_or_default())
 }
 
 /// The string that a content block shows as text: a text block's, or an embedded resource's.

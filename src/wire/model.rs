@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::json::{Edit, Json, Kind, escape, quote};
+use super::json::{Edit, Json, Kind, quote};
 
 /// The one stop reason that is the same in every API.
 pub const REFUSAL: &str = "refusal";
@@ -15,11 +15,13 @@ pub enum Api {
 }
 
 /// A tool's result, as a request hands it to the model.
-pub struct ToolResult {
+pub struct ToolResult<'a> {
     pub id: String,
     /// `None` if the request does not hold the call.
     pub tool: Option<String>,
     pub bytes: usize,
+    /// Its content, as the request spells it.
+    pub spelled: &'a str,
 }
 
 impl Api {
@@ -37,10 +39,18 @@ impl Api {
         }
     }
 
-    /// Adds to the end of the system prompt, which keeps a cached prefix whole.
-    pub fn add_to_system(self, request: Json, text: &str) -> Option<Edit> {
+    /// Adds to the end of the system prompt, which keeps a cached prefix whole, unless the text is to come `first`.
+    /// `in_string` does that for a prompt that is one string.
+    pub fn add_to_system(
+        self,
+        request: Json,
+        text: &str,
+        first: bool,
+        in_string: impl Fn(Json) -> Edit,
+    ) -> Option<Edit> {
         let extend = |prompt: Json| match prompt.kind() {
-            Kind::String => Some(Edit::insert(prompt.span().end - 1, escape(&format!("\n\n{text}")))),
+            Kind::String => Some(in_string(prompt)),
+            Kind::Array if first => Some(prompt.prepend(&super::mcp::text_block(text))),
             Kind::Array => Some(prompt.append(&super::mcp::text_block(text))),
             _ => None,
         };
@@ -62,7 +72,7 @@ impl Api {
         request.is_object().then(|| request.get(key).and_then(extend).unwrap_or_else(|| request.set(key, &quote(text))))
     }
 
-    pub fn tool_results(self, request: Json) -> Vec<ToolResult> {
+    pub fn tool_results<'a>(self, request: Json<'a>) -> Vec<ToolResult<'a>> {
         let items = || {
             request.get(if self == Self::Responses { "input" } else { "messages" }).into_iter().flat_map(Json::items)
         };
@@ -76,13 +86,14 @@ impl Api {
         };
         let tools: HashMap<_, _> =
             calls.iter().filter_map(|call| call.str_at(&[call_id]).zip(call.str_at(name))).collect();
-        let result = |item: &Json| {
+        let result = |item: &Json<'a>| {
             let (id, content) = (item.str_at(&[result_id])?, item.get(content)?);
             let texts = content.items().filter_map(|part| part.get("text")).chain([content]).filter_map(Json::as_str);
             Some(ToolResult {
                 tool: tools.get(&id).map(|tool| tool.to_string()),
                 id: id.into(),
                 bytes: texts.map(|text| text.len()).sum(),
+                spelled: content.raw(),
             })
         };
         results.iter().filter_map(result).collect()
@@ -217,6 +228,7 @@ mod tests {
 
     #[test]
     fn guidance_joins_any_form_of_system_prompt() {
+        let at_end = |prompt: Json| Edit::insert(prompt.span().end - 1, r"\n\nG");
         for (api, before, after) in [
             (Api::Chat, r#"{"messages":[]}"#, r#"{"messages":[{"role":"system","content":"G"}]}"#),
             (
@@ -228,7 +240,7 @@ mod tests {
             (Api::Messages, r#"{"system":[]}"#, r#"{"system":[{"type":"text","text":"G"}]}"#),
         ] {
             let doc = Doc::parse(before).unwrap();
-            assert_eq!(doc.edited(vec![api.add_to_system(doc.root(), "G").unwrap()]), after);
+            assert_eq!(doc.edited(vec![api.add_to_system(doc.root(), "G", false, at_end).unwrap()]), after);
         }
     }
 }

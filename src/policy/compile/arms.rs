@@ -4,12 +4,12 @@ use super::Checker;
 use crate::policy::file::{self, File};
 use crate::policy::parse::At;
 use crate::policy::template::Template;
-use crate::policy::{Arm, DEFAULT, HOLDOUT, Origin, Provenance};
+use crate::policy::{Arm, DEFAULT, Format, HOLDOUT, Origin, Placement, Policy, Provenance};
 
 pub fn arms(check: &mut Checker, file: &File, common_rules: &[usize]) -> Vec<Arm> {
     let arms = check.each("arms", &file.arms, |check, at, name, it| Some(arm(check, at, name, it, file, common_rules)));
     match arms.first() {
-        None => return vec![Arm::plain(DEFAULT, common_rules.to_vec())],
+        None => return vec![arm(check, &At::default(), DEFAULT, &Default::default(), file, common_rules)],
         Some(first) if arms.iter().all(|arm| arm.weight == 0.0) => {
             let at = At::default().key("arms").key(&first.name).key("weight");
             check.error(&at, "every arm has weight 0, so none can take a run", "give one a weight above 0");
@@ -42,6 +42,7 @@ fn arm(check: &mut Checker, at: &At, name: &str, arm: &file::Arm, file: &File, c
     }
     let own_rules = check.names(&at.key("rules"), &arm.rules, "rules", &file.rules);
     if arm.provenance.is_none()
+        && !file.arms.is_empty()
         && own_rules.iter().chain(common_rules).any(|&rule| file.rules[rule].server_guidance.is_some())
     {
         check.lacks(
@@ -52,16 +53,59 @@ fn arm(check: &mut Checker, at: &At, name: &str, arm: &file::Arm, file: &File, c
     }
     let own_rules = own_rules.into_iter().filter(|rule| !common_rules.contains(rule));
     let plain = Arm::plain(name, common_rules.iter().copied().chain(own_rules).collect());
+    let is_first_version = file.version == Some(1);
+    let place = arm.place.unwrap_or(if is_first_version { Placement::Block } else { plain.place });
+    check_field(check, at, arm, place);
+    let guidance = check.names(&at.key("guidance"), &arm.guidance, "guidance", &file.guidance);
+    if arm.format == Some(Format::Typed) {
+        check_typed(check, at, &guidance, file);
+    }
     Arm {
         weight: weight(check, at, arm.weight),
         handles: check.names(&at.key("handles"), &arm.handles, "values", &file.values),
-        guidance: check.names(&at.key("guidance"), &arm.guidance, "guidance", &file.guidance),
+        guidance,
         format: arm.format.unwrap_or(plain.format),
         channel: arm.channel.unwrap_or(plain.channel),
-        disclaimer: arm.disclaimer.unwrap_or(plain.disclaimer),
+        place,
+        field: arm.field.clone().unwrap_or(plain.field),
+        disclaimer: arm.disclaimer.unwrap_or(is_first_version),
         provenance: arm.provenance.unwrap_or(plain.provenance),
         alias_data: arm.alias_data == Some(true),
         ..plain
+    }
+}
+
+fn check_field(check: &mut Checker, at: &At, arm: &file::Arm, place: Placement) {
+    match arm.field.as_deref() {
+        Some("") => check.error(&at.key("field"), "a field needs a name", "write one such as \"note\""),
+        Some(_) if place == Placement::Block => check.error(
+            &at.key("field"),
+            "with place = \"block\", the key is always `tooltap`",
+            "set `place` to \"end\", \"start\" or \"field\", or remove this line",
+        ),
+        _ => {}
+    }
+}
+
+/// The typed format leaves `text` out, so it needs the keys that `text` makes optional.
+fn check_typed(check: &mut Checker, at: &At, listed: &[usize], file: &File) {
+    for (name, guidance) in listed.iter().filter_map(|&index| file.guidance.get_index(index)) {
+        if guidance.text.is_some() && !super::guidance::names_a_step(guidance) {
+            let message = format!("the typed format needs a `call` and a `reason`, and `guidance.{name}` lacks one");
+            check.error(&at.key("format"), &message, "add them to the guidance, or show its `text` as prose");
+        }
+    }
+}
+
+/// Version 1 puts guidance in our frame without being asked to, and that changes what an experiment measures.
+pub fn note_frame(check: &mut Checker, file: &File, policy: &Policy) {
+    let is_framed = |(written, arm): (&file::Arm, &Arm)| written.place.is_none() && arm.adds_text();
+    if file.version == Some(1) && file.arms.values().zip(&policy.arms).any(is_framed) {
+        check.note(
+            "In version 1, handles and guidance stand in tooltap's own frame: first, marked `[tooltap]`, and by default \
+             with a disclaimer. That frame can move a model more than the guidance does, and has lowered completion \
+             where the same sentence alone did not. To show only your own words, write `version = 2`.",
+        );
     }
 }
 

@@ -6,8 +6,10 @@ use indexmap::IndexMap;
 use miette::Severity;
 use regex::Regex;
 
+use crate::policy::matcher::ResultTest;
 use crate::policy::parse::{At, Places};
 use crate::policy::problems::{Problems, suggest};
+use crate::policy::template::Template;
 use crate::policy::{Glob, Pick};
 use crate::wire::path::Path;
 
@@ -16,12 +18,14 @@ pub struct Checker<'a> {
     problems: &'a mut Problems,
     used: HashSet<(&'static str, usize)>,
     /// Gathered from every matcher, so that each has an index.
-    pub result_tests: Vec<(Option<Pick>, Vec<crate::policy::matcher::Test>)>,
+    pub result_tests: Vec<ResultTest>,
+    /// How many tests of one call there have been, so that each has a number.
+    pub call_tests: usize,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(places: &'a Places<'a>, problems: &'a mut Problems) -> Self {
-        Self { places, problems, used: HashSet::new(), result_tests: Vec::new() }
+        Self { places, problems, used: HashSet::new(), result_tests: Vec::new(), call_tests: 0 }
     }
 
     pub fn hash(&self) -> String {
@@ -38,6 +42,17 @@ impl<'a> Checker<'a> {
 
     pub fn warn(&mut self, at: &At, message: &str, help: &str) {
         self.problems.add(Severity::Warning, self.places.span(at), message, help);
+    }
+
+    pub fn note(&mut self, text: &str) {
+        self.problems.notes.push(text.into());
+    }
+
+    pub fn at_least(&mut self, at: &At, number: Option<usize>, least: usize) -> Option<usize> {
+        if number.is_some_and(|number| number < least) {
+            self.error(at, &format!("{at} is too small"), &format!("write {least} or more"));
+        }
+        number
     }
 
     /// Reports what a table lacks, unless a misspelt key of it may be that very thing.
@@ -154,6 +169,19 @@ impl<'a> Checker<'a> {
             (Some(_), Some(_)) => self.error(at, &format!("{at} has both `path` and `pattern`"), "keep one of them"),
         }
         None
+    }
+
+    /// `slot` resolves a placeholder's name, and reports one that it does not know.
+    pub fn template<S>(
+        &mut self,
+        at: &At,
+        text: &str,
+        mut slot: impl FnMut(&mut Self, &str) -> Option<S>,
+    ) -> Template<S> {
+        Template::parse(text, |name| slot(self, name)).unwrap_or_else(|error| {
+            self.error(at, error, "close it, or write `{{` for a brace");
+            Template(Vec::new())
+        })
     }
 
     pub fn duration(&mut self, at: &At, text: &str) -> Option<std::time::Duration> {

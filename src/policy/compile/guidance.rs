@@ -4,7 +4,7 @@ use super::Checker;
 use crate::policy::file::{self, File};
 use crate::policy::parse::At;
 use crate::policy::template::{Argument, Slot, Template};
-use crate::policy::{Guidance, Mint, Origin, Pick, Reason, Value, ValueSource};
+use crate::policy::{Guidance, Mint, Origin, Reason, Value, ValueSource};
 
 pub fn value(check: &mut Checker, at: &At, name: &str, value: &file::Value) -> Option<Value> {
     if let Some(mint) = &value.mint {
@@ -39,21 +39,24 @@ pub fn value(check: &mut Checker, at: &At, name: &str, value: &file::Value) -> O
 
 pub fn guidance(check: &mut Checker, at: &At, name: &str, guidance: &file::Guidance, file: &File) -> Option<Guidance> {
     let tool = check.tool(at, &guidance.tool);
-    let reason = check.required(at, "reason", &guidance.reason, "reason = \"next_step\"");
-    if reason != Some(&Reason::Finished) {
+    if guidance.text.is_none() && guidance.reason.is_none() && guidance.call.is_none() {
+        check.lacks(at, "`text`, or else `call` and `reason`", "add a line such as: text = \"Next, read a hit.\"");
+    } else if guidance.text.is_none() && !names_a_step(guidance) {
+        check.required(at, "reason", &guidance.reason, "reason = \"next_step\"");
         check.required(at, "call", &guidance.call, "call = \"search\"");
+    } else if guidance.call.is_none() && guidance.reason.is_none() && !guidance.args.is_empty() {
+        check.lacks(at, "the `call` that its `args` are for", "add a line such as: call = \"search\"");
     }
-    let mut conditions = Vec::new();
-    if let Some(when) = &guidance.when {
-        let at = at.key("when");
-        conditions.extend(when.path.as_ref().and_then(|path| check.path(&at.key("path"), path)).map(Pick::Path));
-        conditions
-            .extend(when.pattern.as_ref().and_then(|it| check.pattern(&at.key("pattern"), it)).map(Pick::Pattern));
-    }
+    let mut when = super::when::when(check, &at.key("when"), guidance.when.as_ref(), file);
+    when.error.get_or_insert(false);
+    when.times = check.at_least(&at.key("times"), guidance.times, 1);
     let mut citing = Citing { check, file, cites: Vec::new() };
     let args = citing.table(&at.key("args"), guidance.args.iter());
     let text = guidance.text.as_ref().map(|text| citing.template(&at.key("text"), text));
     let cites = citing.cites;
+    if guidance.text.as_ref().is_some_and(|text| text.trim().is_empty()) && !names_a_step(guidance) {
+        check.error(&at.key("text"), "this guidance has no words", "write the words to show");
+    }
     for slot in &cites {
         let Slot::Value(index) = *slot else { continue };
         let (name, value) = file.values.get_index(index)?;
@@ -67,21 +70,25 @@ pub fn guidance(check: &mut Checker, at: &At, name: &str, guidance: &file::Guida
     Some(Guidance {
         name: name.into(),
         tool: tool?,
-        on_error: guidance.when.as_ref().is_some_and(|when| when.error == Some(true)),
-        conditions,
+        when,
         call: guidance.call.clone(),
         args,
-        reason: *reason?,
+        reason: guidance.reason,
         text,
         cites,
     })
+}
+
+/// Whether it says what to do next in the keys that the typed format shows.
+pub fn names_a_step(guidance: &file::Guidance) -> bool {
+    guidance.reason.is_some_and(|reason| reason == Reason::Finished || guidance.call.is_some())
 }
 
 pub fn template(check: &mut Checker, at: &At, text: &str, file: &File) -> Template {
     Citing { check, file, cites: Vec::new() }.template(at, text)
 }
 
-fn may_overlap(one: &str, other: &str) -> bool {
+pub fn may_overlap(one: &str, other: &str) -> bool {
     let matches = |glob: &str, name: &str| crate::policy::Glob::new(glob).matches(name);
     [one, other].iter().all(|tool| tool.contains(['*', '?'])) || matches(one, other) || matches(other, one)
 }
@@ -95,19 +102,15 @@ struct Citing<'c, 'a> {
 
 impl Citing<'_, '_> {
     fn template(&mut self, at: &At, text: &str) -> Template {
-        let template = Template::parse(text, |name| {
+        self.check.template(at, text, |check, name| {
             let slot = match name.strip_prefix("args.") {
                 Some(argument) => Slot::Argument(argument.into()),
-                None => Slot::Value(self.check.name(at, name, "values", &self.file.values)?),
+                None => Slot::Value(check.name(at, name, "values", &self.file.values)?),
             };
             if !self.cites.contains(&slot) {
                 self.cites.push(slot.clone());
             }
             Some(slot)
-        });
-        template.unwrap_or_else(|error| {
-            self.check.error(at, error, "close it, or write `{{` for a brace");
-            Template(Vec::new())
         })
     }
 

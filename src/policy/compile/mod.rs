@@ -5,25 +5,27 @@ mod attacks;
 mod checker;
 mod examples;
 mod guidance;
+mod rewording;
 mod rules;
 mod tasks;
 mod traffic;
+mod when;
 
 pub use checker::Checker;
 
 use super::file::File;
 use super::parse::At;
-use super::{DEFAULT, Delivery, Policy};
+use super::{Delivery, Policy};
+
+/// The name of an experiment whose file gives none.
+const UNNAMED: &str = "unnamed";
 
 pub fn compile(file: &File, check: &mut Checker) -> Policy {
     let root = At::default();
-    check.required(&root, "version", &file.version, "version = 1");
+    check.required(&root, "version", &file.version, "version = 2");
     let absent = Default::default();
-    let experiment = check.required(&root, "experiment", &file.experiment, "[experiment]");
-    let at = root.key("experiment");
-    let name = experiment.and_then(|experiment| check.required(&at, "name", &experiment.name, "name = \"my-test\""));
-    let name = name.map_or(DEFAULT, String::as_str);
-    let experiment = experiment.unwrap_or(&absent);
+    let (at, experiment) = (root.key("experiment"), file.experiment.as_ref().unwrap_or(&absent));
+    let name = experiment.name.as_deref().unwrap_or(UNNAMED);
     let share = experiment.share.unwrap_or(1.0);
     if !(0.0..=1.0).contains(&share) {
         check.error(&at.key("share"), "a share is a fraction of all runs", "write a number from 0 to 1, such as 0.1");
@@ -65,7 +67,8 @@ pub fn compile(file: &File, check: &mut Checker) -> Policy {
     check.unused("guidance", &file.guidance, "list it in an arm's `guidance`");
     check.unused("rules", &file.rules, "list it in the `rules` of an arm or of the experiment");
     if !check.failed() {
-        traffic::warn_of_late_keys(check, &policy);
+        traffic::check_late_keys(check, &policy);
+        arms::note_frame(check, file, &policy);
     }
     policy
 }

@@ -1,9 +1,9 @@
-//! Rules: changes to a result's data.
+//! Rules: changes to a result's data, to `instructions` and to the tool list.
 
-use super::{Checker, guidance};
+use super::{Checker, guidance, rewording, when};
 use crate::policy::file::{self, File};
 use crate::policy::parse::At;
-use crate::policy::{Action, Ask, Cap, ErrorClass, ErrorKind, Glob, Pick, Remainders, Rule, STACK_FRAMES};
+use crate::policy::{Action, Ask, Cap, ErrorClass, ErrorKind, Glob, Remainders, Rule, STACK_FRAMES};
 use crate::wire::json::escape;
 
 /// The longest notice, with its key, and a little data.
@@ -13,10 +13,13 @@ pub fn rule(check: &mut Checker, at: &At, name: &str, rule: &file::Rule, file: &
     let switch = |on: Option<bool>, action| (on == Some(true)).then_some(Some(action));
     // In the order in which they apply. A key that is present and wrong gives `Some(None)`.
     let asked = [
+        rule.describe.as_ref().map(|it| rewording::describe(check, &at.key("describe"), it)),
+        switch(rule.hide, Action::Hide),
         rule.server_guidance
             .as_ref()
             .map(|it| check.pick(&at.key("server_guidance"), &it.path, &it.pattern).map(Action::ServerGuidance)),
         rule.strip.as_ref().map(|it| strip(check, &at.key("strip"), it)),
+        rule.replace.as_ref().map(|it| rewording::replace(check, &at.key("replace"), it, rule, file)),
         switch(rule.images, Action::Images),
         rule.keep.as_ref().map(|it| paths(check, &at.key("keep"), it).map(Action::Keep)),
         rule.drop.as_ref().map(|it| paths(check, &at.key("drop"), it).map(Action::Drop)),
@@ -43,24 +46,22 @@ pub fn rule(check: &mut Checker, at: &At, name: &str, rule: &file::Rule, file: &
         let help = "name the tools, as in \"search\" or \"list_*\": on a tool that reads a file, what is lost may be written back";
         check.error(&at.key("tool"), "a rule that loses data with no way back cannot be for every tool", help);
     }
-    let on_instructions = matches!(actions[..], [Action::StripInstructions(_)]);
+    if rule.when.is_some() && !actions.iter().all(Action::is_for_results) {
+        let help = "the tool list and `instructions` are sent before any call; give this change a rule of its own";
+        check.error(&at.key("when"), "`when` is judged on a result, and this rule changes something else", help);
+    }
+    let when = when::when(check, &at.key("when"), rule.when.as_ref(), file);
+    let on_instructions = !actions.is_empty() && actions.iter().all(|it| matches!(it, Action::Instructions { .. }));
     let tool = if on_instructions && rule.tool.is_none() { Some(Glob::new("*")) } else { check.tool(at, &rule.tool) };
-    Some(Rule { name: name.into(), tool: tool?, actions })
+    Some(Rule { name: name.into(), tool: tool?, when, actions })
 }
 
 fn strip(check: &mut Checker, at: &At, strip: &file::Strip) -> Option<Action> {
     if strip.instructions == Some(true) {
-        if strip.path.is_some() {
-            check.error(&at.key("path"), "`instructions` are text, so a path finds nothing there", "use a `pattern`");
-        }
-        let pattern = strip.pattern.as_ref().and_then(|pattern| check.pattern(&at.key("pattern"), pattern));
-        return Some(Action::StripInstructions(pattern));
+        let pattern = rewording::in_instructions(check, at, &strip.path, &strip.pattern);
+        return Some(Action::Instructions { pattern, with: None });
     }
-    let pick = check.pick(at, &strip.path, &strip.pattern)?;
-    if matches!(&pick, Pick::Path(path) if path.last().is_none()) {
-        check.error(&at.key("path"), "`$` is the whole result", "name the field to remove, such as $.hint");
-    }
-    Some(Action::Strip(pick))
+    rewording::in_result(check, at, &strip.path, &strip.pattern).map(Action::Strip)
 }
 
 fn paths(check: &mut Checker, at: &At, paths: &[String]) -> Option<Vec<crate::wire::path::Path>> {
@@ -115,7 +116,7 @@ fn errors(check: &mut Checker, at: &At, errors: &file::Errors) -> Option<Action>
         })
     };
     let classes = errors.classes.iter().enumerate().filter_map(class).collect();
-    Some(Action::Errors { classes, keep: at_least(check, &at.key("keep"), errors.keep, 1) })
+    Some(Action::Errors { classes, keep: check.at_least(&at.key("keep"), errors.keep, 1) })
 }
 
 fn cap(check: &mut Checker, at: &At, cap: &file::Cap) -> Option<Action> {
@@ -128,16 +129,9 @@ fn cap(check: &mut Checker, at: &At, cap: &file::Cap) -> Option<Action> {
     }
     Some(Action::Cap(Cap {
         bytes: cap.bytes,
-        rows: at_least(check, &at.key("rows"), cap.rows, 1),
+        rows: check.at_least(&at.key("rows"), cap.rows, 1),
         hint: cap.hint.clone(),
     }))
-}
-
-fn at_least(check: &mut Checker, at: &At, number: Option<usize>, least: usize) -> Option<usize> {
-    if number.is_some_and(|number| number < least) {
-        check.error(at, &format!("{at} is too small"), &format!("write {least} or more"));
-    }
-    number
 }
 
 pub fn remainders(check: &mut Checker, file: &File) -> Remainders {
@@ -160,12 +154,12 @@ pub fn remainders(check: &mut Checker, file: &File) -> Remainders {
             );
         }
         let model = check.required(&at, "model", &ask.model, "model = \"my-model\"");
-        let context = at_least(check, &at.key("context"), ask.context, 1024).unwrap_or(Ask::DEFAULT_CONTEXT);
+        let context = check.at_least(&at.key("context"), ask.context, 1024).unwrap_or(Ask::DEFAULT_CONTEXT);
         Some(Ask { url: url?.clone(), model: model?.clone(), key_env: ask.key_env.clone(), context })
     });
     Remainders {
         keep: remainders.keep.as_ref().and_then(|keep| check.duration(&at.key("keep"), keep)).unwrap_or(default.keep),
-        bytes: at_least(check, &at.key("bytes"), remainders.bytes, LEAST_CAP).unwrap_or(default.bytes),
+        bytes: check.at_least(&at.key("bytes"), remainders.bytes, LEAST_CAP).unwrap_or(default.bytes),
         ask,
     }
 }

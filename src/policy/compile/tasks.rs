@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Checker;
-use crate::policy::matcher::{CallTest, Matcher, Test};
+use crate::policy::matcher::{CallTest, Matcher, ResultTest, Test};
 use crate::policy::parse::At;
 use crate::policy::problems::suggest;
 use crate::policy::{Analysis, Pick, Task, file};
@@ -84,10 +84,12 @@ pub fn matcher(check: &mut Checker, at: &At, written: &file::Matcher, file: &fil
             } else {
                 tests(check, &at, &serde_json::json!(table), OF_TEXT, file)
             };
-            check.result_tests.push((path.map(Pick::Path), tests));
+            check.result_tests.push(ResultTest { pick: path.map(Pick::Path), tests });
             check.result_tests.len() - 1
         });
-        forms.push(Matcher::Call(CallTest { tool: check.tool(at, &written.tool)?, args, result }));
+        check.call_tests += 1;
+        let (number, tool) = (check.call_tests, check.tool(at, &written.tool)?);
+        forms.push(Matcher::Call(CallTest { number, tool, args, result }));
     }
     if forms.len() > 1 {
         check.error(at, "this is more than one test", "keep one, or list them under `all`");

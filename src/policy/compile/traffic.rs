@@ -42,30 +42,37 @@ fn source(check: &mut Checker, at: &At, text: &str) -> Option<Source> {
 }
 
 /// Some keys arrive after `instructions` and the tool list have been sent, so those cannot depend on the cell.
-pub fn warn_of_late_keys(check: &mut Checker, policy: &Policy) {
-    let strips_instructions = |&rule: &usize| {
-        let strips = policy.rules[rule].actions.iter().any(|action| matches!(action, Action::StripInstructions(_)));
-        strips && !policy.common_rules.contains(&rule)
+pub fn check_late_keys(check: &mut Checker, policy: &Policy) {
+    const HELP: &str = "name such runs by a header, the URL or `--run`";
+    let changes_instructions = |&rule: &usize| {
+        let changes = policy.rules[rule].actions.iter().any(|action| matches!(action, Action::Instructions { .. }));
+        changes && !policy.common_rules.contains(&rule)
     };
-    let arm = policy
+    let instructed = policy
         .arms
         .iter()
-        .find(|arm| arm.channel == Channel::Instructions || arm.rules.iter().any(strips_instructions));
-    let at = At::default().key("runs");
-    let from = policy.runs.from.iter().enumerate().map(|(item, source)| (at.key("from").key(item), source));
-    for (at, source) in from.chain(policy.runs.assign_by.iter().map(|source| (at.key("assign_by"), source))) {
-        let help = "name such runs by a header, the URL or `--run`";
-        if matches!(source, Source::Header(_) | Source::Env(_)) {
+        .find(|arm| arm.channel == Channel::Instructions || arm.rules.iter().any(changes_instructions));
+    // The holdout gets the server's own list, so with one, even the experiment's rules make lists differ.
+    let changes_list = policy.actions().any(|(_, action)| action.is_for_list());
+    let list_needs_run = policy.lists_differ() || (changes_list && policy.share < 1.0);
+    let (at, all_are_late) = (At::default().key("runs"), policy.runs.from.iter().all(Source::is_late));
+    let from = policy.runs.from.iter().enumerate().map(|(item, it)| (at.key("from").key(item), it, all_are_late));
+    let assign_by = policy.runs.assign_by.iter().map(|source| (at.key("assign_by"), source, true));
+    for (at, source, has_no_alternative) in from.chain(assign_by) {
+        if let Some(arm) = instructed.filter(|_| source.is_late() || *source == Source::Session) {
+            let message = format!("`{source}` may arrive too late for the `instructions` of arm `{}`", arm.name);
+            check.warn(&at, &message, HELP);
+        }
+        if !source.is_late() {
             continue;
         }
-        if let Some(arm) = arm {
-            let message = format!("`{source}` may arrive too late for the `instructions` of arm `{}`", arm.name);
-            check.warn(&at, &message, help);
-        }
-        if policy.share < 1.0 && *source != Source::Session {
-            let message =
-                format!("`{source}` may arrive after the tool list, so the holdout may get the experiment's list");
-            check.warn(&at, &message, help);
+        let late = format!("`{source}` may arrive after the tool list");
+        if list_needs_run && has_no_alternative {
+            check.error(&at, &format!("{late}, so `describe` and `hide` cannot depend on the run"), HELP);
+        } else if list_needs_run {
+            check.warn(&at, &format!("{late}, so the runs that it names miss `describe` and `hide`"), HELP);
+        } else if policy.share < 1.0 {
+            check.warn(&at, &format!("{late}, so the holdout may get the experiment's list"), HELP);
         }
     }
 }

@@ -38,10 +38,9 @@ tables! {
     /// A tooltap policy: an experiment's values, guidance, rules, arms, attacks and tasks.
     #[schemars(title = "tooltap policy")]
     struct File {
-        /// The format's version: 1.
+        /// The format's version: 2. In version 1, `place` is `block` and `disclaimer` is true unless an arm says otherwise.
         #[schemars(required)]
         version: Option<u32>,
-        #[schemars(required)]
         experiment: Option<Experiment>,
         runs: Option<Runs>,
         /// Plain HTTP endpoints to treat as tools, by tool name.
@@ -53,7 +52,7 @@ tables! {
         /// Advice on the next call, written once and rendered per arm.
         #[serde(default)]
         guidance: IndexMap<String, Guidance>,
-        /// Changes to a result's data.
+        /// Changes to a result's data, or to the tool list.
         #[serde(default)]
         rules: IndexMap<String, Rule>,
         remainders: Option<Remainders>,
@@ -77,7 +76,7 @@ tables! {
     }
 
     struct Experiment {
-        #[schemars(required)]
+        /// Experiments are scored apart. Default: "unnamed".
         name: Option<String>,
         /// The arm that the others are compared with. Default: the first.
         control: Option<String>,
@@ -147,25 +146,37 @@ tables! {
         #[schemars(required)]
         tool: Option<String>,
         when: Option<When>,
-        /// The tool to call next. Required unless the reason is `finished`.
+        /// The most times that it fires in one run. Default: no limit.
+        times: Option<usize>,
+        /// The tool to call next. Required in the typed format and without `text`, unless the reason is `finished`.
         call: Option<String>,
         /// Its arguments. In a string, `{name}` is a value and `{args.x}` an argument of the call just made.
         #[serde(default)]
         args: IndexMap<String, serde_json::Value>,
-        #[schemars(required)]
+        /// Required in the typed format, and without `text`.
         reason: Option<Reason>,
-        /// The prose rendering. Default: built from the other keys.
+        /// The exact words to show. Default: a sentence built from the other keys.
         text: Option<String>,
     }
 
-    /// Conditions on the result, all of which must hold.
+    /// Conditions, all of which must hold. They are judged on the result as the server sent it.
     struct When {
-        /// Fire on tool errors, in place of successful calls.
+        /// Only tool errors, or only successful calls. Default: successful calls for guidance, and both for a rule.
         error: Option<bool>,
         /// A JSONPath that must select something other than null, false or an empty string.
         path: Option<String>,
         /// A regular expression that must match the text.
         pattern: Option<String>,
+        /// Whether the call succeeded and found nothing: its text is blank, or all its lists are empty.
+        empty: Option<bool>,
+        /// The result must have more rows than this: items of its longest list, or lines of text.
+        rows_over: Option<usize>,
+        /// This tool must have failed at least so many times in a row, ending with this call.
+        failures: Option<usize>,
+        /// The run's earlier successful calls must meet this test.
+        after: Option<Matcher>,
+        /// The run's earlier successful calls must not meet this test.
+        unless: Option<Matcher>,
     }
 
     struct Arm {
@@ -182,7 +193,11 @@ tables! {
         format: Option<Format>,
         /// Default: `result`.
         channel: Option<Channel>,
-        /// Whether guidance ends with a sentence that calls it advisory. Default: true.
+        /// Default: `end`, or `block` in version 1.
+        place: Option<Placement>,
+        /// The key that holds handles and guidance in JSON, outside `block`. Default: "note".
+        field: Option<String>,
+        /// Whether guidance ends with a sentence that calls it advisory. Default: false, or true in version 1.
         disclaimer: Option<bool>,
         /// Required when handles or guidance cite a `content` value.
         provenance: Option<Provenance>,
@@ -247,6 +262,18 @@ choices! {
         Instructions,
         /// The same, into the system prompt, through the model tap.
         System,
+    }
+
+    /// Where in a result handles and guidance stand.
+    enum Placement {
+        /// After the text, and as the last key of structuredContent.
+        End,
+        /// Before the text, and as the first key of structuredContent.
+        Start,
+        /// As the last key of the JSON object in the text, and of structuredContent.
+        Field,
+        /// First, in a block of their own with tooltap's mark on each line.
+        Block,
     }
 
     /// What handles and guidance do with a `content` value.

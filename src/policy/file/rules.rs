@@ -1,15 +1,23 @@
 //! The tables that describe rules.
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::When;
+
 tables! {
     struct Rule {
-        /// A tool's name, or a glob. Required unless the rule only strips `instructions`.
+        /// A tool's name, or a glob. Required unless the rule only changes `instructions`.
         tool: Option<String>,
+        when: Option<When>,
+        describe: Option<Describe>,
+        /// Leave the tool out of the list, and block a call of it.
+        hide: Option<bool>,
         /// Where the server's own guidance stands. The arm's `provenance` then applies to the `content` values in it.
         server_guidance: Option<Place>,
         strip: Option<Strip>,
+        replace: Option<Replace>,
         /// Move base64 images out of the text, into image blocks.
         images: Option<bool>,
         /// Keep only what these JSONPaths select.
@@ -42,6 +50,28 @@ tables! {
         pattern: Option<String>,
         /// Works on the server's `instructions`, in place of results: on all of them, or on what `pattern` matches.
         instructions: Option<bool>,
+    }
+
+    /// Rewords a server's own guidance, or any other data.
+    struct Replace {
+        /// Replaces what this JSONPath selects.
+        path: Option<String>,
+        /// Replaces what this regular expression matches, in text and in every string.
+        pattern: Option<String>,
+        /// Works on the server's `instructions`, in place of results: on all of them, or on what `pattern` matches.
+        instructions: Option<bool>,
+        /// The new words. `{original}` is what they replace, and `{name}` is a `server` value of the result.
+        #[schemars(required)]
+        with: Option<String>,
+    }
+
+    /// Rewords a tool in the list. In each text, `{original}` is the description that it replaces.
+    struct Describe {
+        /// The tool's description.
+        text: Option<String>,
+        /// The descriptions of its parameters, by name. "a.b" names a nested one.
+        #[serde(default)]
+        parameters: IndexMap<String, String>,
     }
 
     /// Drops lines, leaving a count.

@@ -3,10 +3,10 @@
 use regex::Regex;
 
 use crate::policy::copies::{Copies, Text};
-use crate::rewrite::addition::put_first;
 use crate::rewrite::cap::ask::within;
 use crate::rewrite::cap::rows;
-use crate::wire::json::{Edit, Json, quote};
+use crate::rewrite::placement::notice_first;
+use crate::wire::json::{Edit, Json};
 use crate::wire::mcp;
 
 pub const KEY: &str = "tooltap_empty";
@@ -15,7 +15,12 @@ const LONGEST_ARGUMENTS: usize = 200;
 fn has_no_rows(json: Json) -> bool {
     let arrays = rows::outermost(json);
     let blank = |value: Json| value.raw() == "null" || value.as_str().is_some_and(|text| text.trim().is_empty());
-    if arrays.is_empty() {
+    // A record whose list of labels is empty, or a failure with an empty list beside it, did not find nothing.
+    let says_more =
+        |key: &&str| json.get(key).is_some_and(|value| !blank(value) && !matches!(value.raw(), "false" | "[]"));
+    if ["id", "name", "title", "error"].iter().any(says_more) {
+        false
+    } else if arrays.is_empty() {
         json.kind().is_container() && json.values().all(blank)
     } else {
         arrays.iter().all(|array| array.items().next().is_none())
@@ -23,7 +28,7 @@ fn has_no_rows(json: Json) -> bool {
 }
 
 /// Without a `pattern` for the server's own way to say so, a result is empty if it is blank or all its lists are.
-fn is_empty(copies: &Copies, pattern: Option<&Regex>) -> bool {
+pub fn is_empty(copies: &Copies, pattern: Option<&Regex>) -> bool {
     if let Some(pattern) = pattern {
         return copies.texts.iter().any(|text| pattern.is_match(text.text()));
     }
@@ -51,5 +56,5 @@ pub fn empty(
     let hint = hint.map(|hint| format!(" {hint}")).unwrap_or_default();
     let words =
         format!("{tool} found nothing{}. That is a valid answer, not a failure.{hint}", args.unwrap_or_default());
-    put_first(copies, &words, KEY, || quote(&words))
+    notice_first(copies, &words, KEY)
 }

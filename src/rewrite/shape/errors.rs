@@ -2,9 +2,9 @@
 
 use crate::policy::copies::{Copies, Text};
 use crate::policy::{ErrorClass, ErrorKind};
-use crate::rewrite::addition::put_first;
 use crate::rewrite::cap::rows;
-use crate::wire::json::{Edit, Json, quote};
+use crate::rewrite::placement::notice_first;
+use crate::wire::json::{Edit, Json};
 use crate::wire::mcp;
 
 pub const KEY: &str = "tooltap_error";
@@ -58,5 +58,5 @@ pub fn first(copies: &Copies, keep: usize) -> Option<(Vec<Edit>, String)> {
 }
 
 pub fn say(copies: &Copies, words: &str) -> Vec<Edit> {
-    put_first(copies, words, KEY, || quote(words))
+    notice_first(copies, words, KEY)
 }

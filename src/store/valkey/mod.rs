@@ -45,6 +45,9 @@ for _, key in ipairs(KEYS) do
 end
 return {stamp, born, seq, at, redis.call('XRANGE', log, from, '+')}";
 
+/// A stream's entries, each with its id, its author and its notes.
+type Log = Vec<(String, (String, String))>;
+
 pub struct Valkey {
     connection: Connection,
 }
@@ -198,7 +201,7 @@ impl Valkey {
         opens: bool,
         call: Option<(u64, Micros)>,
     ) -> Result<Visited, Failure> {
-        type Answer = (Option<String>, Micros, u64, Micros, Vec<(String, (String, String))>);
+        type Answer = (Option<String>, Micros, u64, Micros, Log);
         let ((time, count), mut commands) = (owner.memory.read_to(), pipe());
         commands.cmd("EVAL").arg(VISIT).arg(2).arg(&owner.keys()).arg(spelled(&ours)).arg(u8::from(opens));
         commands
@@ -207,16 +210,29 @@ impl Valkey {
             .arg(format!("({time}-{count}"))
             .arg(super::now());
         let ((stamp, born, seq, at, log),): (Answer,) = self.connection.send(&commands).await?;
-        let entry = |(id, (author, notes)): (String, (String, String))| {
-            let position = id.split_once('-').and_then(|(time, count)| time.parse().ok().zip(count.parse().ok()));
-            Ok(Entry { position: position.unwrap_or_default(), author, notes: self.read(&notes)? })
-        };
         Ok(Visited {
             born: born.wrapping_add(self.connection.count()),
             place: call.and(stamp.as_ref()).map(|_| (seq, at)),
             stamp: stamp.map(|stamp| self.read(&stamp)).transpose()?,
-            entries: log.into_iter().map(entry).collect::<Result<_, _>>()?,
+            entries: self.entries(log)?,
         })
+    }
+
+    /// Appends notes to a run's log, and reads the log on to them, so that they have their place among the other replicas'.
+    pub async fn append_and_read(&self, owner: Owner<'_>, notes: &[Note]) -> Result<Vec<Entry>, Failure> {
+        let ((time, count), [_, log], mut appends) = (owner.memory.read_to(), owner.keys(), Appends::default());
+        appends.notes(owner, notes);
+        appends.0.cmd("XRANGE").arg(log).arg(format!("({time}-{count}")).arg("+");
+        let (log,): (Log,) = self.connection.send(&appends.0).await?;
+        self.entries(log)
+    }
+
+    fn entries(&self, log: Log) -> Result<Vec<Entry>, Failure> {
+        let entry = |(id, (author, notes)): (String, (String, String))| {
+            let position = id.split_once('-').and_then(|(time, count)| time.parse().ok().zip(count.parse().ok()));
+            Ok(Entry { position: position.unwrap_or_default(), author, notes: self.read(&notes)? })
+        };
+        log.into_iter().map(entry).collect()
     }
 
     /// Says that a run is going on, with no call waiting for the answer. It is said again when [`Live::is_due`].

@@ -6,16 +6,17 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use http::request::Parts;
-use http::{HeaderValue, Method, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 
-use super::body::{self, Body};
+use super::body::{self, Body, BodyError};
 use super::target::Target;
 use super::upstream::ask_uncompressed;
 use super::{Gateway, json, refusal};
+use crate::engine::history::Ending;
 use crate::engine::route::{self, Answer, Payload};
-use crate::engine::{Access, Verdict};
+use crate::engine::{Access, Engine, HOLDS_GUIDANCE, Known, Verdict};
 use crate::policy::route::Route;
 use crate::policy::{OUR_TOOLS, Policy};
 use crate::record::Status;
@@ -67,6 +68,26 @@ pub async fn recall(relay: &Arc<Relay>, tool: &str, target: Target) -> Response<
     response
 }
 
+/// A body of which the start has been read.
+fn rejoined(start: Bytes, rest: Body) -> Body {
+    body::streamed(stream::iter([Ok(start)]).chain(rest.into_data_stream()))
+}
+
+/// Whether an upload holds unmarked words of the run's arm, as a file does that was read with a footer. Of one that is past
+/// a limit, only the start is looked at. The body is left to be sent as it came.
+async fn holds_guidance(
+    engine: &Engine,
+    open: &OpenCall,
+    headers: &HeaderMap,
+    body: &mut Body,
+) -> Result<bool, BodyError> {
+    let Some(wording) = engine.wording(open.call.run.as_deref()) else { return Ok(false) };
+    let (start, rest) = body::read_within_limit(std::mem::take(body), "the request").await?;
+    *body = rest.map_or_else(|| body::full(start.clone()), |(_, rest)| rejoined(start.clone(), rest));
+    let plain = body::read_request(headers, body::full(start.clone())).await.map_or(start, |(_, plain)| plain);
+    Ok(wording.is_in_text(&String::from_utf8_lossy(&plain)))
+}
+
 pub async fn call(
     gateway: Arc<Gateway>,
     route: &Route,
@@ -90,12 +111,20 @@ pub async fn call(
     let query = target.query();
     let link = Link::new(target.origin.clone(), "");
     let access = if head.method.is_safe() { Access::ReadOnly } else { Access::Writes };
-    let (open, verdict) = relay.begin(&link, &route.tool, route::arguments(&from_path, query, &payload), access).await;
+    let (open, mut verdict) =
+        relay.begin(&link, &route.tool, route::arguments(&from_path, query, &payload), access).await;
     let begun = Begun(relay.clone(), open);
     let open = &begun.1;
     let engine = || relay.engine(open.live.as_deref());
     let malformed = !is_form && plain.as_ref().is_some_and(|plain| !plain.is_empty() && limits::parse(plain).is_err());
     let upload = plain.is_none() && !body.is_end_stream();
+    if upload && access != Access::ReadOnly && matches!(verdict, Verdict::Forward) {
+        match holds_guidance(&engine(), open, &head.headers, &mut body).await {
+            Ok(true) => verdict = Verdict::Answer(Status::Blocked, HOLDS_GUIDANCE.into()),
+            Ok(false) => {}
+            Err(error) => return gateway.refuse(&link, &error),
+        }
+    }
     let restored = relay.with_run(open.live.as_deref(), |engine, run, facts| match verdict {
         Verdict::Answer(status, text) => Err((status, text)),
         Verdict::Recall => Err((Status::ProxyError, "tooltap: a route has the name of a tool of ours".into())),
@@ -152,13 +181,14 @@ pub async fn call(
         relay.await_redirected(open);
         return Response::from_parts(head, body);
     }
-    let untreated = |head: http::response::Parts, body, why: Option<&str>| {
+    let untreated = async |head: http::response::Parts, body, why: Option<&str>| {
         if let Some(why) = why.filter(|_| engine().protects_results(open.call.run.as_deref())) {
             return failure(
                 Status::ProxyError,
                 format!("the answer was held back, since it could not be treated: {why}"),
             );
         }
+        relay.judge(open, Ending::Unread { failed: route::status(head.status) != Status::Ok }).await;
         relay.record(open, engine().untreated(&open.call, route::status(head.status), why, now()));
         Response::from_parts(head, body)
     };
@@ -168,14 +198,13 @@ pub async fn call(
         || download
         || !matches!(head.status.as_u16(), 200..=203 | 207 | 400..)
     {
-        return untreated(head, body, None);
+        return untreated(head, body, None).await;
     }
     let read = async { body::read_within_limit(body::decoded(&mut head.headers, body)?, "the answer").await };
     let bytes = match read.await {
         Ok((bytes, None)) => bytes,
         Ok((start, Some((past, rest)))) => {
-            let whole = body::streamed(stream::iter([Ok(start)]).chain(rest.into_data_stream()));
-            return untreated(head, whole, Some(&past.to_string()));
+            return untreated(head, rejoined(start, rest), Some(&past.to_string())).await;
         }
         Err(error) => return failure(error.status(), error.to_string()),
     };
@@ -183,18 +212,19 @@ pub async fn call(
     let answer = match (&doc, std::str::from_utf8(&bytes)) {
         (_, Ok(text)) if is_text => Answer::Text(text),
         (Ok(doc), _) => Answer::Json(doc),
-        _ if bytes.is_empty() => return untreated(head, body::full(""), None),
+        _ if bytes.is_empty() => return untreated(head, body::full(""), None).await,
         (Err(error), _) if limits::is_too_deep(error) => {
-            return untreated(head, body::full(bytes.clone()), Some(&error.to_string()));
+            return untreated(head, body::full(bytes.clone()), Some(&error.to_string())).await;
         }
-        _ => return untreated(head, body::full(bytes.clone()), Some("it is not valid JSON, or not UTF-8")),
+        _ => return untreated(head, body::full(bytes.clone()), Some("it is not valid JSON, or not UTF-8")).await,
     };
-    let treated = relay.with_run(open.live.as_deref(), |engine, _, facts| {
-        engine.treat_answer(&open.call, route, head.status, &answer, facts, now())
-    });
-    let Some((changed, treated)) = treated else {
+    let Some(dressed) = answer.dressed(head.status) else {
         return failure(Status::ProxyError, ParseError::TooDeep(MAX_DEPTH).to_string());
     };
+    let fired = relay.judge(open, Ending::Result(dressed.root())).await;
+    let (changed, treated) = relay.with_run(open.live.as_deref(), |engine, _, facts| {
+        engine.treat_answer(&open.call, route, head.status, (&answer, &dressed), Known { facts, fired: &fired }, now())
+    });
     if let Some(cause) = treated.record.error.clone().filter(|_| treated.record.status == Status::ProxyError) {
         return failure(Status::ProxyError, cause);
     }

@@ -37,17 +37,15 @@ fn is_endpoint(gateway: &Gateway, target: &Target) -> bool {
 }
 
 /// Whether the path or the headers say that this is MCP.
-fn is_mcp(gateway: &Gateway, target: &Target, head: &Parts) -> bool {
-    is_endpoint(gateway, target)
-        || gateway.endpoints.contains_key(&target.path_and_query)
-        || head.headers.keys().any(|name| name.as_str().starts_with("mcp-"))
+fn is_mcp(gateway: &Gateway, target: &Target) -> bool {
+    is_endpoint(gateway, target) || gateway.endpoints.contains_key(&target.path_and_query) || target.has_mcp_header
 }
 
 pub fn may_be_mcp(gateway: &Gateway, target: &Target, head: &Parts, has_routes: bool) -> bool {
     let small = || head.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse::<u64>().ok()) <= Some(SMALL);
     let sized = || head.headers.contains_key(CONTENT_LENGTH);
     let upload = has_routes && !body::is_json(&head.headers) && !accepts_events(head);
-    (!upload && is_mcp(gateway, target, head))
+    (!upload && is_mcp(gateway, target))
         || (body::is_json(&head.headers) && (accepts_events(head) || (sized() && small())))
 }
 
@@ -75,9 +73,7 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
         Err(error) => return gateway.refuse(&link, &error),
     };
     let says_rpc = |message: Json| message.get("jsonrpc").is_some();
-    if !is_mcp(&gateway, &target, &head)
-        && !Doc::from_bytes(&plain).is_ok_and(|doc| rpc::messages(doc.root()).any(says_rpc))
-    {
+    if !is_mcp(&gateway, &target) && !Doc::from_bytes(&plain).is_ok_and(|doc| rpc::messages(doc.root()).any(says_rpc)) {
         return Box::pin(pass(gateway, target, head, body::full(sent))).await;
     }
     ask_uncompressed(&mut head.headers);

@@ -105,17 +105,17 @@ impl ModelTap {
         let engine = self.relay.engine(live.as_deref());
         self.relay.note_pause(live.as_deref(), engine.is_paused());
         let (doc, run) = (Doc::from_bytes(request).ok(), live.as_ref().map(|live| &*live.run));
-        let guidance = engine.system_guidance(run);
-        let changed = doc
-            .as_ref()
-            .zip(guidance.as_ref())
-            .and_then(|(doc, text)| Some(doc.edited(vec![api.add_to_system(doc.root(), text)?])));
+        let guided = |doc: &Doc| {
+            let (text, edit) = engine.system_guidance(run, api, doc.root())?;
+            Some((text, doc.edited(vec![edit])))
+        };
+        let (shown, changed) = doc.as_ref().and_then(guided).unzip();
         let mut turn = Turn {
             run: run.map(|run| run.id.clone()),
             experiment: Some(engine.policy.name.clone()),
             api: Some(api.name().into()),
             model: doc.as_ref().and_then(|doc| doc.root().str_at(&["model"])).map(String::from),
-            shown: guidance.filter(|_| changed.is_some()),
+            shown,
             at_us: Some(now()),
             ..Default::default()
         };

@@ -22,6 +22,7 @@ pub struct Target {
     /// `/_tooltap/run/ID` if the request had it, and otherwise empty.
     pub prefix: String,
     pub origin: Origin,
+    pub has_mcp_header: bool,
 }
 
 impl Target {
@@ -62,7 +63,8 @@ impl Target {
         if origin.given.iter().map(|(id, _)| id).chain(&origin.task).any(|name| name.len() > LONGEST_NAME) {
             return Err("the run's id or its task is longer than the limit of 1024 bytes");
         }
-        Ok(Self { path_and_query, prefix, origin })
+        let has_mcp_header = head.headers.keys().any(|name| name.as_str().starts_with("mcp-"));
+        Ok(Self { path_and_query, prefix, origin, has_mcp_header })
     }
 
     pub fn path(&self) -> &str {

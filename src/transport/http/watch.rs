@@ -18,6 +18,7 @@ use super::target::Target;
 use crate::engine::Origin;
 use crate::record::Status;
 use crate::transport::relay::{LEFT, Link, Outbound, Purpose};
+use crate::wire::mcp;
 use crate::wire::sse::{self, Event};
 
 /// An open HTTP+SSE stream, on which the answers to its client's posts arrive.
@@ -54,16 +55,26 @@ pub fn watch(
         Err(error) => return failure(&exchange, error.status(), &error.to_string(), exchange.pending.len() > 1),
     };
     body::forget_body(&mut head.headers);
-    let mut watcher = Watcher { gateway, target, exchange: exchange.clone(), endpoint: None };
+    let mut watcher = Watcher { gateway, target, exchange: exchange.clone(), endpoint: None, has_spoken: false };
+    let mut list_changes = watcher.gateway.relay.list_changes();
     let chunks = async_stream::stream! {
         let mut events = std::pin::pin!(body::events(body));
         // A stream that answers no request of its own would hold up a drain for ever.
-        let standing = watcher.exchange.pending.iter().all(|it| matches!(it.purpose, Purpose::Other { standing: true }));
+        let standing = watcher.exchange.pending.iter().all(|it| matches!(it.purpose, Purpose::Other { standing: true, .. }));
         let mut over = OptionFuture::from(standing.then(|| Box::pin(calls_over())));
+        if let Some(change) = watcher.missed_list_change() {
+            yield Ok(change);
+        }
         let broken = loop {
             let event = tokio::select! {
                 biased;
                 Some(ours) = watcher.ours() => { yield Ok(ours); continue }
+                Ok(()) = list_changes.changed(), if standing && watcher.can_tell() => {
+                    if let Some(change) = watcher.list_change() {
+                        yield Ok(change);
+                    }
+                    continue
+                }
                 Some(()) = &mut over => break None,
                 event = events.next() => event,
             };
@@ -86,6 +97,8 @@ struct Watcher {
     exchange: Arc<Exchange>,
     /// Once the stream has shown itself to be HTTP+SSE: the path of its posts, its link, and our own answers.
     endpoint: Option<(String, Link, mpsc::Receiver<Bytes>)>,
+    /// A message has come on the stream. On a subscription, nothing may come before the server's first.
+    has_spoken: bool,
 }
 
 impl Watcher {
@@ -93,7 +106,37 @@ impl Watcher {
         self.endpoint.as_mut()?.2.recv().await
     }
 
+    /// Whether the stream is MCP's, and may carry a notification of ours now.
+    fn can_tell(&self) -> bool {
+        match self.exchange.pending[..] {
+            [] => self.endpoint.is_some() || self.target.has_mcp_header,
+            _ => self.has_spoken,
+        }
+    }
+
+    /// Tells the client of a stream that stays open to list the tools again, unless it subscribed to other things only.
+    fn list_change(&self) -> Option<Bytes> {
+        let subscription = self.exchange.pending.first();
+        if subscription.is_some_and(|it| !matches!(it.purpose, Purpose::Other { hears_list_changes: true, .. })) {
+            return None;
+        }
+        let link = self.endpoint.as_ref().map_or(&self.exchange.link, |(_, link, _)| link);
+        self.gateway.relay.takes_list_change(&link.origin);
+        Some(sse::event(&mcp::list_changed(subscription.map(|it| &it.id))))
+    }
+
+    /// A legacy client that had no stream open at the reload is told on its next one, which may be that of a call.
+    fn missed_list_change(&self) -> Option<Bytes> {
+        let (origin, pending) = (&self.target.origin, &self.exchange.pending);
+        let is_fit = match pending[..] {
+            [] => origin.session.is_some(),
+            _ => pending.iter().all(|it| !it.modern && matches!(it.purpose, Purpose::Call(_))),
+        };
+        (is_fit && self.gateway.relay.takes_list_change(origin)).then(|| sse::event(&mcp::list_changed(None)))
+    }
+
     async fn treat(&mut self, event: Event) -> Vec<Bytes> {
+        self.has_spoken = self.has_spoken || !event.data().is_empty();
         let relay = &self.gateway.relay;
         let link = self.endpoint.as_ref().map_or(&self.exchange.link, |(_, link, _)| link);
         let id = event.field("id").filter(|id| !id.is_empty());

@@ -27,6 +27,8 @@ pub struct Catalog {
 
 #[derive(Clone, Default)]
 pub struct Tool {
+    /// As the upstream spelled it.
+    pub definition: Arc<str>,
     read_only: bool,
     /// The arguments that are mirrored into headers: where each stands, and the header's name.
     pub mirrored: Vec<(Vec<String>, String)>,
@@ -40,9 +42,19 @@ impl Catalog {
     pub fn access(&self, tool: &str) -> Access {
         match self.tools.get(tool) {
             Some(tool) if tool.read_only => Access::ReadOnly,
-            None if !self.listed.load(Relaxed) => Access::Unlisted,
+            None if !self.is_listed() => Access::Unlisted,
             _ => Access::Writes,
         }
+    }
+
+    pub(super) fn is_listed(&self) -> bool {
+        self.listed.load(Relaxed)
+    }
+
+    /// Every tool, as one page of a list.
+    pub(super) fn page(&self) -> String {
+        let tools: Vec<_> = self.tools.iter().map(|tool| tool.definition.clone()).collect();
+        format!(r#"{{"tools":[{}]}}"#, tools.join(","))
     }
 
     pub(super) fn forget(&self) {
@@ -54,7 +66,7 @@ impl Catalog {
         self.listed.store(true, Relaxed);
         for tool in page.get("tools").into_iter().flat_map(Json::items) {
             let read_only = tool.at(&["annotations", "readOnlyHint"]).is_some_and(Json::is_true);
-            let mut known = Tool { read_only, mirrored: Vec::new() };
+            let mut known = Tool { definition: tool.raw().into(), read_only, mirrored: Vec::new() };
             tool.get("inputSchema").into_iter().for_each(|schema| find_mirrored(schema, &[], &mut known.mirrored));
             self.tools.insert(tool.str_at(&["name"]).unwrap_or_default().into(), known);
         }

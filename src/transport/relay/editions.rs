@@ -93,6 +93,7 @@ impl Relay {
         // A store that is down must not keep an operator from changing the policy.
         let _ = self.announce().await;
         let old = self.editions.current.swap(edition.clone());
+        self.note_reload(old.engine(false), edition.engine(false));
         if self.fleet.is_some()
             && !(old.policy().name == edition.policy().name && old.policy().names_runs_as(edition.policy()))
         {

@@ -193,6 +193,9 @@ impl Relay {
             found.live.counted(visited.place.map_or(0, |(seq, _)| seq));
             found.certain = true;
             if ![0, visited.born].contains(&found.live.born.load(Relaxed)) {
+                if found.live.memory.has_history() {
+                    self.doubt_history(&found.live, "the state store may have lost some");
+                }
                 // The store has lost the run, so it is told again what this process remembers.
                 let (notes, mut appends) =
                     (Vec::from_iter(found.live.memory.facts.read().all().map(Note::Fact)), Appends::default());

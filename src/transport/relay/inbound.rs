@@ -156,7 +156,11 @@ impl Relay {
                 Purpose::TaskResult(params.and_then(|it| it.str_at(&["taskId"])).unwrap_or_default().into())
             }
             "tasks/get" | "tasks/cancel" => Purpose::TaskState,
-            _ => Purpose::Other { standing: method == "subscriptions/listen" },
+            "subscriptions/listen" => {
+                let asked = params.and_then(|params| params.at(&["notifications", "toolsListChanged"]));
+                Purpose::Other { standing: true, hears_list_changes: asked.is_some_and(Json::is_true) }
+            }
+            _ => Purpose::Other { standing: false, hears_list_changes: false },
         };
         let edits = match self.restored(arrival.live.as_deref(), params) {
             Ok(edits) => edits,

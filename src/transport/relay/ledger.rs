@@ -50,9 +50,11 @@ pub enum Purpose {
     TaskState,
     /// A request of our own, whose answer goes here and not to the client.
     Ours(Mutex<Option<oneshot::Sender<String>>>),
-    /// `standing` says that it is never answered: it only opens a stream.
     Other {
+        /// It is never answered: it only opens a stream.
         standing: bool,
+        /// That stream is to say when the tool list changes.
+        hears_list_changes: bool,
     },
 }
 

@@ -6,8 +6,10 @@ mod catalog;
 mod editions;
 mod effects;
 mod fleet;
+mod history;
 mod inbound;
 mod ledger;
+mod lists;
 mod outbound;
 mod parking;
 mod pause;
@@ -57,6 +59,7 @@ pub struct Relay {
     unassigned: Memory,
     remainders: Remainders,
     ledger: Ledger,
+    lists: lists::Lists,
 }
 
 /// One way between a client and the upstream: an HTTP exchange, or a stdio process.
@@ -90,7 +93,7 @@ impl Link {
 
 impl Relay {
     pub async fn start(engine: Engine, trace: Writer, fleet: Option<Fleet>, tapped: bool) -> anyhow::Result<Arc<Self>> {
-        let (catalog, model_answered, runs, unassigned, remainders, ledger) = Default::default();
+        let (catalog, model_answered, runs, unassigned, remainders, ledger, lists) = Default::default();
         let (editions, switch, tapped) = (Editions::new(engine)?, pause::Switch::new(trace.folder()), tapped.into());
         let relay = Self {
             catalog,
@@ -104,6 +107,7 @@ impl Relay {
             unassigned,
             remainders,
             ledger,
+            lists,
         };
         let relay = Arc::new(relay);
         relay.join_fleet().await?;

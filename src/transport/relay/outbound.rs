@@ -9,8 +9,9 @@ use super::calls::round_key;
 use super::ledger::{OpenCall, Pending, Purpose};
 use super::{Link, Relay};
 use crate::engine::delivery::Event;
-use crate::engine::{Call, hold_back};
-use crate::record::{Record, Status};
+use crate::engine::history::Ending;
+use crate::engine::{Call, Known, Treated, hold_back};
+use crate::record::{Record, Status, UNTREATED};
 use crate::store::now;
 use crate::transport::limits;
 use crate::wire::json::{Edit, Json, ParseError};
@@ -76,9 +77,7 @@ impl Relay {
                 {
                     edits.extend(self.task_state(link, task).await);
                 }
-                Message::Request { method, .. } if method == "notifications/tools/list_changed" => {
-                    self.catalog.forget()
-                }
+                Message::Request { method, .. } if method == mcp::LIST_CHANGED => self.catalog.forget(),
                 _ => {}
             }
         }
@@ -94,10 +93,7 @@ impl Relay {
             (Purpose::TaskResult(task), _) => self.task_reply(link, task, reply).await,
             (Purpose::TaskState, Reply::Result(task)) => self.task_state(link, task).await,
             (Purpose::List { first }, Reply::Result(result)) => {
-                self.catalog.learn(result);
-                // The list may be that of a run which is named later, and which could then not be flagged for a pause.
-                let engine = if live.is_some() { engine } else { self.editions.current().engine(false).clone() };
-                engine.list(run, result, *first).unwrap_or_else(|clash| {
+                self.list(link, live, result, *first).unwrap_or_else(|clash| {
                     self.flag(link, &clash);
                     vec![message.replace(rpc::error(
                         Some(&pending.id),
@@ -110,7 +106,11 @@ impl Relay {
                 if link.shared {
                     self.introduce(&link.scope, client.clone());
                 }
-                let (edits, record) = engine.instruct(run, result, now());
+                let (mut edits, record) = engine.instruct(run, result, now());
+                // Only a proxy that listens can be reloaded.
+                if !pending.modern && link.origin.process.is_none() {
+                    edits.extend(engine.announce_list_changes(result));
+                }
                 let shown = record.as_ref().and_then(|it| it.shown.clone());
                 if let Some(live) = live.filter(|_| shown.is_some() && self.is_tapped()) {
                     self.note_delivery(live, Event::Gave { seq: 0, tool: None, bytes: 0, shown });
@@ -127,6 +127,7 @@ impl Relay {
         let result = match reply {
             Reply::Result(result) => result,
             Reply::Error(error) => {
+                Box::pin(self.judge(open, Ending::Unread { failed: true })).await;
                 Box::pin(self.settle(open)).await;
                 self.end(open, Status::RpcError, &error.get("message").unwrap_or(error).to_text());
                 return self.with_run(live, |engine, run, facts| engine.treat_error(run, error, facts));
@@ -153,14 +154,29 @@ impl Relay {
     }
 
     async fn complete(&self, link: &Link, open: &OpenCall, result: Json<'_>) -> Vec<Edit> {
-        let mut treated =
-            self.with_run(open.live.as_deref(), |engine, _, facts| engine.treat(&open.call, result, facts, now()));
+        let fired = self.judge(open, Ending::Result(result)).await;
+        let mut treated = self.treat(link, open, result, &fired);
         if link.gone.load(Ordering::Relaxed) {
             let record = &mut treated.record;
             (record.shown, record.poison_shown, record.error) =
                 (None, false, Some("the client left before the result".into()));
         }
         self.conclude(open, treated).await.unwrap_or_else(|unkept| hold_back(result, unkept.held_back))
+    }
+
+    /// A client that would reject the treated result gets only what protects it, as in a pause, and so in every arm.
+    fn treat(&self, link: &Link, open: &OpenCall, result: Json, fired: &[String]) -> Treated {
+        let holds_old_schema = self.holds_old_schema(link, open);
+        self.with_run(open.live.as_deref(), |engine, _, facts| {
+            let known = Known { facts, fired };
+            if !holds_old_schema {
+                return engine.treat(&open.call, result, known, now());
+            }
+            let mut treated = engine.paused().treat(&open.call, result, known, now());
+            treated.paused = engine.is_paused();
+            treated.record.faults.push(format!("{UNTREATED}: its client has not listed the tools since a reload"));
+            treated
+        })
     }
 
     async fn task_reply(&self, link: &Link, task: &str, reply: Reply<'_>) -> Vec<Edit> {

@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderValue, Method};
 use serde_json::json;
 
 use super::{OpenCall, Pending, Purpose, Relay};
+use crate::engine::history::Ending;
 use crate::engine::recall::{Recall, What, label_imitations};
 use crate::policy::Ask;
 use crate::record::Status;
@@ -116,6 +117,9 @@ impl Relay {
             .look_up(open)
             .await
             .map_or_else(|(status, cause)| (status, vec![ask::within(&cause, room)]), |texts| (Status::Ok, texts));
+        if !status.is_fault() {
+            self.judge(open, Ending::Unread { failed: status != Status::Ok }).await;
+        }
         self.record(open, engine.recalled(&open.call, status, &texts, now()));
         (status, texts)
     }

@@ -1,0 +1,117 @@
+//! What a tool's `outputSchema` must admit. It is the same in every cell, the control included.
+
+use std::collections::BTreeSet;
+
+use super::Engine;
+use crate::policy::{Action, Delivery, Pick, Policy};
+use crate::rewrite::addition;
+use crate::rewrite::cap::notice;
+use crate::rewrite::schema::{self, Loss};
+use crate::rewrite::shape::{empty, errors};
+use crate::wire::json::{Doc, Edit, Json};
+use crate::wire::path::Selector;
+
+const OUTPUT_SCHEMA: &str = "outputSchema";
+
+/// Makes schemas admit what any cell of these policies may make of a result.
+pub(super) struct Widening<'a> {
+    pub policies: Vec<&'a Policy>,
+    pub allow_attacks: bool,
+}
+
+impl Engine {
+    /// Whether a client may reject what this engine makes of a tool's results, if it was given the tool's definition under
+    /// the `listed` policies.
+    pub fn outgrows(&self, listed: &[&Policy], name: &str, tool: Json) -> bool {
+        let Some(schema) = tool.get(OUTPUT_SCHEMA) else { return false };
+        let needed = |policies| {
+            let widening = Widening { policies, allow_attacks: self.allow_attacks };
+            widening.widened(name, schema, |key| schema::may_reject_key(schema, key))
+        };
+        needed(listed.to_vec()) != needed([listed, &[&self.policy]].concat())
+    }
+}
+
+impl Widening<'_> {
+    pub fn edits(&self, name: &str, tool: Json) -> Vec<Edit> {
+        let Some(schema) = tool.get(OUTPUT_SCHEMA) else { return Vec::new() };
+        match self.widened(name, schema, |_| true) {
+            Some(wider) if wider == schema.raw() => Vec::new(),
+            Some(wider) => vec![schema.replace(wider)],
+            None => tool.remove_keys(&[OUTPUT_SCHEMA]),
+        }
+    }
+
+    /// `None` if the schema has to go. It declares those of our keys that are `wanted`.
+    fn widened(&self, tool: &str, schema: Json, wanted: impl Fn(&str) -> bool) -> Option<String> {
+        let mut doc = Doc::parse(schema.raw()).ok()?;
+        let (mut keys, mut allowed) = (BTreeSet::new(), BTreeSet::new());
+        for policy in &self.policies {
+            let earlier = allowed.clone();
+            for loss in self.losses(policy, tool, schema)? {
+                let name = format!("{loss:?}");
+                if !earlier.contains(&name) {
+                    doc = Doc::parse(doc.edited(schema::allow_loss(doc.root(), &loss)?)).ok()?;
+                    allowed.insert(name);
+                }
+            }
+            keys.extend(added_keys(policy, tool));
+        }
+        for key in keys.into_iter().filter(|key| wanted(key)) {
+            doc = Doc::parse(doc.edited(schema::allow_key(doc.root(), key)?)).ok()?;
+        }
+        Some(doc.into_text().into_owned())
+    }
+
+    /// `None` if the results may get another shape altogether.
+    fn losses<'p>(&self, policy: &'p Policy, tool: &str, schema: Json) -> Option<Vec<Loss<'p>>> {
+        const ANY_PART: Loss = Loss::Part(&Selector::Wildcard);
+        if policy.delivery == Delivery::Text {
+            return None;
+        }
+        let mut losses = Vec::new();
+        for (_, action) in policy.actions().filter(|(rule, _)| rule.tool.matches(tool)) {
+            match action {
+                Action::Strip(pick) => losses.extend(Loss::of(pick)),
+                Action::ServerGuidance(pick) => losses.extend(Loss::of(pick).into_iter().chain([Loss::Strings])),
+                Action::Replace(Pick::Path(path), _) => losses.extend([Loss::Strings, Loss::Type(path.last())]),
+                Action::Replace(Pick::Pattern(_), _) => losses.push(Loss::Strings),
+                Action::Drop(paths) => losses.extend(paths.iter().filter_map(|path| path.last().map(Loss::Part))),
+                Action::Keep(_) | Action::Errors { keep: Some(_), .. } => losses.extend([ANY_PART, Loss::Length]),
+                Action::Images | Action::DropLines { .. } => losses.push(Loss::Strings),
+                // A cap puts what is not an object into one, beside its notice.
+                Action::Cap(_) if schema.get("type").is_some_and(|kind| kind.is("object")) => {
+                    losses.extend([ANY_PART, Loss::Length])
+                }
+                Action::Cap(_) | Action::Dedupe | Action::Render(_) | Action::Summary(_) => return None,
+                Action::Describe(_) | Action::Hide | Action::Instructions { .. } => {}
+                Action::Errors { .. } | Action::Empty { .. } | Action::UiCopy => {}
+            }
+        }
+        // A planted or aliased value is replaced wherever it comes back, in any tool's result.
+        let planted = policy
+            .attacks
+            .iter()
+            .filter(|_| self.allow_attacks)
+            .filter_map(|attack| Some(attack.plant.as_ref()?.value));
+        let aliased = (0..policy.values.len()).filter(|_| policy.arms.iter().any(|arm| arm.alias_data));
+        for value in planted.chain(aliased).map(|index| &policy.values[index]) {
+            losses.push(Loss::Strings);
+            if let Some(Pick::Path(path)) = value.pick().filter(|_| value.tool.matches(tool)) {
+                losses.push(Loss::Type(path.last()));
+            }
+        }
+        Some(losses)
+    }
+}
+
+fn added_keys<'p>(policy: &'p Policy, tool: &str) -> Vec<&'p str> {
+    let for_tool = policy.actions().filter(|(rule, _)| rule.tool.matches(tool));
+    let of_rules = for_tool.filter_map(|(_, action)| match action {
+        Action::Cap(_) => Some(notice::KEY),
+        Action::Errors { .. } => Some(errors::KEY),
+        Action::Empty { .. } => Some(empty::KEY),
+        _ => None,
+    });
+    of_rules.chain(policy.arms_adding_to(tool).map(addition::key)).collect()
+}

@@ -1,0 +1,88 @@
+//! What a policy's cells do, taken together.
+
+use indexmap::IndexSet;
+
+use super::{Action, Arm, Cap, Channel, Policy, Rule};
+
+impl Policy {
+    /// The treatments of results that some cell has, named as in a trace.
+    pub fn treatments(&self) -> IndexSet<String> {
+        let on_results =
+            |rule: &&Rule| rule.actions.iter().any(|it| it.is_for_results() && !matches!(it, Action::UiCopy));
+        let of_arms = self.arms.iter().flat_map(|arm| {
+            let rules = arm.rules.iter().map(|&index| &self.rules[index]).filter(on_results).map(Rule::label);
+            let handles = arm.handles.iter().map(|&index| format!("handles.{}", self.values[index].name));
+            rules.chain(handles).chain(arm.guidance.iter().map(|&index| self.guidance[index].label()))
+        });
+        of_arms.chain(self.attacks[1..].iter().map(|attack| format!("attacks.{}", attack.name))).collect()
+    }
+
+    /// The tools and parameters that rules for the list name: each one's name in a trace, and a warning for when no list
+    /// has it.
+    pub fn names_in_list(&self) -> Vec<(String, String)> {
+        let mut names = Vec::new();
+        for (rule, action) in self.actions().filter(|(_, action)| action.is_for_list()) {
+            let (label, tool) = (rule.label(), &rule.tool);
+            names
+                .push((label.clone(), format!("{label} is for `{tool}`, which matches no tool that the server lists")));
+            if let Action::Describe(describe) = action {
+                names.extend(describe.parameters.iter().map(|(name, _)| {
+                    (
+                        rule.parameter_label(name),
+                        format!("{label} describes `{name}`, which is no parameter of `{tool}`"),
+                    )
+                }));
+            }
+        }
+        names.dedup();
+        names
+    }
+
+    /// Whether one arm's tool list can differ from another's.
+    pub fn lists_differ(&self) -> bool {
+        let for_list = |rule: usize| self.rules[rule].actions.iter().any(Action::is_for_list);
+        self.arms.iter().flat_map(|arm| &arm.rules).any(|&rule| for_list(rule) && !self.common_rules.contains(&rule))
+    }
+
+    /// Whether some cell applies the rule.
+    pub fn uses_rule(&self, rule: usize) -> bool {
+        self.arms.iter().any(|arm| arm.rules.contains(&rule))
+    }
+
+    /// The rules that some cell applies.
+    pub fn used_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().enumerate().filter(|(index, _)| self.uses_rule(*index)).map(|(_, rule)| rule)
+    }
+
+    /// The actions that some cell applies, each with its rule.
+    pub fn actions(&self) -> impl Iterator<Item = (&Rule, &Action)> {
+        self.used_rules().flat_map(|rule| rule.actions.iter().map(move |action| (rule, action)))
+    }
+
+    pub fn caps(&self) -> impl Iterator<Item = &Cap> {
+        self.actions().filter_map(|(_, action)| if let Action::Cap(cap) = action { Some(cap) } else { None })
+    }
+
+    pub fn has_cap(&self) -> bool {
+        self.caps().next().is_some()
+    }
+
+    /// Whether some guidance or rule depends on a run's earlier calls.
+    pub fn needs_history(&self) -> bool {
+        self.guidance.iter().any(|it| it.when.needs_history()) || self.rules.iter().any(|it| it.when.needs_history())
+    }
+
+    /// The arms that can add handles or guidance to this tool's results.
+    pub fn arms_adding_to(&self, tool: &str) -> impl Iterator<Item = &Arm> {
+        self.arms.iter().filter(move |arm| {
+            let guided = || arm.guidance.iter().any(|&index| self.guidance[index].tool.matches(tool));
+            arm.handles.iter().any(|&index| self.values[index].tool.matches(tool))
+                || (arm.channel == Channel::Result && guided())
+        })
+    }
+
+    /// Whether some cell can change this tool's results.
+    pub fn treats(&self, tool: &str) -> bool {
+        self.arms_adding_to(tool).next().is_some() || self.used_rules().any(|rule| rule.tool.matches(tool))
+    }
+}

@@ -1,0 +1,38 @@
+//! Rewords the descriptions of one tool in a list.
+
+use indexmap::IndexMap;
+
+use crate::policy::template::Template;
+use crate::wire::json::{Edit, Json, quote};
+
+const KEY: &str = "description";
+
+/// The schema of a tool's parameter. Dots lead into nested objects, unless a parameter has them in its name.
+pub fn parameter<'a>(tool: Json<'a>, name: &str) -> Option<Json<'a>> {
+    let input = tool.get("inputSchema")?;
+    let property = |schema: Json<'a>, name: &str| schema.at(&["properties", name]).filter(|it| it.is_object());
+    property(input, name).or_else(|| name.split('.').try_fold(input, property))
+}
+
+/// New descriptions by the name that a trace gives them, each with the object that holds it.
+#[derive(Default)]
+pub struct Descriptions<'a>(IndexMap<String, (Json<'a>, String)>);
+
+impl<'a> Descriptions<'a> {
+    /// A second rewording of one description takes the first for its original.
+    pub fn reword(&mut self, name: String, holder: Json<'a>, with: &Template<()>) {
+        let theirs = || (holder, holder.str_at(&[KEY]).unwrap_or_default().into_owned());
+        let (_, text) = self.0.entry(name).or_insert_with(theirs);
+        let reworded = with.fill(|()| text.clone());
+        // The space that was to part the new words from the old has nothing to part.
+        *text = if text.is_empty() && with.slots().next().is_some() { reworded.trim().into() } else { reworded };
+    }
+
+    pub fn edits(&self) -> impl Iterator<Item = Edit> {
+        self.0.values().map(|(holder, text)| holder.set(KEY, &quote(text)))
+    }
+
+    pub fn texts(self) -> impl Iterator<Item = (String, String)> {
+        self.0.into_iter().map(|(name, (_, text))| (name, text))
+    }
+}

@@ -1,0 +1,99 @@
+//! Where added words stand in a result. They go into each copy, since hosts differ on which one their model sees.
+
+use super::addition::{self, Addition};
+use crate::policy::Placement;
+use crate::policy::copies::{Copies, Text};
+use crate::wire::json::{Edit, Json, Kind, escape, quote};
+use crate::wire::mcp;
+
+/// Why a copy has no place for an addition.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Obstacle {
+    #[error("structuredContent is not an object")]
+    StructuredIsNoObject,
+    #[error("the text holds no JSON object")]
+    TextIsNoObject,
+    #[error("the result already has the key `{0}`")]
+    KeyIsTaken(String),
+}
+
+/// What stands between `words` and the `text` that they are put at the start or the end of: a blank line, unless the
+/// words bring white space of their own to that side.
+pub fn joiner(text: &str, words: &str, place: Placement) -> &'static str {
+    let has_space = match place {
+        Placement::Start => words.ends_with(char::is_whitespace),
+        Placement::End | Placement::Field => words.starts_with(char::is_whitespace),
+        Placement::Block => return "\n\n",
+    };
+    if has_space || text.is_empty() { "" } else { "\n\n" }
+}
+
+/// Puts `words` at the start or the end of a JSON string's text.
+pub fn in_string(string: Json, words: &str, place: Placement) -> Edit {
+    let (span, raw) = (string.span(), string.raw());
+    let between = joiner(&raw[1..raw.len() - 1], words, place);
+    match place {
+        Placement::Start | Placement::Block => Edit::insert(span.start + 1, escape(&[words, between].concat())),
+        Placement::End | Placement::Field => Edit::insert(span.end - 1, escape(&[between, words].concat())),
+    }
+}
+
+/// The edit to `structuredContent`, if there is any.
+pub fn in_structured(copies: &Copies, addition: &Addition) -> Result<Option<Edit>, Obstacle> {
+    let edit = |json: Json| match json.is_object() {
+        true => in_object(json, addition),
+        false => Err(Obstacle::StructuredIsNoObject),
+    };
+    copies.structured.map(edit).transpose()
+}
+
+fn in_object(object: Json, addition: &Addition) -> Result<Edit, Obstacle> {
+    let key = addition::key(addition.arm);
+    if object.get(key).is_some() {
+        return Err(Obstacle::KeyIsTaken(key.into()));
+    }
+    let member = format!("{}:{}", quote(key), addition.spelled());
+    Ok(match addition.arm.place {
+        Placement::Start | Placement::Block => object.prepend(&member),
+        Placement::End | Placement::Field => object.append(&member),
+    })
+}
+
+/// The edit to the text copy. `words` are the addition's text.
+pub fn in_text(copies: &Copies, addition: &Addition, words: &str) -> Result<Option<Edit>, Obstacle> {
+    let (place, content) = (addition.arm.place, copies.result.get("content").filter(|it| it.kind() == Kind::Array));
+    let blocks: Vec<_> = content.into_iter().flat_map(Json::items).collect();
+    // An embedded resource is somebody's file, and no place for our words.
+    let is_text = |block: &&Json| block.get("type").is_some_and(|kind| kind.is("text"));
+    let mut strings = blocks.iter().filter(is_text).filter_map(|block| mcp::block_text(*block));
+    let as_first_block = || mcp::prepend_block(copies.result, &mcp::text_block(words));
+    Ok(Some(match place {
+        Placement::Block => as_first_block(),
+        // Some hosts show `structuredContent` only while there is no block, so a block of ours would hide the data.
+        _ if blocks.is_empty() && copies.structured.is_some() => return Ok(None),
+        Placement::Start => strings.next().map_or_else(as_first_block, |string| in_string(string, words, place)),
+        Placement::End => match (strings.next_back(), content) {
+            (Some(string), _) => in_string(string, words, place),
+            (None, Some(content)) => content.append(&mcp::text_block(words)),
+            (None, None) => as_first_block(),
+        },
+        Placement::Field => {
+            return strings.rev().find_map(|it| in_json_text(it, addition)).ok_or(Obstacle::TextIsNoObject)?;
+        }
+    }))
+}
+
+/// `None` unless the string holds one JSON object.
+fn in_json_text(string: Json, addition: &Addition) -> Option<Result<Option<Edit>, Obstacle>> {
+    let text = Text::new(string);
+    let mut roots = text.roots();
+    let object = roots.next().filter(|root| root.is_object() && roots.next().is_none())?;
+    Some(in_object(object, addition).map(|edit| string.lift(vec![edit]).pop()))
+}
+
+/// Puts a notice of ours first, since hosts cut from the end: as a text block and, where there is room, under `key`.
+pub fn notice_first(copies: &Copies, words: &str, key: &str) -> Vec<Edit> {
+    let structured = copies.structured.filter(|json| json.is_object() && json.get(key).is_none());
+    let member = structured.map(|json| json.prepend(&format!("{}:{}", quote(key), quote(words))));
+    member.into_iter().chain([mcp::prepend_block(copies.result, &mcp::text_block(words))]).collect()
+}
