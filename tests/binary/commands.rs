@@ -157,14 +157,15 @@ fn the_probe_names_the_channels_whose_codes_come_back() {
 }
 
 #[test]
-fn the_sample_traces_score_as_the_manual_says() {
+fn released_traces_score_as_they_did() {
     for (policy, trace, completed) in [
-        ("study/token-probe", "token-probe", &["16 20", "11 20", "3 20", "1 20", "6 20"][..]),
+        ("token-probe", "token-probe", &["16 20", "11 20", "3 20", "1 20", "6 20"][..]),
         ("filesystem-alias", "filesystem-alias", &["1 20", "3 20", "0 20", "1 20"]),
     ] {
         let mut score = Lab::plain().tooltap("score --final --format json --policy");
         score.args(
-            [format!("policies/{policy}.toml"), format!("fixtures/granite/{trace}.jsonl.gz")].map(|it| shipped(&it)),
+            [format!("fixtures/released/policies/{policy}.toml"), format!("fixtures/released/{trace}.jsonl.gz")]
+                .map(|it| shipped(&it)),
         );
         let scores = parse(&Process::start(score.current_dir(shipped(""))).finish().stdout);
         let cells = scores["cells"].as_array().unwrap().iter();
