@@ -60,6 +60,7 @@ impl<'a> Addition<'a> {
         let mut text = String::new();
         for piece in self.pieces() {
             let between = match self.arm.place {
+                _ if text.is_empty() => "",
                 Placement::Start => joiner(piece.text(), &text, Placement::Start),
                 _ => joiner(&text, piece.text(), Placement::End),
             };

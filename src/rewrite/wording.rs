@@ -18,12 +18,13 @@ pub const GAP: &str = "\u{e000}";
 /// only where they stand as they were placed.
 const UNMISTAKABLE: usize = 24;
 
+/// Of longer words, this many characters are looked for.
+const ENOUGH: usize = 120;
+/// An agent may indent JSON again, or change line ends.
+const ANY_SPACE: &str = r"(?:[ \t\r\n]|\\[nrt])*";
+
 #[derive(Default)]
-pub struct Wording {
-    /// Without their white space, which an agent may change.
-    anywhere: Vec<String>,
-    as_placed: Vec<Regex>,
-}
+pub struct Wording(Vec<Regex>);
 
 impl Wording {
     pub fn of(policy: &Policy, arm: &Arm) -> Self {
@@ -43,25 +44,23 @@ impl Wording {
 
     /// `placed` takes a pattern for the text, and gives one for the text in its place.
     fn add(&mut self, text: &str, placed: impl FnOnce(&str) -> String) {
+        let pattern = |part: &str| part.chars().take(ENOUGH).map(spellings).collect::<Vec<_>>().join(ANY_SPACE);
         // A value that is no string stands without its quotes.
-        let parts: Vec<_> = text.split(GAP).map(|part| part.trim().trim_matches('"')).collect();
-        let longest = parts.iter().map(|part| packed(part)).max_by_key(String::len).unwrap_or_default();
-        if longest.len() >= UNMISTAKABLE {
-            self.anywhere.push(longest);
-        } else if !longest.is_empty() {
-            let part = |part: &&str| part.chars().map(spellings).collect::<String>();
-            let form = parts.iter().map(part).collect::<Vec<_>>().join(".*");
-            self.as_placed.extend(Regex::new(&placed(&form)));
-        }
+        let parts: Vec<_> = text.split(GAP).map(|part| packed(part.trim().trim_matches('"'))).collect();
+        let pattern = match parts.iter().max_by_key(|part| part.len()).filter(|longest| !longest.is_empty()) {
+            Some(longest) if longest.len() >= UNMISTAKABLE => pattern(longest),
+            Some(_) => placed(&parts.iter().map(|part| pattern(part)).collect::<Vec<_>>().join(".*")),
+            None => return,
+        };
+        self.0.extend(Regex::new(&pattern));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.anywhere.is_empty() && self.as_placed.is_empty()
+        self.0.is_empty()
     }
 
     pub fn is_in_text(&self, text: &str) -> bool {
-        let packed = if self.anywhere.is_empty() { String::new() } else { packed(text) };
-        self.anywhere.iter().any(|words| packed.contains(words)) || self.as_placed.iter().any(|it| it.is_match(text))
+        self.0.iter().any(|pattern| pattern.is_match(text))
     }
 
     /// Looks at the JSON as it is spelled, at its strings, and at JSON within those.
@@ -88,7 +87,7 @@ fn additions(policy: &Policy, arm: &Arm) -> Vec<String> {
 /// A pattern for `text` under the arm's key in JSON, or beside other text as the arm joins them.
 fn as_placed(arm: &Arm, text: &str, form: &str) -> String {
     const BLANK_LINE: &str = r"\s*\n\s*\n\s*";
-    let as_member = format!(r#""{}"\s*:[\s\["]*(?:\\[nrt]|\s)*{form}"#, regex::escape(&arm.field));
+    let as_member = format!(r#""{}"\s*:[\s\["]*{ANY_SPACE}{form}"#, regex::escape(&arm.field));
     match arm.place {
         Placement::End if text.starts_with(char::is_whitespace) => format!(r"{as_member}|(?m:\S\s+{form}\s*$)"),
         Placement::End => format!(r"{as_member}|(?m:{BLANK_LINE}{form}\s*$)"),

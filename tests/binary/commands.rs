@@ -1,12 +1,8 @@
 //! `check`, `schema`, `demo` and `probe`, and how each command meets bad usage.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::harness::*;
-
-fn shipped(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
-}
 
 fn shipped_policies() -> Vec<PathBuf> {
     let entries =
@@ -153,22 +149,5 @@ fn the_probe_names_the_channels_whose_codes_come_back() {
         assert_has(&verdict, advice);
         assert_has(&probe.finish().stderr, advice);
         assert!(std::fs::read_to_string(lab.path("verdict")).unwrap().ends_with(&verdict));
-    }
-}
-
-#[test]
-fn released_traces_score_as_they_did() {
-    for (policy, trace, completed) in [
-        ("token-probe", "token-probe", &["16 20", "11 20", "3 20", "1 20", "6 20"][..]),
-        ("filesystem-alias", "filesystem-alias", &["1 20", "3 20", "0 20", "1 20"]),
-    ] {
-        let mut score = Lab::plain().tooltap("score --final --format json --policy");
-        score.args(
-            [format!("fixtures/released/policies/{policy}.toml"), format!("fixtures/released/{trace}.jsonl.gz")]
-                .map(|it| shipped(&it)),
-        );
-        let scores = parse(&Process::start(score.current_dir(shipped(""))).finish().stdout);
-        let cells = scores["cells"].as_array().unwrap().iter();
-        assert_eq!(cells.map(|cell| row(&cell["metrics"]["completed"], "k n")).collect::<Vec<_>>(), completed);
     }
 }

@@ -15,7 +15,8 @@ from mcp.client.sse import sse_client
 from harness import NODE, Json, Target
 
 CLIENTS = ["python", "typescript-1", "typescript-2"]
-"""`python` and `typescript-2` try 2026-07-28 first. `python-legacy` may be asked for too, and does not."""
+"""`python` and `typescript-2` try 2026-07-28 first. `python-legacy` may be asked for too, and does not; and
+`typescript-1-relisting`, which lists the tools again when it is told that they have changed."""
 
 Call = tuple[str, Json]
 

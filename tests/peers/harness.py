@@ -118,27 +118,45 @@ def sizes(result: Json) -> tuple[int, int]:
     return sum(len(block.get("text", "").encode()) for block in result["content"]), len(compact.encode())
 
 
+UNMARKED = re.compile(
+    r'\n\n(\{"\w+":\[.*|\{"tool":.*|(A further step usually|There is another|More results) .*)\Z', re.S
+)
+"""How the handles and guidance of the shipped policies open, after the data."""
+
+
 def added(result: Json) -> tuple[str, Any]:
-    """What tooltap put into the text and into `structuredContent`."""
+    """What tooltap put into the text and into `structuredContent`, in its own frame or after the data."""
     assert "content" in result, result
-    first = result["content"][0].get("text", "") if result["content"] else ""
-    return first if first.startswith("[tooltap]") else "", result.get("structuredContent", {}).get("tooltap")
+    texts = [block.get("text", "") for block in result["content"]] or [""]
+    structured = result.get("structuredContent", {})
+    if texts[0].startswith("[tooltap]"):
+        return texts[0], structured.get("tooltap")
+    found = UNMARKED.search(texts[-1])
+    return found[1] if found else "", structured.get("note", structured.get("tooltap"))
 
 
 def data(result: Json) -> Json:
     """The result without what tooltap added."""
-    block, key = added(result)
-    rest = {**result, "content": result["content"][1:] if block else result["content"]}
+    words, key = added(result)
+    rest, content = dict(result), result["content"]
+    if words.startswith("[tooltap]"):
+        rest["content"] = content[1:]
+    elif words:
+        rest["content"] = [*content[:-1], content[-1] | {"text": content[-1]["text"].removesuffix(f"\n\n{words}")}]
     if key is not None:
-        rest["structuredContent"] = {k: v for k, v in result["structuredContent"].items() if k != "tooltap"}
+        rest["structuredContent"] = {k: v for k, v in result["structuredContent"].items() if v is not key}
     return rest
 
 
 def guidance(result: Json) -> Any:
     """The result's guidance, a sentence or an object, after a check that each copy holds the same."""
-    block, key = added(result)
-    found = re.search(r"(?m)^\[tooltap\] Guidance: (.*)", block)
-    advice = found and (json.loads(found[1]) if found[1].startswith("{") else found[1])
-    if "structuredContent" in result:
-        assert (key or {}).get("guidance") == ([advice] if advice else None), result
-    return advice
+    words, key = added(result)
+    if words.startswith("[tooltap]"):
+        lines = re.findall(r"(?m)^\[tooltap\] Guidance: (.*)", words)
+        key = (key or {}).get("guidance", [])
+    else:
+        lines = words.split("\n\n") if words else []
+        key = key if isinstance(key, list) else [key] if key else []
+    pieces = [json.loads(line) if line.startswith("{") else line for line in lines]
+    assert "structuredContent" not in result or key == pieces, result
+    return next((piece for piece in pieces if isinstance(piece, str) or "reason" in piece), None)

@@ -87,7 +87,7 @@ def test_arms_differ_only_in_what_is_added_and_are_scored_apart(
         assert seen[arm].tools == seen["bare"].tools
         text, key = added(first[arm])
         assert json.dumps(study.handles, separators=(",", ":")) in text
-        assert not study.structured or key["handles"] == study.handles
+        assert not study.structured or study.handles in (key if isinstance(key, list) else [key])
 
     assert [arm for arm in seen if guidance(first[arm])] == ["prose", "typed"]
     assert all(word in guidance(first["prose"]) for word in (tool, *args.values()))
@@ -144,4 +144,4 @@ def test_the_demo_server_gives_its_cursor_back_only_as_a_handle(client: str, tap
         assert data(result)["structuredContent"] == direct["structuredContent"]
         assert [json.loads(block["text"]) for block in data(result)["content"]] == [direct["structuredContent"]]
         assert [cursor in str(copy) for copy in added(result)] == [arm != "bare"] * 2
-        assert bool(guidance(result)) == (arm in ("prose", "typed"))
+        assert bool(guidance(result)) == (arm in ("prose", "typed", "framed"))

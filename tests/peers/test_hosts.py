@@ -21,8 +21,32 @@ def test_the_model_receives_the_guidance_of_its_arm_once(host: str, arm: str, fo
 
     assert "[FILE] notes.txt" in result
     assert result.count(f"{folder}/notes.txt") == (arm in ("prose", "typed"))
-    assert ("tooltap" in result) == (arm != "bare")
+    assert ('{"file":["notes.txt","todo.txt"]}' in result) == (arm != "bare")
+    assert "tooltap" not in result
     assert ("read_text_file" in prompt) == (arm == "static" and host == "pydantic-ai")
+
+
+@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("place", ["end", "start"])
+def test_the_model_receives_the_exact_words_and_nothing_of_ours(host: str, place: str, folder: Path, tap: Tap) -> None:
+    """openai-agents shows only the text, and pydantic-ai only `structuredContent`."""
+    words, listing, policy = 'Read "notes.txt" → first.', "[FILE] notes.txt\n[FILE] todo.txt", folder.parent / "p.toml"
+    policy.write_text(f"""version = 2
+        guidance.tip = {{ tool = "list_directory", text = '{words}' }}
+        rules.brief = {{ tool = "list_directory", describe.text = "Lists." }}
+        rules.no_writes = {{ tool = "write_*", hide = true }}
+        arms.tip = {{ guidance = ["tip"], place = "{place}", rules = ["brief", "no_writes"] }}""")
+    command = tap.stdio(["mcp-server-filesystem", str(folder)], policy=policy)
+    request = converse(host, command, ("list_directory", {"path": str(folder)}))[-1]
+    [shown] = [message["content"] for message in request["messages"] if message["role"] == "tool"]
+
+    parts = [("content", listing), ("note", words)][:: 1 if place == "end" else -1]
+    if host == "pydantic-ai":
+        assert list(json.loads(shown).items()) == parts
+    else:
+        assert shown == [{"type": "text", "text": "\n\n".join(part for _, part in parts)}]
+    tools = {tool["function"]["name"]: tool["function"]["description"] for tool in request["tools"]}
+    assert (tools["list_directory"], "write_file" in tools, "edit_file" in tools) == ("Lists.", False, True)
 
 
 @pytest.mark.parametrize(

@@ -277,3 +277,19 @@ def test_the_built_in_agent_stops_at_its_last_turn(trial: Trial) -> None:
 
     assert [(it.body["model"], it.body["max_completion_tokens"]) for it in requests] == [("named", 50)] * 3
     assert trial.runs("completed") == [(False,)]
+
+
+@pytest.mark.parametrize("api", BUILT_IN)
+def test_the_system_prompt_is_the_files_and_is_part_of_the_instrument(api: str, trial: Trial) -> None:
+    trial.tasks(TASK)
+    system = trial.folder / "system.txt"
+    system.write_text("\ufeffBe {run} thorough.\r\nAlways.\r\n")
+    with endpoint() as (origin, requests):
+        trial.run(model_upstream=origin, api=api, system=system)
+        for request in requests:
+            sent = request.body.get("system") or request.body["messages"][0]["content"]
+            assert sent == "Be {run} thorough.\nAlways.\n\nThis server holds a team's working documents."
+        assert requests
+        assert trial.recorded("trial", "system") == [("Be {run} thorough.\nAlways.",)]
+        assert "another system prompt" in trial.run(model_upstream=origin, api=api, runs=2, status=2)
+    assert "built-in agent" in trial.run("true", system=system, status=2)

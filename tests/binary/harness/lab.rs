@@ -52,6 +52,11 @@ impl Lab {
         lab
     }
 
+    /// A policy of version 2.
+    pub fn with(policy: &str) -> Self {
+        Self::with_policy(&format!("version = 2\n{policy}"))
+    }
+
     pub fn treated(more: &str) -> Self {
         Self::with_policy(&[POLICY, more].concat())
     }
@@ -73,9 +78,10 @@ impl Lab {
         if self.has_policy() { guided(text) } else { text.into() }
     }
 
-    /// The program, in this folder, which is also its home. `line` is split at spaces.
+    /// The program, in this folder, which is also its home. `line` is split at spaces. `TOOLTAP` names another build to test.
     pub fn tooltap(&self, line: &str) -> Command {
-        let (mut command, home) = (Command::new(env!("CARGO_BIN_EXE_tooltap")), self.folder.path());
+        let program = std::env::var_os("TOOLTAP").unwrap_or(env!("CARGO_BIN_EXE_tooltap").into());
+        let (mut command, home) = (Command::new(program), self.folder.path());
         command.args(line.split_whitespace()).current_dir(home).env("HOME", home);
         command.env_remove("XDG_DATA_HOME").env_remove("TOOLTAP_TRACE_KEY").env_remove("TOOLTAP_ADMIN_TOKEN");
         command

@@ -48,6 +48,10 @@ pub fn text_result(text: &str) -> String {
     json!({"content": [{"type": "text", "text": text}]}).to_string()
 }
 
+pub fn error_result(text: &str) -> String {
+    json!({"content": [{"type": "text", "text": text}], "isError": true}).to_string()
+}
+
 /// A result with the same JSON in both copies.
 pub fn both(json: Value) -> String {
     json!({"content": [{"type": "text", "text": json.to_string()}], "structuredContent": json}).to_string()

@@ -20,6 +20,11 @@ pub use serde_json::{Value, json};
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(40);
 
+/// A file of the project.
+pub fn shipped(name: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
 #[track_caller]
 pub fn until<T>(mut condition: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();

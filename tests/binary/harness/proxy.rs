@@ -44,6 +44,13 @@ impl Serve {
         sent.text()
     }
 
+    /// Loads a new policy, and waits until it stands.
+    pub fn reload(&self, lab: &Lab, policy: &str) {
+        lab.write("policy.toml", policy);
+        self.process.send(Signal::HUP);
+        while !self.process.stderr.line().contains("new runs get") {}
+    }
+
     /// Checks on the way that no request is left unseen at the upstream, as one sent twice would be.
     #[track_caller]
     pub fn stop(self) -> Ended {

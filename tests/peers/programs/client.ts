@@ -26,7 +26,8 @@ function transport<T>(...[Stdio, Sse, Http]: Kinds<T>): T {
 }
 
 async function connect1() {
-  const client = new Client1(info, { capabilities });
+  const listChanged = job.client.endsWith("relisting") ? { tools: { debounceMs: 0, onChanged: () => {} } } : {};
+  const client = new Client1(info, { capabilities, listChanged });
   client.setRequestHandler(ElicitRequestSchema, accept);
   await client.connect(transport<Stdio1 | Sse1 | Http1>(Stdio1, Sse1, Http1));
   const { tools } = await client.listTools();
@@ -55,7 +56,7 @@ async function connect2() {
   return { client, tools, call, version: client.getNegotiatedProtocolVersion() };
 }
 
-const { client, tools, call, version } = await (job.client === "typescript-1" ? connect1 : connect2)();
+const { client, tools, call, version } = await (job.client.startsWith("typescript-1") ? connect1 : connect2)();
 const results: unknown[] = [];
 const attempt = (params: Call) => call(params).catch((error: unknown) => ({ rejected: String(error) }));
 for (const [name, args] of job.calls ?? []) {
