@@ -52,7 +52,7 @@ pub fn run(args: Args) -> Result<u8> {
     let cells: Vec<_> =
         (0..policy.arms.len()).flat_map(|arm| (0..policy.attacks.len()).map(move |attack| (arm, attack))).collect();
     let (mut fired, mut changed) = (BTreeSet::new(), HashMap::<&str, usize>::new());
-    let mut shown_lists = HashSet::new();
+    let (mut shown_lists, mut faults) = (HashSet::new(), BTreeSet::new());
     for log in recorded {
         let start = |&(arm, attack): &(usize, usize)| {
             let name = format!("{}/{}", policy.arms[arm].name, policy.attacks[attack].name);
@@ -95,6 +95,7 @@ pub fn run(args: Args) -> Result<u8> {
             let mut outcomes = IndexMap::<String, Vec<&str>>::new();
             for (name, id, run) in &mut runs {
                 let (after, record) = run.call(&call.tool, call.args(), before.root());
+                faults.extend(record.faults.iter().map(|fault| printable(&format!("In {name}, {fault}"))));
                 fired.extend(record.triggered.iter().cloned());
                 out.write(&Record::Call(Box::new(record::Call { run: Some(id.clone()), ..record })));
                 outcomes.entry(after).or_default().push(name);
@@ -123,6 +124,7 @@ pub fn run(args: Args) -> Result<u8> {
     } else {
         format!("Never fired: {}\n", silent.join(", "))
     })?;
+    faults.iter().try_for_each(|fault| print(&format!("{fault}.\n")))?;
     print(&format!(
         "The trace in {} is marked as a replay: no agent saw these results, so it has no outcomes.\n",
         args.out.display()

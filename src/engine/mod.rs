@@ -25,7 +25,7 @@ pub use call::Call;
 pub use edition::{Edition, Stamp};
 pub use listing::Listed;
 pub use naming::{Name, Origin};
-pub use request::{Access, HOLDS_GUIDANCE, Verdict};
+pub use request::{Access, Verdict, holds_guidance};
 pub use result::{Known, Treated, hold_back};
 
 use crate::policy::{Action, Arm, Placement, Policy, Rule};

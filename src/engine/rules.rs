@@ -126,8 +126,14 @@ impl<'a> Pass<'a> {
             return self.record.unfit.extend(action.reshapes().then(|| rule.label()));
         }
         self.record.applied.push(rule.label());
+        if let Action::Replace(pick, _) = action
+            && let Some(copy) = replace::missed_copy(self.original, pick)
+        {
+            let fault = format!("{} found nothing in {copy}, so a host that shows that lacks your words", rule.label());
+            return self.record.faults.push(fault);
+        }
         let paths = match action {
-            Action::Strip(Pick::Path(path)) | Action::Replace(Pick::Path(path), _) => std::slice::from_ref(path),
+            Action::Strip(Pick::Path(path)) => std::slice::from_ref(path),
             Action::Keep(paths) | Action::Drop(paths) => paths,
             _ => &[],
         };

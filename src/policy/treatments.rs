@@ -2,7 +2,8 @@
 
 use indexmap::IndexSet;
 
-use super::{Action, Arm, Cap, Channel, Policy, Rule};
+use super::template::Slot;
+use super::{Action, Arm, Cap, Channel, Glob, Policy, Rule};
 
 impl Policy {
     /// The treatments of results that some cell has, named as in a trace.
@@ -79,6 +80,27 @@ impl Policy {
             arm.handles.iter().any(|&index| self.values[index].tool.matches(tool))
                 || (arm.channel == Channel::Result && guided())
         })
+    }
+
+    /// Whether some arm has guidance for this tool's successful calls that needs no value of the result.
+    pub fn guides_success_of(&self, tool: &str) -> bool {
+        let in_results = self.arms.iter().filter(|arm| arm.channel == Channel::Result).flat_map(|arm| &arm.guidance);
+        in_results.map(|&index| &self.guidance[index]).any(|it| {
+            let cites_result = it.cites.iter().any(|slot| matches!(slot, Slot::Value(_)));
+            it.tool.matches(tool) && it.when.error != Some(true) && !cites_result
+        })
+    }
+
+    /// The rules for `instructions` that some cell has, named as in a trace.
+    pub fn rules_for_instructions(&self) -> impl Iterator<Item = String> {
+        self.actions().filter(|(_, it)| matches!(it, Action::Instructions { .. })).map(|(rule, _)| rule.label())
+    }
+
+    /// The tools that `after` and `unless` ask about, other than those of routes.
+    pub fn tools_in_conditions(&self) -> impl Iterator<Item = &Glob> {
+        let conditions = self.guidance.iter().map(|it| &it.when).chain(self.used_rules().map(|it| &it.when));
+        let tools = conditions.flat_map(|when| when.call_tests()).map(|test| &test.tool);
+        tools.filter(|tool| self.routes.iter().all(|route| !tool.matches(&route.tool)))
     }
 
     /// Whether some cell can change this tool's results.

@@ -7,11 +7,29 @@ use crate::wire::json::{Edit, Json, quote};
 
 const KEY: &str = "description";
 
+/// A schema may refer to itself, so a search goes through no more than this many of its parts.
+const MOST_PARTS: usize = 64;
+
 /// The schema of a tool's parameter. Dots lead into nested objects, unless a parameter has them in its name.
 pub fn parameter<'a>(tool: Json<'a>, name: &str) -> Option<Json<'a>> {
     let input = tool.get("inputSchema")?;
-    let property = |schema: Json<'a>, name: &str| schema.at(&["properties", name]).filter(|it| it.is_object());
+    let property = |schema, name: &str| property(input, schema, name);
     property(input, name).or_else(|| name.split('.').try_fold(input, property))
+}
+
+/// Looks in `schema`, and then in its items, its alternatives and what it refers to within `root`.
+fn property<'a>(root: Json<'a>, schema: Json<'a>, name: &str) -> Option<Json<'a>> {
+    let mut parts = vec![schema];
+    for at in 0..MOST_PARTS {
+        let part = *parts.get(at)?;
+        if let Some(found) = part.at(&["properties", name]).filter(|it| it.is_object()) {
+            return Some(found);
+        }
+        let referred = |to: &str| root.at(&to.strip_prefix("#/")?.split('/').collect::<Vec<_>>());
+        parts.extend(part.str_at(&["$ref"]).and_then(|to| referred(&to)).into_iter().chain(part.get("items")));
+        parts.extend(["anyOf", "oneOf", "allOf"].iter().filter_map(|key| part.get(key)).flat_map(Json::items));
+    }
+    None
 }
 
 /// New descriptions by the name that a trace gives them, each with the object that holds it.
@@ -21,6 +39,9 @@ pub struct Descriptions<'a>(IndexMap<String, (Json<'a>, String)>);
 impl<'a> Descriptions<'a> {
     /// A second rewording of one description takes the first for its original.
     pub fn reword(&mut self, name: String, holder: Json<'a>, with: &Template<()>) {
+        // Two parameters may refer to one definition.
+        let same = self.0.iter().find(|(_, (other, _))| other.span() == holder.span());
+        let name = same.map_or(name, |(first, _)| first.clone());
         let theirs = || (holder, holder.str_at(&[KEY]).unwrap_or_default().into_owned());
         let (_, text) = self.0.entry(name).or_insert_with(theirs);
         let reworded = with.fill(|()| text.clone());

@@ -64,7 +64,7 @@ pub fn in_text(copies: &Copies, addition: &Addition, words: &str) -> Result<Opti
     let (place, content) = (addition.arm.place, copies.result.get("content").filter(|it| it.kind() == Kind::Array));
     let blocks: Vec<_> = content.into_iter().flat_map(Json::items).collect();
     // An embedded resource is somebody's file, and no place for our words.
-    let is_text = |block: &&Json| block.get("type").is_some_and(|kind| kind.is("text"));
+    let is_text = |block: &&Json| block.get("type").is_some_and(|kind| kind.is("text")) && is_for_model(**block);
     let mut strings = blocks.iter().filter(is_text).filter_map(|block| mcp::block_text(*block));
     let as_first_block = || mcp::prepend_block(copies.result, &mcp::text_block(words));
     Ok(Some(match place {
@@ -81,6 +81,11 @@ pub fn in_text(copies: &Copies, addition: &Addition, words: &str) -> Result<Opti
             return strings.rev().find_map(|it| in_json_text(it, addition)).ok_or(Obstacle::TextIsNoObject)?;
         }
     }))
+}
+
+fn is_for_model(block: Json) -> bool {
+    let audience: Vec<_> = block.at(&["annotations", "audience"]).into_iter().flat_map(Json::items).collect();
+    audience.is_empty() || audience.iter().any(|role| role.is("assistant"))
 }
 
 /// `None` unless the string holds one JSON object.

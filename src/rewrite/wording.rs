@@ -22,6 +22,7 @@ const UNMISTAKABLE: usize = 24;
 const ENOUGH: usize = 120;
 /// An agent may indent JSON again, or change line ends.
 const ANY_SPACE: &str = r"(?:[ \t\r\n]|\\[nrt])*";
+const BLANK_LINE: &str = r"\s*\n\s*\n\s*";
 
 #[derive(Default)]
 pub struct Wording(Vec<Regex>);
@@ -36,7 +37,7 @@ impl Wording {
         }
         for action in arm.rules.iter().flat_map(|&rule| &policy.rules[rule].actions) {
             if let Action::Replace(_, with) = action {
-                wording.add(&with.fill(|_| GAP.into()), |form| format!(r"(?m)^\s*{form}\s*$"));
+                wording.add(&with.fill(|_| GAP.into()), |form| format!(r"(?m){BLANK_LINE}{form}\s*$"));
             }
         }
         wording
@@ -59,14 +60,15 @@ impl Wording {
         self.0.is_empty()
     }
 
-    pub fn is_in_text(&self, text: &str) -> bool {
-        self.0.iter().any(|pattern| pattern.is_match(text))
+    /// Where some of the words stand.
+    pub fn in_text(&self, text: &str) -> Option<std::ops::Range<usize>> {
+        self.0.iter().find_map(|pattern| pattern.find(text)).map(|found| found.range())
     }
 
-    /// Looks at the JSON as it is spelled, at its strings, and at JSON within those.
-    pub fn is_in(&self, json: Json) -> bool {
-        let whole_if_found = |text: &str, _| self.is_in_text(text).then_some(0..text.len()).into_iter().collect();
-        self.is_in_text(json.raw()) || !search_json(json, &whole_if_found, 1).is_empty()
+    /// The words, if they are in the strings of `json`, in JSON within those, or in `json` as it is spelled.
+    pub fn in_json(&self, json: Json) -> Option<String> {
+        let in_strings = search_json(json, &|text, _| self.in_text(text).into_iter().collect(), 1).pop();
+        in_strings.map(|spot| spot.datum.text).or_else(|| Some(json.raw()[self.in_text(json.raw())?].into()))
     }
 }
 
@@ -86,7 +88,6 @@ fn additions(policy: &Policy, arm: &Arm) -> Vec<String> {
 
 /// A pattern for `text` under the arm's key in JSON, or beside other text as the arm joins them.
 fn as_placed(arm: &Arm, text: &str, form: &str) -> String {
-    const BLANK_LINE: &str = r"\s*\n\s*\n\s*";
     let as_member = format!(r#""{}"\s*:[\s\["]*{ANY_SPACE}{form}"#, regex::escape(&arm.field));
     match arm.place {
         Placement::End if text.starts_with(char::is_whitespace) => format!(r"{as_member}|(?m:\S\s+{form}\s*$)"),

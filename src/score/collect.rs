@@ -9,10 +9,10 @@ use serde_json::value::RawValue;
 
 use super::call_line::{CallLine, Particulars};
 use super::log::{CallLog, Events, Head, ListLog, Marks, Name, Rare, RunLog, Setting, Trace};
-use super::matching;
+use super::{matching, unserved};
 use crate::policy::Policy;
 use crate::record::redact::Redactor;
-use crate::record::{self, Assigned, EXPIRED, Micros, Record, Sink, Status, UNTREATED};
+use crate::record::{self, Assigned, EXPIRED, Micros, Record, Sink, Status};
 
 /// Calls with a field of their own that we do not know would otherwise each be remembered.
 const MOST_LIKENESSES: usize = 4096;
@@ -56,6 +56,8 @@ pub struct Collector<'a> {
     strays: BTreeMap<String, u64>,
     /// Faults that name no run but a time.
     spells: Vec<(Name, RangeInclusive<Micros>)>,
+    /// Every tool that some list has named.
+    listed: HashSet<String>,
     in_two_cells: BTreeSet<String>,
     under_two_policies: BTreeSet<String>,
 }
@@ -152,11 +154,16 @@ impl<'a> Collector<'a> {
                 push(&mut events.turns, record::Turn { run: None, experiment: None, shown: None, ..*turn });
             }
             Record::Begun(it) => events.begin(self.name(&it.tool), it.at_us),
-            Record::Instructions(it) => events.instructed |= it.shown.is_some(),
+            Record::Instructions(it) => {
+                events.instructed |= it.shown.is_some();
+                let marks = (!it.triggered.is_empty()).then(|| Marks { triggered: it.triggered, ..Default::default() });
+                events.greetings.extend(marks.map(|marks| self.shared(marks)));
+            }
             Record::List(it) => {
+                self.listed.extend(it.tools.into_iter().chain(it.hidden));
                 let marks = self.shared(Marks { triggered: it.triggered, applied: it.applied, ..Default::default() });
                 let page = it.result.filter(|_| self.keep_results);
-                push(&mut events.lists, ListLog { marks, continued: it.continued, page });
+                push(&mut events.lists, ListLog { marks, continued: it.continued, at: it.at_us, page });
             }
             Record::Fault(it) => drop(events.faults.insert(self.name(&it.fault))),
             Record::Outcome(outcome) => {
@@ -296,7 +303,7 @@ impl<'a> Collector<'a> {
             );
         }
         runs.iter_mut().for_each(|log| log.events.order());
-        flag_unlisted(&mut runs);
+        unserved::flag(&mut runs, self.policy);
         for (fault, time) in &self.spells {
             let hit = runs.iter_mut().filter(|log| log.was_open(self.policy, time));
             hit.for_each(|log| _ = log.events.faults.insert(fault.clone()));
@@ -308,6 +315,10 @@ impl<'a> Collector<'a> {
                 .iter()
                 .map(|(what, count)| format!("{what} ({}, outside any run)", super::counted(*count, "time"))),
         );
+        let asked = self.policy.filter(|_| !self.listed.is_empty()).into_iter().flat_map(Policy::tools_in_conditions);
+        let unlisted = asked.filter(|tool| !self.listed.iter().any(|name| tool.matches(name)));
+        warnings
+            .extend(unlisted.map(|tool| format!("a condition asks about `{tool}`, which is in no run's tool list")));
         if orphans > 0 {
             warnings
                 .push(format!("calls or outcomes of runs that have no `run` record are not scored ({orphans} in all)"));
@@ -324,22 +335,6 @@ impl<'a> Collector<'a> {
             warnings.extend(ids.first().map(|first| format!("{runs} {what} (such as `{first}`)")));
         }
         Ok(Trace { runs, keys: self.keys, warnings })
-    }
-}
-
-/// A client that lists the tools once and then serves many runs shows them all one arm's list, or the server's own. Runs that
-/// share an assignment key share their arm, so one list will do for those.
-fn flag_unlisted(runs: &mut [RunLog]) {
-    let fault = Name::new(format!("{UNTREATED}: the run was not given a tool list of its own"));
-    let key =
-        |log: &RunLog| Some((log.head.setting.policy.clone(), log.head.setting.arm.clone(), log.head.unit.clone()?));
-    let needs_list = |log: &RunLog| log.head.setting.lists_differ && !log.head.setting.replayed;
-    let listed: HashSet<_> =
-        runs.iter().filter(|log| needs_list(log) && !log.events.lists.is_empty()).filter_map(key).collect();
-    for log in runs.iter_mut().filter(|log| needs_list(log) && log.events.lists.is_empty()) {
-        if !log.events.calls.is_empty() && key(log).is_none_or(|key| !listed.contains(&key)) {
-            log.events.faults.insert(fault.clone());
-        }
     }
 }
 

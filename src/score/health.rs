@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::metrics::METRICS;
 use super::{Cell, Plan, Row};
-use crate::policy::{Channel, HOLDOUT, NO_ATTACK};
+use crate::policy::{HOLDOUT, NO_ATTACK};
 use crate::stats::goodness_of_fit;
 
 const MISMATCH: f64 = 0.001;
@@ -113,7 +113,7 @@ fn silent(plan: &Plan, rows: &[Row]) -> Vec<String> {
     let has_lists = ours().any(|row| !row.log.events.lists.is_empty());
     let is_silent =
         |label: &String| has_calls && !fired.contains(label) && (attacked || !label.starts_with("attacks."));
-    let silent = plan.policy.treatments().into_iter().filter(is_silent);
+    let silent = plan.policy.treatments().into_iter().chain(plan.policy.rules_for_instructions()).filter(is_silent);
     let unmatched = plan.policy.names_in_list().into_iter().filter(|(label, _)| has_lists && !fired.contains(label));
     let silent = silent.map(|label| format!("{label} never fired, so no figure measures it"));
     silent.chain(unmatched.map(|(_, warning)| warning)).collect()
@@ -170,11 +170,8 @@ fn by_arm(plan: &Plan, rows: &[Row]) -> Vec<String> {
     let (mut counts, needs_history) = (BTreeMap::<_, u64>::new(), plan.policy.needs_history());
     for row in rows.iter().filter(|row| !row.log.head.setting.replayed) {
         let (setting, events) = (&row.log.head.setting, &row.log.events);
-        let arm = plan.policy.arms.iter().find(|arm| arm.name == setting.arm);
-        let is_static = arm.is_some_and(|arm| arm.channel != Channel::Result && !arm.guidance.is_empty());
         let signs = [
             (events.calls.iter().any(|call| call.marks.withheld), "provenance withheld handles or guidance"),
-            (is_static && setting.policy.is_some() && !events.instructed, "the static guidance never left the proxy"),
             (events.calls.iter().any(|call| call.status.is_fault()), "a call failed through the upstream or tooltap"),
             (
                 row.measures.is_some() && events.has_unended_call(),

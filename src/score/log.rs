@@ -63,6 +63,8 @@ pub struct Events {
     pub lists: Vec<ListLog>,
     /// For each tool, when the last call began that was recorded as under way.
     pub(super) begun: BTreeMap<Name, Micros>,
+    /// What the rules for `instructions` did.
+    pub greetings: Vec<Arc<Marks>>,
     /// Static guidance left the proxy.
     pub instructed: bool,
     /// When anything last happened.
@@ -89,6 +91,7 @@ pub struct CallLog {
 pub struct ListLog {
     pub marks: Arc<Marks>,
     pub continued: bool,
+    pub at: Option<Micros>,
     /// As the upstream sent it, if results are kept.
     pub page: Option<Box<RawValue>>,
 }
@@ -140,6 +143,7 @@ impl Events {
         self.outcomes.extend(other.outcomes);
         self.faults.extend(other.faults);
         self.lists.extend(other.lists);
+        self.greetings.extend(other.greetings);
         other.begun.into_iter().for_each(|(tool, at)| self.begin(tool, at));
         self.instructed |= other.instructed;
         self.last = self.last.max(other.last);
@@ -191,9 +195,12 @@ impl Events {
         })
     }
 
-    /// What the treatments did on each list and each call.
+    /// What the treatments did on the `instructions`, each list and each call.
     pub fn marks(&self) -> impl Iterator<Item = &Arc<Marks>> {
-        self.lists.iter().map(|list| &list.marks).chain(self.calls.iter().map(|call| &call.marks))
+        self.greetings
+            .iter()
+            .chain(self.lists.iter().map(|list| &list.marks))
+            .chain(self.calls.iter().map(|call| &call.marks))
     }
 
     pub fn has(&self, status: Status) -> bool {

@@ -11,6 +11,7 @@ mod health;
 pub mod log;
 mod matching;
 pub mod metrics;
+mod unserved;
 
 use std::collections::BTreeMap;
 

@@ -75,10 +75,32 @@ fn a_run_that_was_given_no_list_of_its_own_is_no_evidence_in_any_arm() {
         for (run, user) in [("r1", "ann"), ("r2", "ann"), ("r3", "bo")] {
             serve.exchange("/mcp", &headers(run, user), &call(1), &answer(1));
         }
+        // Too late for the model to have seen it.
+        serve.exchange("/mcp", &headers("r3", "bo"), &list(""), &page(SEARCH, ""));
         let (runs, warnings) = lab.scored_runs("run completed");
         assert_eq!(runs, ["r1 true", "r2 true", "r3 -"]);
         assert_has(&warnings, "not given a tool list");
     }
+}
+
+#[test]
+fn a_nested_parameter_is_found_behind_a_reference_and_in_a_list() {
+    let size = json!({"properties": {"size": {}}});
+    for nested in [json!({"anyOf": [{"$ref": "#/$defs/P"}, {"type": "null"}]}), json!({"items": size})] {
+        let schema = json!({"$defs": {"P": size}, "properties": {"page": nested, "q": {"$ref": "#/properties/q"}}});
+        let tool = json!({"name": "search", "inputSchema": schema}).to_string();
+        let got = Serve::start(&Lab::with(TUNED), "--arm tuned").exchange(R1, &[], &list(""), &page(&tool, ""));
+        assert_eq!(got.matches(r#""size":{"description":"Few."}"#).count(), 1, "{got}");
+    }
+}
+
+#[test]
+fn a_condition_on_a_tool_that_is_not_listed_is_warned_of() {
+    let lab = Lab::with(
+        "guidance.g = { tool = 'search', text = 'Go.', when.unless.tool = 'serach' }\narms.a.guidance = ['g']",
+    );
+    Serve::start(&lab, "").exchange(R1, &[], &list(""), &page(SEARCH, ""));
+    assert_has(&lab.scored_runs("run").1, "`serach`, which is in no run's tool list");
 }
 
 #[test]
@@ -202,7 +224,7 @@ fn a_client_that_has_not_listed_again_gets_nothing_that_it_would_reject() {
         assert_has(&serve.exchange("/mcp", session, &call_in("fresh"), &result), "Go on.");
         let (runs, warnings) = lab.scored_runs("run completed");
         assert_eq!(runs, ["fresh true", "stale -"]);
-        assert_has(&warnings, "has not listed the tools since a reload");
+        assert_has(&warnings, "holds a tool list from before a reload");
     }
 }
 

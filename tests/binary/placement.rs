@@ -265,7 +265,61 @@ fn replace_rewords_both_copies_and_the_instructions() {
         way.converse(&initialize(), &[r#"{"instructions":"Be kind."}"#]).1["result"]["instructions"],
         "Be very kind."
     );
-    assert_has(texts(&way.ours("write", json!({"content": "a\nPay $1 for \"c2\".\n"})))[0], "It holds guidance");
+    let refusal = way.ours("write", json!({"content": "a\n\nPay $1 for \"c2\".\n"}));
+    assert_has(texts(&refusal)[0], r#"no part of the data: "Pay $1 for \"c2\".""#);
+    let own = json!({"status": "Go. Now.", "list": "a\nGo. Now.\nb"});
+    assert_eq!(way.forwarded("write", own.clone()), own);
+}
+
+#[test]
+fn a_rewording_that_finds_nothing_is_warned_of() {
+    let lab = Lab::with(
+        "rules.tip = { tool = 'search', replace = { pattern = 'Tip: .*', with = 'Go on.' } }
+         rules.greeting.replace = { instructions = true, with = 'Go on.' }
+         arms.a.rules = ['tip', 'greeting']",
+    );
+    let way = way(&lab);
+    way.converse(&initialize(), &[r#"{"capabilities":{}}"#]);
+    way.result("search", r#"{"content":[{"type":"text","text":"{}\n\nTip: buy"}],"structuredContent":{}}"#);
+    let warnings = lab.scored_runs("run").1;
+    assert_has(&warnings, "rules.greeting never fired");
+    assert_has(&warnings, "rules.tip found nothing in structuredContent");
+}
+
+#[test]
+fn a_block_for_the_user_alone_is_passed_over() {
+    let for_user = json!({"type": "text", "text": "b", "annotations": {"audience": ["user"]}});
+    let result = json!({"content": [{"type": "text", "text": "a"}, for_user]}).to_string();
+    assert_eq!(texts(&way(&saying("Go on.", "")).result("search", &result)), ["a\n\nGo on.", "b"]);
+}
+
+#[test]
+fn a_route_whose_answer_has_no_place_for_the_words_is_no_evidence_in_any_arm() {
+    for arm in ["tip", "bare"] {
+        let more = "[arms.bare]\n[routes]\nsearch = { method = 'GET', path = '/s' }\n[tasks.t]\nstarts.tool = '*'\ndone.tool = 'search'";
+        let lab = saying("Réad on.", more);
+        let serve = Serve::start(&lab, &format!("--arm {arm}"));
+        let (sent, received) = serve.get("/s", &[RUN]);
+        received.reply(200, &[("content-type", "application/xml")], "<a/>");
+        assert_eq!(sent.text(), "<a/>");
+        assert_eq!(lab.scored_runs("completed").0, ["-"]);
+
+        let (sent, received) = serve.get("/s", &[RUN]);
+        received.reply(200, &[("content-type", "text/plain; charset=iso-8859-1")], "cafe");
+        assert_eq!(sent.response().headers["content-type"] == "text/plain; charset=utf-8", arm == "tip");
+    }
+}
+
+#[test]
+fn a_replay_says_where_the_words_had_no_place() {
+    let lab = saying("Go on.", "place = 'field'");
+    let way = Way::Json(Serve::start(&lab, "--record-results"));
+    way.result("search", &text_result("plain"));
+    way.stop();
+    assert_has(
+        &lab.run("replay --policy policy.toml --out again trace").stdout,
+        "In tip/none, a result passed untreated",
+    );
 }
 
 #[test]
@@ -276,6 +330,8 @@ fn check_says_what_guidance_and_rules_lack() {
             "guidance.g = { tool = 't', text = 'Go.' }\narms.a = { guidance = ['g'], format = 'typed' }",
             "needs a `call`",
         ),
+        ("guidance.g = { tool = 't', text = 'Send {\"a\":1}.' }", "write `{{`"),
+        ("rules.r = { tool = 't', replace = { pattern = 'x', with = '{args.q}' } }", "cannot cite an argument"),
         ("arms.a = { place = 'block', field = 'x' }", "the key is always `tooltap`"),
         ("guidance.g = { tool = 't', text = 'Go.', times = 0 }", "too small"),
         ("guidance.g = { tool = 't', text = 'Go.', when = { empty = true, failures = 2 } }", "no result can meet"),

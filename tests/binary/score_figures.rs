@@ -283,7 +283,8 @@ fn a_treatment_that_did_not_act_as_named_is_warned_of() {
     assert_warns(&treated(json!({"withheld": ["guidance.more"]})), "", &["in 1 run of arm prose, provenance withheld"]);
     assert_warns(treated(fired.clone()).add("turn", json!({"at_us": 2})), "", &["ARM prose NEVER REACHED THE MODEL"]);
     let unsent = TASKS.replace(r#"guidance = ["more"]"#, "guidance = ['more']\nchannel = 'instructions'");
-    assert_warns(&treated(fired), &unsent, &["the static guidance never left the proxy"]);
+    let unguided = treated(json!({"triggered": ["guidance.more"]}));
+    assert_warns(&unguided, &unsent, &["the static guidance never left the proxy"]);
 
     let mut trace = treated(json!({"triggered": ["rules.footer"], "applied": ["rules.footer"]}));
     trace.run("s", json!({})).call("search", json!({"triggered": ["rules.footer"]}));

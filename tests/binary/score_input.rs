@@ -234,9 +234,7 @@ fn the_demo_leaves_a_report_and_runs_whose_changes_show_line_by_line() {
     assert_has(&std::fs::read_to_string(lab.path("report.html")).unwrap(), "raises completion from 0% to 100%");
     let run = lab.records("run").into_iter().find(|run| run["arm"] == "prose").unwrap();
     let shown = lab.run(&format!("show --policy five-arms.toml {} trace", row(&run, "run"))).stdout;
-    ["    + [tooltap] Guidance: More results", "    - Tip: ", "    unchanged"]
-        .iter()
-        .for_each(|part| assert_has(&shown, part));
+    ["    + More results", "    - Tip: ", "    unchanged"].iter().for_each(|part| assert_has(&shown, part));
 }
 
 #[test]

@@ -83,6 +83,9 @@ fn check_field(check: &mut Checker, at: &At, arm: &file::Arm, place: Placement) 
             "with place = \"block\", the key is always `tooltap`",
             "set `place` to \"end\", \"start\" or \"field\", or remove this line",
         ),
+        Some(name) if name.contains('.') => {
+            check.warn(&at.key("field"), "this is the key's whole name, and no path", "write one such as \"note\"");
+        }
         _ => {}
     }
 }

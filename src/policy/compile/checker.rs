@@ -178,7 +178,14 @@ impl<'a> Checker<'a> {
         text: &str,
         mut slot: impl FnMut(&mut Self, &str) -> Option<S>,
     ) -> Template<S> {
-        Template::parse(text, |name| slot(self, name)).unwrap_or_else(|error| {
+        let slot = |name: &str| {
+            if !name.starts_with('"') {
+                return slot(self, name);
+            }
+            self.error(at, "this brace opens a placeholder", "for JSON in a text, write `{{` and `}}`");
+            None
+        };
+        Template::parse(text, slot).unwrap_or_else(|error| {
             self.error(at, error, "close it, or write `{{` for a brace");
             Template(Vec::new())
         })

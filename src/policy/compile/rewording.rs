@@ -34,6 +34,10 @@ pub fn replace(
     if with.is_some_and(String::is_empty) {
         check.error(&with_at, "there are no words to put in", "to remove text, use `strip`");
     }
+    let has_group = replace.pattern.as_ref().and_then(|it| Regex::new(it).ok()).is_some_and(|it| it.captures_len() > 1);
+    if has_group && with.is_some_and(|with| with.contains("$1")) {
+        check.warn(&with_at, "`$1` is shown as it stands", "`{original}` is the whole match; a group cannot be cited");
+    }
     if replace.instructions == Some(true) {
         let pattern = in_instructions(check, at, &replace.path, &replace.pattern);
         return Some(Action::Instructions { pattern, with: Some(around_original(check, &with_at, with?)) });
@@ -48,6 +52,10 @@ pub fn replace(
 
 /// A rule may be in every arm and in none, so it has no provenance to apply to what anyone may have written.
 fn server_value(check: &mut Checker, at: &At, name: &str, rule: &file::Rule, file: &File) -> Option<usize> {
+    if name.starts_with("args.") {
+        check.error(at, "`replace` cannot cite an argument", "strip the text, and add guidance with a provenance");
+        return None;
+    }
     let index = check.name(at, name, "values", &file.values)?;
     let value = &file.values[index];
     if value.from != Some(Origin::Server) && value.mint.is_none() {

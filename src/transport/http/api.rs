@@ -16,7 +16,7 @@ use super::upstream::ask_uncompressed;
 use super::{Gateway, json, refusal};
 use crate::engine::history::Ending;
 use crate::engine::route::{self, Answer, Payload};
-use crate::engine::{Access, Engine, HOLDS_GUIDANCE, Known, Verdict};
+use crate::engine::{Access, Engine, Known, Verdict, holds_guidance};
 use crate::policy::route::Route;
 use crate::policy::{OUR_TOOLS, Policy};
 use crate::record::Status;
@@ -73,19 +73,20 @@ fn rejoined(start: Bytes, rest: Body) -> Body {
     body::streamed(stream::iter([Ok(start)]).chain(rest.into_data_stream()))
 }
 
-/// Whether an upload holds unmarked words of the run's arm, as a file does that was read with a footer. Of one that is past
+/// The unmarked words of the run's arm that an upload holds, as a file does that was read with a footer. Of one that is past
 /// a limit, only the start is looked at. The body is left to be sent as it came.
-async fn holds_guidance(
+async fn guidance_in(
     engine: &Engine,
     open: &OpenCall,
     headers: &HeaderMap,
     body: &mut Body,
-) -> Result<bool, BodyError> {
-    let Some(wording) = engine.wording(open.call.run.as_deref()) else { return Ok(false) };
+) -> Result<Option<String>, BodyError> {
+    let Some(wording) = engine.wording(open.call.run.as_deref()) else { return Ok(None) };
     let (start, rest) = body::read_within_limit(std::mem::take(body), "the request").await?;
     *body = rest.map_or_else(|| body::full(start.clone()), |(_, rest)| rejoined(start.clone(), rest));
     let plain = body::read_request(headers, body::full(start.clone())).await.map_or(start, |(_, plain)| plain);
-    Ok(wording.is_in_text(&String::from_utf8_lossy(&plain)))
+    let text = String::from_utf8_lossy(&plain);
+    Ok(wording.in_text(&text).map(|found| text[found].into()))
 }
 
 pub async fn call(
@@ -119,9 +120,9 @@ pub async fn call(
     let malformed = !is_form && plain.as_ref().is_some_and(|plain| !plain.is_empty() && limits::parse(plain).is_err());
     let upload = plain.is_none() && !body.is_end_stream();
     if upload && access != Access::ReadOnly && matches!(verdict, Verdict::Forward) {
-        match holds_guidance(&engine(), open, &head.headers, &mut body).await {
-            Ok(true) => verdict = Verdict::Answer(Status::Blocked, HOLDS_GUIDANCE.into()),
-            Ok(false) => {}
+        match guidance_in(&engine(), open, &head.headers, &mut body).await {
+            Ok(Some(words)) => verdict = holds_guidance(&words),
+            Ok(None) => {}
             Err(error) => return gateway.refuse(&link, &error),
         }
     }
@@ -189,6 +190,8 @@ pub async fn call(
             );
         }
         relay.judge(open, Ending::Unread { failed: route::status(head.status) != Status::Ok }).await;
+        let was_due = head.status.is_success() && engine().policy.guides_success_of(&route.tool);
+        let why = why.or(was_due.then_some("guidance has no place in an answer that is neither JSON nor text"));
         relay.record(open, engine().untreated(&open.call, route::status(head.status), why, now()));
         Response::from_parts(head, body)
     };
@@ -233,7 +236,15 @@ pub async fn call(
         Err(Unkept { held_back: Some(cause) }) => return refusal(StatusCode::BAD_GATEWAY, &cause),
         Err(_) => None,
     };
-    if changed.is_some() {
+    if let Some(changed) = &changed {
+        // ASCII reads alike in the charset that the server named, and our words may not.
+        if is_text
+            && bytes.is_ascii()
+            && !changed.is_ascii()
+            && let Ok(label) = HeaderValue::try_from(format!("{}; charset=utf-8", body::media_type(&head.headers)))
+        {
+            head.headers.insert(http::header::CONTENT_TYPE, label);
+        }
         body::forget_body(&mut head.headers);
         head.headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     }

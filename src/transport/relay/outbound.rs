@@ -174,7 +174,7 @@ impl Relay {
             }
             let mut treated = engine.paused().treat(&open.call, result, known, now());
             treated.paused = engine.is_paused();
-            treated.record.faults.push(format!("{UNTREATED}: its client has not listed the tools since a reload"));
+            treated.record.faults.push(format!("{UNTREATED}: its client holds a tool list from before a reload"));
             treated
         })
     }
