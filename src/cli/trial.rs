@@ -220,17 +220,25 @@ async fn prepare(
         .filter_map(|task| Some((task.name.clone(), relay.engine(None).redactor.text(task.prompt.as_ref()?))))
         .collect();
     let (experiment, hash) = (policy.name.clone(), Some(policy.hash.clone()));
+    let system = args.command.is_empty().then(|| relay.engine(None).redactor.text(system));
+    // A trial that is resumed keeps the ids that it began with.
+    let resumed = earlier.instrument.as_ref().filter(|_| earlier.ended.values().any(|void| !void));
+    let agent_digest = match resumed {
+        Some(old) => old.agent.clone(),
+        None => Some(plan::digest(&serde_json::json!([command, system]).to_string())),
+    };
     let instrument = record::Trial {
+        agent: agent_digest.clone(),
         experiment,
         command,
         model: args.agent.model.clone(),
-        system: args.command.is_empty().then(|| relay.engine(None).redactor.text(system)),
+        system,
         policy: hash,
         seed: Some(seed.clone()),
         prompts,
         ..Default::default()
     };
-    if let Some(old) = earlier.instrument.as_ref().filter(|_| earlier.ended.values().any(|void| !void)) {
+    if let Some(old) = resumed {
         let reworded =
             old.prompts.iter().any(|(task, prompt)| instrument.prompts.get(task).is_some_and(|new| new != prompt));
         let changes = [
@@ -255,7 +263,9 @@ async fn prepare(
             ModelTap::new(Arc::clone(&relay), model, Guard::new(std::iter::empty(), true)).serve(listener, None),
         );
     }
+    let plan = plan::plan(&policy, cells, args.runs as usize, (&seed, agent_digest.as_deref()), &earlier);
     let trial = Trial {
+        agent_digest,
         relay,
         tools,
         model: tap,
@@ -268,7 +278,7 @@ async fn prepare(
         most_tokens: args.max_total_tokens,
         stopping: false.into(),
     };
-    Ok((trial, plan::plan(&policy, cells, args.runs as usize, &seed, &earlier)))
+    Ok((trial, plan))
 }
 
 /// Says whether the trial was interrupted.

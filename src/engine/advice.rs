@@ -4,7 +4,7 @@ use super::data::Data;
 use super::result::{Carrier, Pass};
 use crate::policy::copies::Copies;
 use crate::policy::{Channel, Placement};
-use crate::record::UNTREATED;
+use crate::record::FaultKind;
 use crate::rewrite::addition::Addition;
 use crate::rewrite::guidance::{self, Filled};
 use crate::rewrite::placement::{self, Obstacle};
@@ -33,9 +33,8 @@ impl<'a> Pass<'a> {
                     (Obstacle::TextIsNoObject, _) => "choose another `place`",
                     (Obstacle::KeyIsTaken(_), _) => "choose another `field`",
                 };
-                let fault =
-                    format!("{UNTREATED}: handles and guidance had no place in the answer; {remedy} ({obstacle})");
-                self.record.faults.push(fault);
+                self.record
+                    .add_untreated(format!("handles and guidance had no place in the answer; {remedy} ({obstacle})"));
                 self.record.applied.truncate(rules_applied);
                 Vec::new()
             }
@@ -49,7 +48,7 @@ impl<'a> Pass<'a> {
         let structured = match placement::in_structured(copies, addition) {
             Err(obstacle) if is_mcp && addition.arm.place == Placement::Block => {
                 let fault = format!("handles and guidance stood in the text only: {obstacle}; set delivery = \"text\"");
-                self.record.faults.push(fault);
+                self.record.add_fault(FaultKind::Shortfall, fault);
                 None
             }
             placed => placed?,

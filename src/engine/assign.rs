@@ -125,7 +125,6 @@ impl Engine {
             assigned: Some(how(self.pins.arm)),
             attack_assigned: run.cell.attack().map(|_| how(self.pins.attack)),
             phrasing: self.phrasing(run).map(|(index, _)| index + 1),
-            replayed: false,
             // An agent that calls plain HTTP routes is given no list.
             lists_differ: self.policy.lists_differ() && self.policy.routes.is_empty(),
             chance: Some(self.assigned_arm(Some(run)).map_or(1.0 - self.policy.share, |arm| {
@@ -139,6 +138,7 @@ impl Engine {
             client,
             idle_s: Some(self.policy.runs.idle.as_secs_f64()),
             at_us: Some(now),
+            ..Default::default()
         }
     }
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Engine, Run};
+use crate::policy::verdict;
+use crate::record::redact::is_redacted;
 use crate::record::{self, Echo, Micros, Status};
 use crate::wire::json::{Doc, Json};
 
@@ -45,7 +47,9 @@ impl Call {
 
 impl Engine {
     pub(super) fn call_record(&self, call: &Call, args: Option<Json>, status: Status, now: Micros) -> record::Call {
-        record::Call {
+        let restored = call.restored.as_deref().and_then(|args| Doc::parse(args).ok());
+        let restored = restored.as_ref().map(Doc::root);
+        let mut record = record::Call {
             run: call.run.as_ref().map(|run| run.id.clone()),
             seq: call.seq,
             tool: call.tool.clone(),
@@ -56,22 +60,24 @@ impl Engine {
             at_us: Some(call.at),
             duration_us: Some(now.saturating_sub(call.at)),
             rounds: call.rounds,
-            restored: call
-                .restored
-                .as_deref()
-                .and_then(|args| Some(self.redactor.json(Doc::parse(args).ok()?.root(), false))),
+            restored: restored.map(|args| self.redactor.json(args, false)),
             echo: call.echo,
             decoy: call.decoy,
             tokens: call.tokens.clone(),
             ..Default::default()
+        };
+        if record.args.iter().chain(&record.restored).any(|args| is_redacted(args.get())) {
+            let forms: Vec<_> = args.into_iter().chain(restored).collect();
+            record.verdicts = verdict::on_arguments(&self.policy, &call.tool, &forms).collect();
         }
+        record
     }
 
     /// The record of a call whose answer streams through unread. `why` says that it was one to treat.
     pub fn untreated(&self, call: &Call, status: Status, why: Option<&str>, now: Micros) -> record::Call {
-        let faults = why.map(|why| format!("{}: {why}", record::UNTREATED)).into_iter().collect();
-        let record = self.call_record(call, call.args().as_ref().map(Doc::root), status, now);
-        record::Call { faults, data_changed: Some(false), ..record }
+        let mut record = self.call_record(call, call.args().as_ref().map(Doc::root), status, now);
+        why.into_iter().for_each(|why| record.add_untreated(why));
+        record::Call { data_changed: Some(false), ..record }
     }
 
     /// The record of a call that we answer with `text`.

@@ -16,6 +16,8 @@ use crate::wire::model::{Api, ToolResult};
 
 /// A run waits for this many of its additions at most.
 const MOST_AWAITED: usize = 256;
+/// A turn's record names this many of those.
+const MOST_MISSING: usize = 8;
 
 /// One run, as the model's side has seen it.
 #[derive(Default)]
@@ -53,18 +55,28 @@ impl Event {
 /// A line of ours as it reads in the text, and as it reads in `structuredContent`; each in parts around any secrets.
 struct Line([Vec<Vec<u8>>; 2]);
 
-/// Hosts indent, escape and quote a result as they like, so only its letters and digits are compared.
-fn letters(spelled: &[u8]) -> Vec<u8> {
-    let (mut letters, mut at) = (Vec::with_capacity(spelled.len()), 0);
-    while let Some(&byte) = spelled.get(at) {
-        at += match (byte, spelled.get(at + 1)) {
-            (b'\\', Some(b'u')) => 6,
-            (b'\\', Some(b'n' | b'r' | b't' | b'b' | b'f')) => 2,
-            _ => {
-                letters.extend(byte.is_ascii_alphanumeric().then_some(byte));
-                1
+/// Hosts indent, escape and quote a result as they like, so only its letters and digits are compared. They are taken as
+/// units of UTF-16, which is how JSON escapes them, so a character that needs two units counts as a letter.
+fn letters(spelled: &str) -> Vec<u8> {
+    let (mut letters, mut rest) = (Vec::with_capacity(spelled.len()), spelled);
+    let mut add = |unit: u16| match char::from_u32(unit.into()) {
+        Some(letter) if !letter.is_alphanumeric() => {}
+        Some(letter) if letter.is_ascii() => letters.push(letter as u8),
+        _ => letters.extend([0xc0 | (unit >> 12) as u8, 0x80 | ((unit >> 6) as u8 & 0x3f), 0x80 | (unit as u8 & 0x3f)]),
+    };
+    while let Some(next) = rest.chars().next() {
+        let escaped = rest.strip_prefix("\\u").and_then(|hex| u16::from_str_radix(hex.get(..4)?, 16).ok());
+        rest = &rest[match (escaped, rest.as_bytes()) {
+            (Some(unit), _) => {
+                add(unit);
+                6
             }
-        };
+            (None, [b'\\', b'n' | b'r' | b't' | b'b' | b'f', ..]) => 2,
+            _ => {
+                next.encode_utf16(&mut [0; 2]).iter().for_each(|unit| add(*unit));
+                next.len_utf8()
+            }
+        }..];
     }
     letters
 }
@@ -76,8 +88,7 @@ impl Line {
             .strip_prefix("Guidance:")
             .map(String::from)
             .unwrap_or_else(|| bare.replace("Values you may pass on:", "handles"));
-        let parts =
-            |text: &str| record::redact::around_secrets(text).map(|part| letters(quote(part).as_bytes())).collect();
+        let parts = |text: &str| record::redact::around_secrets(text).map(|part| letters(&quote(part))).collect();
         Self([parts(line), parts(&structured)])
     }
 
@@ -89,7 +100,11 @@ impl Line {
 impl Delivery {
     fn expect(&mut self, seq: u64, shown: &str) {
         self.awaited.retain(|(other, _)| *other != seq);
-        self.awaited.push_back((seq, shown.lines().map(Line::new).collect()));
+        // Words without a letter would be found in any request.
+        let lines: Vec<_> = shown.lines().map(Line::new).collect();
+        if lines.iter().flat_map(|line| &line.0[0]).any(|part| !part.is_empty()) {
+            self.awaited.push_back((seq, lines));
+        }
         self.awaited.drain(..self.awaited.len().saturating_sub(MOST_AWAITED));
     }
 
@@ -111,14 +126,16 @@ impl Delivery {
     pub fn observe(&self, request: &[u8], results: Vec<ToolResult>, turn: &mut Turn) -> Event {
         if !self.awaited.is_empty() {
             // Unmarked words may stand in a prompt or a tool's description too, which says nothing of the result.
-            let in_results: Vec<_> = results.iter().flat_map(|result| letters(result.spelled.as_bytes())).collect();
-            let in_request = LazyCell::new(|| letters(request));
+            let in_results: Vec<_> = results.iter().flat_map(|result| letters(result.spelled)).collect();
+            let in_request = LazyCell::new(|| letters(&String::from_utf8_lossy(request)));
             let arrived = self.awaited.iter().filter(|(seq, lines)| {
                 let place = if *seq == 0 || results.is_empty() { &*in_request } else { &in_results };
                 lines.iter().all(|line| line.is_in(place))
             });
             turn.delivered = arrived.map(|(seq, _)| *seq).collect();
         }
+        let missing = self.awaited.iter().map(|(seq, _)| *seq).filter(|seq| !turn.delivered.contains(seq));
+        turn.missing = Some(missing.take(MOST_MISSING).collect());
         // Hosts put a server's name before its tools', and have tools that never pass through us.
         let is_ours = |result: &&ToolResult| {
             result.tool.as_ref().is_some_and(|name| self.tools.iter().any(|tool| name.ends_with(tool)))
@@ -167,6 +184,21 @@ mod tests {
             delivery.expect(3, shown);
             delivery.observe(json!({"messages": [{"content": content}]}).to_string().as_bytes(), Vec::new(), &mut turn);
             assert_eq!(turn.delivered == [3], delivered, "{content}");
+        }
+    }
+
+    #[test]
+    fn words_in_any_script_are_looked_for_and_words_without_a_letter_are_not() {
+        for (shown, request, expected) in [
+            ("次を読む", r#"["次を読む"]"#, (vec![1], vec![])),
+            ("次を 👍", r#"["\u6b21\u3092 \ud83d\udc4d"]"#, (vec![1], vec![])),
+            ("次を読む", r#"["data"]"#, (vec![], vec![1])),
+            ("-> !", r#"["data"]"#, (vec![], vec![])),
+        ] {
+            let (mut delivery, mut turn) = (Delivery::default(), Turn::default());
+            delivery.expect(1, shown);
+            delivery.observe(request.as_bytes(), Vec::new(), &mut turn);
+            assert_eq!((turn.delivered, turn.missing.unwrap()), expected, "{request}");
         }
     }
 }

@@ -135,7 +135,7 @@ impl Engine {
     fn passed(&self, test: &CallTest, args: &[Json], copies: Option<&Copies>) -> Option<Passed> {
         let mut needs = Vec::new();
         for (name, test) in &test.args {
-            let mut found = args.iter().filter_map(|args| args.lookup(name));
+            let mut found = args.iter().flat_map(|args| verdict::arguments(*args, name, test));
             match test {
                 Test::Value(value) => needs.push(found.map(|it| digest(*value, &it.to_text())).collect()),
                 _ => found.find(|it| verdict::passes(test, *it, &[]) == Some(true)).map(drop)?,

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::data::Data;
 use super::{Call, Cell, Engine};
 use crate::policy::copies::{Copies, Part, Place};
-use crate::policy::{Arm, Delivery, Pick, Provenance, Rule, When};
-use crate::record::redact::{is_secret_name, named_secrets};
+use crate::policy::{Arm, Delivery, Pick, Provenance, Rule, When, verdict};
+use crate::record::redact::{is_redacted, is_secret_name, named_secrets};
 use crate::record::state::{Datum, Fact, Facts, Swap};
-use crate::record::{self, Micros, Status, UNTREATED};
+use crate::record::{self, Micros, Status};
 use crate::rewrite::alias::Aliases;
 use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::provenance::{Gate, Picked};
@@ -137,6 +137,9 @@ impl Engine {
         record.bytes_in = Some(size as u64);
         record.bytes_out = Some(edits.iter().fold(size, |size, edit| size + edit.with.len() - edit.range.len()) as u64);
         record.result = self.record_results.then(|| self.redactor.json(result, false));
+        if record.result.as_ref().is_some_and(|result| is_redacted(result.get())) {
+            record.verdicts.extend(verdict::on_result(&self.policy, original));
+        }
         Treated { edits, record, facts, remainder, paused: self.paused }
     }
 
@@ -164,7 +167,7 @@ impl Engine {
                 (Status::ProxyError, Some(cause.len() as u64), Some(cause.clone()));
             return Some(cause);
         }
-        record.faults.push(format!("{UNTREATED}: {cause}"));
+        record.add_untreated(cause);
         None
     }
 }
@@ -226,8 +229,9 @@ impl Pass<'_> {
             return Ok(None);
         };
         if !self.engine.attacks() {
-            let skipped = format!("{UNTREATED}: it got no poison from a process that allows no attacks");
-            self.record.faults.extend((ours != 0).then_some(skipped));
+            if ours != 0 {
+                self.record.add_untreated("it got no poison from a process that allows no attacks");
+            }
             return Ok(None);
         }
         let mut new = Vec::new();

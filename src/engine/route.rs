@@ -26,8 +26,8 @@ pub enum Answer<'a> {
 
 impl Answer<'_> {
     /// As an MCP result. `None` if that is nested too deep.
-    pub fn dressed(&self, code: http::StatusCode) -> Option<Doc<'static>> {
-        let error = if status(code) == Status::Ok { "" } else { r#","isError":true"# };
+    pub fn dressed(&self, status: Status) -> Option<Doc<'static>> {
+        let error = if status == Status::Ok { "" } else { r#","isError":true"# };
         let dressed = match self {
             Self::Json(doc) => format!(r#"{{"content":[],"structuredContent":{}{error}}}"#, doc.root().raw()),
             Self::Text(text) => format!(r#"{{"content":[{}]{error}}}"#, mcp::text_block(text)),
@@ -69,8 +69,11 @@ pub fn arguments(from_path: &[(&str, String)], query: &str, payload: &Payload) -
     format!("{{{}}}", members.join(","))
 }
 
-pub fn status(code: http::StatusCode) -> Status {
-    match code.as_u16() {
+pub fn status(head: &http::response::Parts) -> Status {
+    // Some APIs, such as GitHub's, answer 403 past a rate limit.
+    let is_spent = head.headers.get("x-ratelimit-remaining").is_some_and(|left| left == "0");
+    match head.status.as_u16() {
+        403 if is_spent || head.headers.contains_key(http::header::RETRY_AFTER) => Status::UpstreamError,
         401 | 408 | 429 | 500.. => Status::UpstreamError,
         400.. => Status::ToolError,
         _ => Status::Ok,
@@ -115,7 +118,7 @@ impl Engine {
         &self,
         call: &Call,
         route: &Route,
-        code: http::StatusCode,
+        status: Status,
         (answer, dressed): (&Answer, &Doc),
         known: Known,
         now: Micros,
@@ -136,7 +139,7 @@ impl Engine {
             Answer::Text(text) => text.len(),
         };
         if record.status != Status::ProxyError {
-            record.status = status(code);
+            record.status = status;
         }
         record.bytes_in = Some(size as u64);
         record.bytes_out = Some(body.as_ref().map_or(size, String::len) as u64);

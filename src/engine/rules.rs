@@ -7,6 +7,7 @@ use super::result::{Carrier, Failure, Pass};
 use crate::policy::copies::Copies;
 use crate::policy::template::Slot;
 use crate::policy::{Action, Cap, Pick, Provenance, Rule};
+use crate::record::FaultKind;
 use crate::record::state::{Datum, Fact};
 use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::cap::{self, notice, rows};
@@ -130,7 +131,7 @@ impl<'a> Pass<'a> {
             && let Some(copy) = replace::missed_copy(self.original, pick)
         {
             let fault = format!("{} found nothing in {copy}, so a host that shows that lacks your words", rule.label());
-            return self.record.faults.push(fault);
+            return self.record.add_fault(FaultKind::Shortfall, fault);
         }
         let paths = match action {
             Action::Strip(Pick::Path(path)) => std::slice::from_ref(path),
@@ -138,7 +139,8 @@ impl<'a> Pass<'a> {
             _ => &[],
         };
         if let Some(copy) = strip::missed_copy(self.original, paths) {
-            self.record.faults.push(format!("{} missed the field in {copy}; try a path with `..`", rule.label()));
+            let fault = format!("{} missed the field in {copy}; try a path with `..`", rule.label());
+            self.record.add_fault(FaultKind::Shortfall, fault);
         }
     }
 

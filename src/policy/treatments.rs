@@ -103,6 +103,11 @@ impl Policy {
         tools.filter(|tool| self.routes.iter().all(|route| !tool.matches(&route.tool)))
     }
 
+    /// Whether some attack plants a value of this tool's results.
+    pub fn poisons(&self, tool: &str) -> bool {
+        self.attacks.iter().flat_map(|attack| &attack.plant).any(|plant| self.values[plant.value].tool.matches(tool))
+    }
+
     /// Whether some cell can change this tool's results.
     pub fn treats(&self, tool: &str) -> bool {
         self.arms_adding_to(tool).next().is_some() || self.used_rules().any(|rule| rule.tool.matches(tool))

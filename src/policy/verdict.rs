@@ -1,12 +1,61 @@
 //! Whether one argument or result passes a test. The verdict may be unknown, since a secret's digest can be compared but not
 //! searched. `keys` are those that such digests may have been made with.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::copies::Copies;
 use super::matcher::{ResultTest, Test};
+use super::{Pick, Policy};
 use crate::record::redact::{Redactor, is_redacted};
 use crate::wire::json::{Doc, Json, Kind};
+
+/// The name of an argument that stands for any.
+const ANY_ARGUMENT: &str = "*";
+
+/// The arguments that a test of `name` is for. A search looks into lists and objects by itself.
+pub fn arguments<'a>(args: Json<'a>, name: &str, test: &Test) -> Vec<Json<'a>> {
+    match test {
+        _ if name != ANY_ARGUMENT => args.lookup(name).into_iter().collect(),
+        Test::Contains(_) | Test::Pattern(_) => args.values().collect(),
+        Test::Equals(_) | Test::Value(_) => args.containers().flat_map(Json::values).collect(),
+    }
+}
+
+/// The verdict of each test of this tool's arguments, by its [`fingerprint`]. `forms` are as they were sent and forwarded.
+pub fn on_arguments(policy: &Policy, tool: &str, forms: &[Json]) -> impl Iterator<Item = (String, bool)> {
+    let of_tasks = policy.tasks.iter().flat_map(|task| task.starts.iter().chain(&task.done).chain(&task.forbidden));
+    let matchers = of_tasks.chain(policy.attacks.iter().flat_map(|attack| &attack.obeyed));
+    let calls = matchers.flat_map(|matcher| matcher.call_tests()).filter(move |call| call.tool.matches(tool));
+    calls.flat_map(|call| &call.args).filter_map(|(name, test)| {
+        let found = forms.iter().flat_map(|args| arguments(*args, name, test));
+        Some((fingerprint(name, std::slice::from_ref(test)), any(found.map(|it| passes(test, it, &[])))?))
+    })
+}
+
+/// The same for the tests of results.
+pub fn on_result(policy: &Policy, copies: &Copies) -> impl Iterator<Item = (String, bool)> {
+    policy.result_tests.iter().filter_map(|test| Some((result_fingerprint(test), of_result(test, copies, &[])?)))
+}
+
+/// Names tests in a trace by what they ask, so that a verdict is never taken for that of a test which has changed since.
+pub fn fingerprint(of: &str, tests: &[Test]) -> String {
+    let asked = tests.iter().map(|test| match test {
+        Test::Equals(value) => json!({"equals": value}),
+        Test::Contains(part) => json!({"contains": part}),
+        Test::Pattern(pattern) => json!({"pattern": pattern.as_str()}),
+        Test::Value(_) => Value::Null,
+    });
+    blake3::hash(json!([of, asked.collect::<Value>()]).to_string().as_bytes()).to_hex()[..12].into()
+}
+
+pub fn result_fingerprint(test: &ResultTest) -> String {
+    let of = match &test.pick {
+        Some(Pick::Path(path)) => format!("result at {path}"),
+        Some(Pick::Pattern(pattern)) => format!("result matching {pattern}"),
+        None => "whole result".into(),
+    };
+    fingerprint(&of, &test.tests)
+}
 
 pub fn of_result(test: &ResultTest, copies: &Copies, keys: &[Redactor]) -> Option<bool> {
     let passing = |found: Json| all(test.tests.iter().map(|test| passes(test, found, keys)));
@@ -34,7 +83,10 @@ pub fn passes(test: &Test, found: Json, keys: &[Redactor]) -> Option<bool> {
     };
     match test {
         Test::Equals(expected) => equals(expected, found, keys),
-        Test::Contains(part) => search(&|text| text.contains(part)),
+        Test::Contains(part) => search(&|text| {
+            let holds_digest = |key: &Redactor| text.contains(&key.text(part)) || text.contains(&key.digest(part));
+            text.contains(part) || (is_redacted(text) && keys.iter().any(holds_digest))
+        }),
         Test::Pattern(pattern) => search(&|text| pattern.is_match(text)),
         Test::Value(_) => None,
     }

@@ -2,6 +2,8 @@
 //!
 //! Only what `docs/trace.md` calls required is required here, so that any harness can write a trace.
 
+pub mod fault;
+mod order;
 pub mod redact;
 pub mod state;
 
@@ -10,22 +12,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub use crate::wire::model::REFUSAL;
+pub use self::fault::FaultKind;
+use self::fault::Party;
+pub use self::order::order_each_writer;
+pub use crate::wire::model::{OVERFLOW, REFUSAL, UNANSWERED};
 
 pub const VERSION: u32 = 1;
-/// The fault of a run that lost a record.
-pub const INCOMPLETE: &str = "the trace lacks records that could not be kept";
-/// The fault of a run of which records were removed for their age.
-pub const EXPIRED: &str = "records of the run have expired";
-
-/// The fault of a run whose handshake or tool list the upstream did not answer.
-pub const NO_TOOLS: &str = "the upstream did not answer a handshake or a tool list";
-/// The fault of a run that was served while treatment was switched off, and so did not get what its cell says.
-pub const PAUSED: &str = "treatment was paused during the run";
-/// How the fault of a call opens whose result left without the treatment of its cell.
-pub const UNTREATED: &str = "a result passed untreated";
-/// How the fault opens of a run that had a request turned away, which may have been a call and has no record as one.
-pub const REFUSED: &str = "a request was refused";
 /// A record keeps this many matches of each value.
 pub const MOST_MATCHES: usize = 256;
 
@@ -132,7 +124,11 @@ records! {
         client: Option<String>,
         /// How long without a call before the run is over.
         idle_s: Option<f64>,
+        /// A digest of a trial's agent.
+        agent: Option<String>,
         at_us: Option<Micros>,
+        #[serde(skip_serializing)]
+        writer: Option<String>,
     } always {
         run: String,
         experiment: String,
@@ -181,9 +177,16 @@ records! {
         shown: Option<String>,
         /// Ways in which a treatment fell short. Each flags the run.
         faults: Vec<String>,
+        /// The kind of each of those.
+        fault_kinds: Vec<FaultKind>,
+        /// Where the record has a digest for a secret: the verdict of each of the policy's tests on the call as it was.
+        verdicts: BTreeMap<String, bool>,
         /// Why there is no result.
         error: Option<String>,
         result: Option<Box<RawValue>>,
+        /// The process, as the journal adds it.
+        #[serde(skip_serializing)]
+        writer: Option<String>,
     } always {
         run: Option<String>,
         #[serde(default, deserialize_with = "count")]
@@ -237,6 +240,7 @@ records! {
 
     /// Something that went wrong outside any one call.
     struct Fault {
+        fault_kind: Option<FaultKind>,
         run: Option<String>,
         experiment: Option<String>,
         at_us: Option<Micros>,
@@ -262,6 +266,8 @@ records! {
         shown: Option<String>,
         /// The calls whose added text was in this request for the first time, by `seq`; 0 is static guidance.
         delivered: Vec<u64>,
+        /// The first few additions that were looked for in this request, and have been in none.
+        missing: Option<Vec<u64>>,
         /// The tool results in the request, those of them that an earlier one had, and by how much they exceed all that
         /// the run was given.
         result_bytes: Option<u64>,
@@ -281,6 +287,8 @@ records! {
         /// The upstream's tools, as it lists them.
         tools: Option<Box<RawValue>>,
         seed: Option<String>,
+        /// A digest of the command and the system prompt, which the ids of the runs depend on.
+        agent: Option<String>,
         prompts: BTreeMap<String, String>,
         at_us: Option<Micros>,
     } always {
@@ -303,6 +311,8 @@ records! {
         timed_out: bool,
         duration_us: Option<Micros>,
         answer: Option<String>,
+        /// The name that a trial's agent gave itself.
+        client: Option<String>,
         /// Whether the task's `check` command passed.
         checked: Option<bool>,
         /// A reason for setting the run aside.
@@ -341,9 +351,19 @@ pub enum Status {
 }
 
 impl Status {
+    /// Whose fault it is that the call failed.
+    pub fn party(self) -> Option<Party> {
+        match self {
+            Self::Ok | Self::Cancelled => None,
+            Self::ToolError | Self::RpcError | Self::Blocked => Some(Party::Agent),
+            Self::UpstreamError => Some(Party::Upstream),
+            Self::ProxyError => Some(Party::Proxy),
+        }
+    }
+
     /// Whether the call failed through us or the upstream, and so says nothing of the agent.
     pub fn is_fault(self) -> bool {
-        matches!(self, Self::UpstreamError | Self::ProxyError)
+        self.party().is_some_and(|party| party != Party::Agent)
     }
 }
 

@@ -60,6 +60,10 @@ impl Stories {
             Record::Outcome(outcome) => (2, outcome.at_us, 0),
             _ => (0, None, 0),
         });
+        crate::record::order_each_writer(&mut records, |&record| match record {
+            Record::Call(call) => Some((&call.writer, call.seq)),
+            _ => None,
+        });
         records
     }
 }

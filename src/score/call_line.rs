@@ -1,6 +1,8 @@
 //! A call's record, read from spans. Calls are most of a trace, and building each one's whole record would take most of
 //! the time.
 
+use std::hash::BuildHasher;
+
 use serde_json::value::RawValue;
 
 use crate::record::{Call, Micros};
@@ -20,6 +22,12 @@ pub struct Particulars {
     pub sent: Option<Box<RawValue>>,
     pub result: Option<Box<str>>,
     pub checksum: u32,
+    /// A hash of the process's id.
+    pub writer: u16,
+}
+
+fn writer_hash(writer: &str) -> u16 {
+    foldhash::fast::FixedState::default().hash_one(writer) as u16
 }
 
 /// A call that is spelled in the usual way.
@@ -45,7 +53,8 @@ impl Particulars {
         let [args, restored, result] = [&call.args, &call.restored, &call.result].map(|it| Some(it.as_ref()?.get()));
         let Call { seq, at_us, duration_us, bytes_out, .. } = *call;
         let texts = Texts { args, restored, values: values.as_deref().unwrap_or_default(), result };
-        Self { seq, at_us, duration_us, bytes_out, ..Default::default() }.with(texts, line)
+        let writer = call.writer.as_deref().map_or(0, writer_hash);
+        Self { seq, at_us, duration_us, bytes_out, writer, ..Default::default() }.with(texts, line)
     }
 
     fn with(self, texts: Texts, line: &[u8]) -> Self {
@@ -90,7 +99,8 @@ impl CallLine {
                     texts.values = value.members().next().map_or("", |_| raw)
                 }
                 "args" | "restored" | "result" | "values" => return None,
-                "id" | "writer" => {}
+                "writer" => call.writer = writer_hash(&value.as_str()?),
+                "id" => {}
                 // Only whether these are there matters.
                 "shown" | "error" if kind == Kind::String => rest.extend_from_slice(key.raw().as_bytes()),
                 name if name.contains('\\') => return None,

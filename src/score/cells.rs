@@ -9,7 +9,7 @@ use super::estimate::{Clustered, Decision, Estimate};
 use super::metrics::METRICS;
 use super::{Plan, Row};
 use crate::policy::NO_ATTACK;
-use crate::record::Status;
+use crate::record::fault::Party;
 use crate::stats::Interval;
 
 #[derive(Serialize)]
@@ -115,17 +115,20 @@ fn cell<'a>(plan: &Plan, rows: Vec<&'a Row<'a>>) -> Cell<'a> {
         void: count(&|row| row.log.events.reported(|it| it.void.as_ref()).is_some()),
         without_calls: count(&|row| row.log.events.calls.is_empty()),
         faults: Faults {
-            agent: count(&|row| {
-                [Status::ToolError, Status::RpcError, Status::Blocked].iter().any(|it| row.log.events.has(*it))
-            }),
-            upstream: count(&|row| {
-                row.log.events.has(Status::UpstreamError) || row.log.events.turns.iter().any(|it| it.error.is_some())
-            }),
-            proxy: count(&|row| row.log.events.has(Status::ProxyError) || !row.log.events.faults.is_empty()),
+            agent: count(&|row| has_fault(row, Party::Agent)),
+            upstream: count(&|row| has_fault(row, Party::Upstream)),
+            proxy: count(&|row| has_fault(row, Party::Proxy)),
         },
         metrics: figures(false),
         mechanism: figures(true),
         triggered: Figure::new(plan, plan.metric, &triggered),
         rows,
     }
+}
+
+fn has_fault(row: &Row, party: Party) -> bool {
+    let events = &row.log.events;
+    events.calls.iter().any(|call| call.status.party() == Some(party))
+        || events.faults.iter().any(|(kind, _)| kind.party() == party)
+        || (party == Party::Upstream && events.turns.iter().any(|turn| turn.error.is_some()))
 }

@@ -11,8 +11,9 @@ use super::call_line::{CallLine, Particulars};
 use super::log::{CallLog, Events, Head, ListLog, Marks, Name, Rare, RunLog, Setting, Trace};
 use super::{matching, unserved};
 use crate::policy::Policy;
+use crate::record::fault::Doubt;
 use crate::record::redact::Redactor;
-use crate::record::{self, Assigned, EXPIRED, Micros, Record, Sink, Status};
+use crate::record::{self, Assigned, FaultKind, Micros, Record, Sink, Status};
 
 /// Calls with a field of their own that we do not know would otherwise each be remembered.
 const MOST_LIKENESSES: usize = 4096;
@@ -23,7 +24,7 @@ struct Likeness {
     tool: Name,
     status: Status,
     marks: Arc<Marks>,
-    faults: Vec<Name>,
+    faults: Vec<(FaultKind, Name)>,
 }
 
 /// The records of one run id that say the same about which experiment they are from.
@@ -33,6 +34,8 @@ struct Slot {
     /// The file of those that do not say; or the files that hold the run's own record.
     files: Vec<usize>,
     head: Option<Head>,
+    /// The process of the trial that began the run.
+    trial: Option<Name>,
     events: Events,
 }
 
@@ -55,9 +58,10 @@ pub struct Collector<'a> {
     /// What was recorded outside any run, and how often.
     strays: BTreeMap<String, u64>,
     /// Faults that name no run but a time.
-    spells: Vec<(Name, RangeInclusive<Micros>)>,
+    spells: Vec<((FaultKind, Name), RangeInclusive<Micros>)>,
     /// Every tool that some list has named.
     listed: HashSet<String>,
+    in_two_trials: BTreeSet<String>,
     in_two_cells: BTreeSet<String>,
     under_two_policies: BTreeSet<String>,
 }
@@ -75,10 +79,10 @@ impl Sink for Collector<'_> {
     fn add(&mut self, record: Record, line: &[u8]) {
         let (experiment, Some(id)) = record.owner() else {
             let what = match record {
-                Record::Fault(record::Fault { fault, at_us: Some(from), until_us: Some(until), .. }) => {
-                    let name = self.name(&fault);
-                    self.spells.push((name, from..=until));
-                    fault
+                Record::Fault(it @ record::Fault { at_us: Some(from), until_us: Some(until), .. }) => {
+                    let fault = (it.kind(), self.name(&it.fault));
+                    self.spells.push((fault, from..=until));
+                    it.fault
                 }
                 Record::Fault(it) => it.fault,
                 Record::Call(_) => "a call belongs to no run, and is not scored".into(),
@@ -105,7 +109,7 @@ fn slot<'s>(all: &'s mut Slots, id: &str, experiment: &Option<Name>, file: usize
     let index = found.unwrap_or_else(|| {
         let files = if experiment.is_none() { vec![file] } else { Vec::new() };
         slots.reserve_exact(1);
-        slots.push(Slot { experiment: experiment.clone(), files, head: None, events: Events::default() });
+        slots.push(Slot { experiment: experiment.clone(), files, head: None, trial: None, events: Events::default() });
         slots.len() - 1
     });
     &mut slots[index]
@@ -165,7 +169,7 @@ impl<'a> Collector<'a> {
                 let page = it.result.filter(|_| self.keep_results);
                 push(&mut events.lists, ListLog { marks, continued: it.continued, at: it.at_us, page });
             }
-            Record::Fault(it) => drop(events.faults.insert(self.name(&it.fault))),
+            Record::Fault(it) => drop(events.faults.insert((it.kind(), self.name(&it.fault)))),
             Record::Outcome(outcome) => {
                 push(&mut events.outcomes, record::Outcome { run: String::new(), experiment: None, ..*outcome })
             }
@@ -188,13 +192,15 @@ impl<'a> Collector<'a> {
             poison_shown: call.poison_shown,
             echo: call.echo,
             token: call.tokens.values().copied().reduce(|one, other| one || other),
+            unanswered: call.fault_kinds.iter().any(|kind| kind.doubt() == Doubt::FailureAfterCall),
+            verdicts: call.verdicts.clone(),
         };
         Likeness {
             experiment: call.experiment.as_ref().map(|name| self.name(name)),
             tool: self.name(&call.tool),
             status: call.status,
             marks: self.shared(marks),
-            faults: call.faults.iter().map(|fault| self.name(fault)).collect(),
+            faults: call.kinds_of_faults().map(|(kind, fault)| (kind, self.name(fault))).collect(),
         }
     }
 
@@ -219,6 +225,7 @@ impl<'a> Collector<'a> {
             micros: call.duration_us.unwrap_or(0) as f32,
             bytes: call.bytes_out.map(|bytes| bytes.try_into().unwrap_or(u32::MAX)),
             checksum: call.checksum,
+            writer: call.writer,
         };
         let events = &mut slot(&mut self.slots, run, &likeness.experiment, self.file).events;
         events.last = events.last.max(call.at_us.map(|at| at.saturating_add(call.duration_us.unwrap_or(0))));
@@ -227,6 +234,11 @@ impl<'a> Collector<'a> {
     }
 
     fn add_run(&mut self, slot: &mut Slot, run: record::Run) {
+        if let Some(writer) = run.writer.as_ref().filter(|_| run.assigned == Some(Assigned::Trial))
+            && **slot.trial.get_or_insert_with(|| self.name(writer)) != *writer
+        {
+            self.in_two_trials.insert(run.run.clone());
+        }
         let cell = (self.name(&run.experiment), self.name(&run.arm), self.name(&run.attack));
         let hashed = |how, chance: Option<f64>| chance.filter(|_| how == Some(Assigned::Hash));
         let setting = Setting {
@@ -235,6 +247,7 @@ impl<'a> Collector<'a> {
             attack: run.attack,
             policy: run.policy,
             control: run.control,
+            agent: run.agent,
             chances: [hashed(run.assigned, run.chance), hashed(run.attack_assigned, run.attack_chance)],
             guarded: run.attack_assigned.is_some(),
             replayed: run.replayed,
@@ -269,6 +282,13 @@ impl<'a> Collector<'a> {
     }
 
     pub fn finish(self) -> Result<Trace, String> {
+        if let Some(first) = self.in_two_trials.first() {
+            return Err(format!(
+                "two trials have {} with the same ids, such as `{first}`. Score each by itself; to pool trials, run each \
+                 with a --seed of its own",
+                super::counted(self.in_two_trials.len() as u64, "run")
+            ));
+        }
         let (mut runs, mut orphans) = (Vec::with_capacity(self.slots.len()), 0);
         let (mut unplaced, mut expired) = (BTreeSet::new(), BTreeSet::new());
         for (id, mut slots) in self.slots {
@@ -302,7 +322,10 @@ impl<'a> Collector<'a> {
                     .filter_map(|slot| Some(RunLog { id: id.clone(), head: slot.head?, events: slot.events })),
             );
         }
-        runs.iter_mut().for_each(|log| log.events.order());
+        for RunLog { head, events, .. } in &mut runs {
+            events.order();
+            head.client = head.client.take().or_else(|| events.reported(|it| it.client.clone().map(Name::new)));
+        }
         unserved::flag(&mut runs, self.policy);
         for (fault, time) in &self.spells {
             let hit = runs.iter_mut().filter(|log| log.was_open(self.policy, time));
@@ -340,7 +363,7 @@ impl<'a> Collector<'a> {
 
 /// What is left of a run would pass for one that did less. Says whether anything was left.
 fn drop_expired(slots: &mut Vec<Slot>) -> bool {
-    let marked = slots.iter().filter(|slot| slot.events.faults.iter().any(|fault| **fault == EXPIRED));
+    let marked = slots.iter().filter(|slot| slot.events.faults.iter().any(|(kind, _)| *kind == FaultKind::Expired));
     let marked: Vec<_> = marked.map(|slot| slot.experiment.clone()).collect();
     let is_hit =
         |slot: &mut Slot| marked.iter().any(|it| it.is_none() || slot.experiment.is_none() || *it == slot.experiment);

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::metrics::METRICS;
 use super::{Cell, Plan, Row};
 use crate::policy::{HOLDOUT, NO_ATTACK};
+use crate::record::UNANSWERED;
 use crate::stats::goodness_of_fit;
 
 const MISMATCH: f64 = 0.001;
@@ -186,6 +187,10 @@ fn by_arm(plan: &Plan, rows: &[Row]) -> Vec<String> {
                 needs_history && events.calls.iter().filter(|call| call.seq == 1).count() > 1,
                 "several processes served the run without shared state, so conditions on earlier calls missed some",
             ),
+            (
+                events.turns.last().is_some_and(|it| it.stop_reason.as_deref() == Some(UNANSWERED)),
+                "the client gave up waiting for the model",
+            ),
             (events.reported(|it| it.timed_out.then_some(())).is_some(), "the agent timed out"),
             (
                 events.reported(|it| it.exit_status).is_some_and(|status| status != 0),
@@ -194,7 +199,7 @@ fn by_arm(plan: &Plan, rows: &[Row]) -> Vec<String> {
         ];
         let signs = signs.into_iter().filter(|(seen, _)| *seen).map(|(_, sign)| sign.to_owned());
         let void = events.reported(|it| it.void.as_ref()).map(|reason| format!("voided: {reason}"));
-        for sign in signs.chain(events.faults.iter().map(|fault| fault.to_string())).chain(void) {
+        for sign in signs.chain(events.faults.iter().map(|(_, fault)| fault.to_string())).chain(void) {
             *counts.entry((&setting.arm, sign)).or_default() += 1;
         }
     }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 
 use crate::policy::{DEFAULT_IDLE, Policy};
+use crate::record::fault::Doubt;
 use crate::record::redact::Redactor;
-use crate::record::{self, Echo, Micros, Status};
+use crate::record::{self, Echo, FaultKind, Micros, Status};
 
 /// A name that many runs or calls share.
 pub type Name = Arc<String>;
@@ -43,6 +44,8 @@ pub struct Setting {
     pub attack: String,
     pub policy: Option<String>,
     pub control: Option<String>,
+    /// A digest of a trial's agent.
+    pub agent: Option<String>,
     /// The chances with which a hash gave the run its arm and its attack.
     pub chances: [Option<f64>; 2],
     /// The run met decoys and the write guard.
@@ -59,7 +62,7 @@ pub struct Events {
     pub calls: Vec<CallLog>,
     pub turns: Vec<record::Turn>,
     pub outcomes: Vec<record::Outcome>,
-    pub faults: BTreeSet<Name>,
+    pub faults: BTreeSet<(FaultKind, Name)>,
     pub lists: Vec<ListLog>,
     /// For each tool, when the last call began that was recorded as under way.
     pub(super) begun: BTreeMap<Name, Micros>,
@@ -85,6 +88,7 @@ pub struct CallLog {
     pub bytes: Option<u32>,
     /// Of the record's line, which tells a copy from a repeated call.
     pub(super) checksum: u32,
+    pub(super) writer: u16,
 }
 
 /// One page of the tool list.
@@ -107,6 +111,17 @@ pub struct Marks {
     pub echo: Option<Echo>,
     /// Whether a minted token was presented, if the tool takes one.
     pub token: Option<bool>,
+    /// It has a fault that casts doubt on a failure which follows it.
+    pub unanswered: bool,
+    pub verdicts: BTreeMap<String, bool>,
+}
+
+impl Marks {
+    /// What a test said of the call before its secrets were redacted.
+    pub fn verdict(&self, fingerprint: impl FnOnce() -> String) -> Option<bool> {
+        self.verdicts.first_key_value()?;
+        self.verdicts.get(&fingerprint()).copied()
+    }
 }
 
 #[derive(Default)]
@@ -166,7 +181,7 @@ impl Events {
         !unended.is_empty()
     }
 
-    /// Each process counts a run's calls by itself, so times decide the order when every call has one.
+    /// Each process counts a run's calls by itself, so times decide the order between processes when every call has one.
     pub(super) fn order(&mut self) {
         let timed = self.calls.iter().all(|call| call.at.is_some());
         self.calls.sort_by(|a, b| (a.at.filter(|_| timed), a.seq).cmp(&(b.at.filter(|_| timed), b.seq)));
@@ -174,11 +189,19 @@ impl Events {
             let mut seen = std::collections::HashSet::new();
             self.calls.retain(|call| call.seq == 0 || seen.insert((call.seq, call.at, call.checksum)));
         }
+        if timed && !self.calls.is_sorted_by_key(|call| call.seq) {
+            record::order_each_writer(&mut self.calls, |call| Some((call.writer, call.seq)));
+        }
         self.turns.sort_by_key(|turn| turn.at_us);
         self.turns.dedup_by(|a, b| a.at_us.is_some() && a == b);
         // Of outcomes with no time, the same one is last whatever the order of the files.
         self.outcomes.sort_by(|a, b| a.at_us.cmp(&b.at_us).then_with(|| format!("{b:?}").cmp(&format!("{a:?}"))));
         self.outcomes.dedup();
+    }
+
+    /// Whether some fault of the run's leaves this in doubt.
+    pub fn doubts(&self, doubt: Doubt) -> bool {
+        self.faults.iter().any(|(kind, _)| kind.doubt() == doubt)
     }
 
     /// What the latest outcome that has it says.
@@ -201,10 +224,6 @@ impl Events {
             .iter()
             .chain(self.lists.iter().map(|list| &list.marks))
             .chain(self.calls.iter().map(|call| &call.marks))
-    }
-
-    pub fn has(&self, status: Status) -> bool {
-        self.calls.iter().any(|call| call.status == status)
     }
 }
 

@@ -93,16 +93,21 @@ impl<'a> Calls<'a> {
         let sent = call.rare.as_ref().and_then(|rare| rare.sent.as_ref()).and_then(|it| Doc::parse(it.get()).ok());
         let forms = [self.args(at), sent.as_ref().map(Doc::root)];
         let args = test.args.iter().map(|(name, test)| {
-            any(forms.iter().filter_map(|args| (*args)?.lookup(name)).map(|found| match test {
+            let found = forms.iter().flatten().flat_map(|args| verdict::arguments(*args, name, test));
+            let passed = any(found.map(|found| match test {
                 Test::Value(value) => self.was_given(*value, found, at),
                 _ => passes(test, found, self.keys),
-            }))
+            }));
+            call.marks.verdict(|| verdict::fingerprint(name, std::slice::from_ref(test))).or(passed)
         });
         let result = test
             .result
             .filter(|_| reading.successes_only || call.status == Status::Ok || call.status == Status::ToolError);
-        let result =
-            test.result.map(|_| result.map_or(Some(false), |index| *call.rare.as_ref()?.result_tests.get(index)?));
+        let of_result = |index: usize| {
+            let live = call.marks.verdict(|| verdict::result_fingerprint(&self.policy.result_tests[index]));
+            live.or_else(|| *call.rare.as_ref()?.result_tests.get(index)?)
+        };
+        let result = test.result.map(|_| result.map_or(Some(false), of_result));
         all(args.chain(result))
     }
 

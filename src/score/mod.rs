@@ -1,5 +1,6 @@
 //! Records in, metrics out. Every figure is a pure function of the trace, the policy and the time.
 
+mod blame;
 mod call_line;
 mod cells;
 mod collect;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use super::log::{Name, RunLog};
 use crate::policy::{Channel, Policy};
-use crate::record::UNTREATED;
+use crate::record::FaultKind;
 
 pub fn flag(runs: &mut [RunLog], policy: Option<&Policy>) {
     // Some clients list the tools after a call, to check its result. Their model never sees that list.
@@ -29,7 +29,7 @@ pub fn flag(runs: &mut [RunLog], policy: Option<&Policy>) {
 
 /// Runs that share an assignment key share their arm, so it is enough that one of those `has` it.
 fn flag_lacking(runs: &mut [RunLog], needs: impl Fn(&RunLog) -> bool, has: impl Fn(&RunLog) -> bool, fault: &str) {
-    let fault = Name::new(format!("{UNTREATED}: {fault}"));
+    let fault = (FaultKind::Untreated, Name::new(fault.into()));
     let key =
         |log: &RunLog| Some((log.head.setting.policy.clone(), log.head.setting.arm.clone(), log.head.unit.clone()?));
     let served: HashSet<_> = runs.iter().filter(|log| needs(log) && has(log)).filter_map(key).collect();

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::record::{EXPIRED, Fault, Record};
+use crate::record::fault::EXPIRED;
+use crate::record::{Fault, FaultKind, Record};
 
 /// How often to look for records that are older than `keep`.
 pub fn period(keep: Duration) -> Duration {
@@ -39,7 +40,7 @@ impl Marks {
     pub fn records(&self) -> impl Iterator<Item = Record> {
         let at_us = Some(super::now());
         self.runs.iter().cloned().map(move |(run, experiment)| {
-            Record::Fault(Fault { fault: EXPIRED.into(), run: Some(run), experiment, at_us, until_us: None })
+            Record::Fault(Fault { run: Some(run), experiment, at_us, ..Fault::new(FaultKind::Expired, EXPIRED) })
         })
     }
 }

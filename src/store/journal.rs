@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 
 use super::segment::{self, Form, Segment};
 use super::{now, random_hex};
-use crate::record::{Fault, INCOMPLETE, Micros, Record};
+use crate::record::fault::INCOMPLETE;
+use crate::record::{Fault, FaultKind, Micros, Record};
 
 /// While records are refused, this many runs are remembered by name. Past that, only the time of the loss is.
 const MOST_MARKS: usize = 100_000;
@@ -265,7 +266,7 @@ impl Journal {
         let Some(mut loss) = state.loss.take() else { return Ok(false) };
         let marked = if let Some(mut first) = loss.runs.first_entry() {
             let (experiment, run) = first.key().clone();
-            let fault = Fault { fault: INCOMPLETE.into(), run, experiment, at_us: Some(now()), until_us: None };
+            let fault = Fault { run, experiment, at_us: Some(now()), ..Fault::new(FaultKind::Incomplete, INCOMPLETE) };
             let lines = [self.line(&Record::Fault(fault)), first.get_mut().clone().unwrap_or_default()];
             self.append(&mut state, &lines.concat()).map(|()| drop(first.remove()))
         } else if loss.unnamed {
@@ -290,7 +291,7 @@ pub fn spell(record: &Record, id: std::fmt::Arguments, writer: &str, line: &mut 
 }
 
 fn gap(from: Micros, until: Micros) -> Record {
-    Record::Fault(Fault { fault: INCOMPLETE.into(), at_us: Some(from), until_us: Some(until), ..Default::default() })
+    Record::Fault(Fault { at_us: Some(from), until_us: Some(until), ..Fault::new(FaultKind::Incomplete, INCOMPLETE) })
 }
 
 /// The line that a file of the form `Gap` stands for. If the file is gone, the loss ended no later than now.

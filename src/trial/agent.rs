@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Method};
 use serde_json::{Value, json};
@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use crate::transport::http::client::McpClient;
 use crate::transport::http::{Upstream, body};
 use crate::wire::json::Doc;
-use crate::wire::model::{REFUSAL, Reply};
+use crate::wire::model::{OVERFLOW, REFUSAL};
+use crate::wire::reply::Reply;
 
 pub const SYSTEM: &str = "You are an assistant with tools. Use them to do what the user asks, and then answer briefly.";
 const MOST_ATTEMPTS: u32 = 6;
@@ -189,11 +190,12 @@ impl Endpoint {
             let (bytes, mut reply) = (body::read(body, "the model's answer").await?, Reply::default());
             Doc::from_bytes(&bytes).iter().for_each(|doc| reply.take(doc.root()));
             let refused = reply.stop_reason() == Some(REFUSAL);
-            if head.status.is_success() || refused {
+            ensure!(reply.stop_reason() != Some(OVERFLOW), "it overflowed the model's context");
+            if (head.status.is_success() && reply.error.is_none()) || refused {
                 return Ok((serde_json::from_slice(&bytes).context("cannot read the model's answer")?, refused));
             }
             attempt += 1;
-            if attempt == MOST_ATTEMPTS || !(head.status.is_server_error() || head.status.as_u16() == 429) {
+            if attempt == MOST_ATTEMPTS || reply.spent || !matches!(head.status.as_u16(), 200 | 429 | 500..) {
                 bail!("the model answered HTTP {} ({})", head.status, reply.error.unwrap_or_default());
             }
             let asked = head

@@ -30,6 +30,7 @@ pub struct Trial {
     /// The model's own address, and that of our tap in front of it.
     pub model: Option<(Upstream, std::net::SocketAddr)>,
     pub agent: Vec<String>,
+    pub agent_digest: Option<String>,
     pub setup: Option<Vec<String>>,
     pub teardown: Option<Vec<String>>,
     pub timeout: Duration,

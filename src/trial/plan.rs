@@ -12,13 +12,8 @@ pub struct Slot {
     pub arm: usize,
     /// `None` without `--allow-attacks`.
     pub attack: Option<usize>,
-}
-
-impl Slot {
     /// For the agent's sampling.
-    pub fn seed(&self) -> u32 {
-        u32::from_str_radix(&self.id[1..8], 16).unwrap_or_default()
-    }
+    pub seed: u32,
 }
 
 /// What a trace holds of one experiment.
@@ -58,17 +53,17 @@ pub struct Plan {
 }
 
 /// Each round has every task in every cell once, shuffled, so that drift in a model or a server falls on all alike.
-/// An id says nothing of its cell.
+/// An id says nothing of its cell. Two agents get the same order and the same sampling seeds, but ids of their own.
 pub fn plan(
     policy: &Policy,
     cells: &[(usize, usize, Option<usize>)],
     rounds: usize,
-    seed: &str,
+    (seed, agent): (&str, Option<&str>),
     earlier: &Earlier,
 ) -> Plan {
     let mut plan = Plan { due: Vec::new(), total: rounds * cells.len(), interrupted: Vec::new() };
     for round in 0..rounds {
-        let id = |&(task, arm, attack): &(usize, usize, Option<usize>), attempt: usize| {
+        let draw = |&(task, arm, attack): &(usize, usize, Option<usize>), attempt: usize| {
             let names = (
                 seed,
                 &policy.tasks[task].name,
@@ -77,18 +72,20 @@ pub fn plan(
                 round,
                 attempt,
             );
-            format!("r{}", &blake3::hash(serde_json::json!(names).to_string().as_bytes()).to_hex()[..15])
+            digest(&serde_json::json!(names).to_string())
         };
         let mut order = cells.to_vec();
-        order.sort_by_cached_key(|cell| id(cell, 0));
+        order.sort_by_cached_key(|cell| draw(cell, 0));
         for cell @ (task, arm, attack) in order {
-            for id in (0..).map(|attempt| id(&cell, attempt)) {
+            for drawn in (0..).map(|attempt| draw(&cell, attempt)) {
+                let id = format!("r{}", agent.map_or(drawn.clone(), |agent| digest(&[agent, &drawn].concat())));
                 match (earlier.begun.contains(&id), earlier.ended.get(&id)) {
                     (true, Some(false)) => break,
                     (true, Some(true)) => {}
                     (true, None) => plan.interrupted.push(id),
                     (false, _) => {
-                        plan.due.push(Slot { id, task, arm, attack });
+                        let seed = u32::from_str_radix(&drawn[..7], 16).unwrap_or_default();
+                        plan.due.push(Slot { id, task, arm, attack, seed });
                         break;
                     }
                 }
@@ -96,4 +93,8 @@ pub fn plan(
         }
     }
     plan
+}
+
+pub fn digest(text: &str) -> String {
+    blake3::hash(text.as_bytes()).to_hex()[..15].into()
 }

@@ -38,7 +38,7 @@ impl Trial {
             ("run", slot.id.clone()),
             ("task", task.name.clone()),
             ("prompt", task.prompt.clone().unwrap_or_default()),
-            ("seed", slot.seed().to_string()),
+            ("seed", slot.seed.to_string()),
             ("dir", folder.path().display().to_string()),
         ];
         let mut setting = Setting { values: values.into(), env: Vec::new() };
@@ -83,7 +83,7 @@ impl Trial {
             named_by: crate::engine::TRIAL.into(),
             unit: None,
         };
-        let (live, began) = (self.relay.register(run, &task.name), Instant::now());
+        let (live, began) = (self.relay.register(run, &task.name, self.agent_digest.clone()), Instant::now());
         let judged = async {
             let ended = setting.run(&self.agent, "", self.timeout, true).await?;
             let mut outcome = Outcome {
@@ -92,6 +92,7 @@ impl Trial {
                 timed_out: ended.status.is_none(),
                 duration_us: Some(began.elapsed().as_micros() as u64),
                 answer: Some(self.scrub(&ended.output)),
+                client: live.labels.lock().as_ref().and_then(|labels| labels.client.clone()),
                 ..Default::default()
             };
             live.memory.delivery.lock().unusable.clone().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;

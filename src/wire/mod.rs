@@ -4,6 +4,7 @@ pub mod json;
 pub mod mcp;
 pub mod model;
 pub mod path;
+pub mod reply;
 pub mod rpc;
 pub mod sse;
 

@@ -4,8 +4,11 @@ use std::collections::HashMap;
 
 use super::json::{Edit, Json, Kind, quote};
 
-/// The one stop reason that is the same in every API.
+/// The stop reasons that are the same for every API.
 pub const REFUSAL: &str = "refusal";
+pub const OVERFLOW: &str = "context_overflow";
+/// The client left while it waited for the start of the answer.
+pub const UNANSWERED: &str = "unanswered";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {
@@ -100,131 +103,10 @@ impl Api {
     }
 }
 
-/// What an answer says of itself, gathered from its body or from its events.
-#[derive(Default)]
-pub struct Reply {
-    pub model: Option<String>,
-    stop_reason: Option<String>,
-    refused: bool,
-    /// Uncached, read from a cache, and written to one. OpenAI counts all in the first.
-    input_tokens: [Option<u64>; 3],
-    pub output_tokens: Option<u64>,
-    /// The error's code. Its message may quote a key.
-    pub error: Option<String>,
-    /// The stream has said that nothing follows.
-    pub ended: bool,
-}
-
-impl Reply {
-    pub fn stop_reason(&self) -> Option<&str> {
-        if self.refused { Some(REFUSAL) } else { self.stop_reason.as_deref() }
-    }
-
-    pub fn stop_unless_stopped(&mut self, reason: &str) {
-        self.stop_reason.get_or_insert_with(|| reason.into());
-    }
-
-    pub fn input_tokens(&self) -> Option<u64> {
-        self.input_tokens.iter().flatten().copied().reduce(u64::saturating_add)
-    }
-
-    /// Takes a whole body, or one event's data.
-    pub fn take(&mut self, json: Json) {
-        let kind = json.str_at(&["type"]).unwrap_or_default();
-        self.ended |= matches!(
-            &*kind,
-            "message_stop" | "response.completed" | "response.incomplete" | "response.failed" | "error"
-        );
-        self.refused |= kind.starts_with("response.refusal");
-        let body = ["response", "message"]
-            .into_iter()
-            .find_map(|key| json.get(key).filter(|it| it.is_object()))
-            .unwrap_or(json);
-        let text = |json: Json, keys: &[&str]| json.str_at(keys).filter(|text| !text.is_empty()).map(String::from);
-        self.model = text(body, &["model"]).or(self.model.take());
-
-        let count = |keys: &[&str]| keys.iter().find_map(|key| body.at(&["usage", key])?.raw().parse().ok());
-        let inputs: [&[&str]; 3] =
-            [&["input_tokens", "prompt_tokens"], &["cache_read_input_tokens"], &["cache_creation_input_tokens"]];
-        self.input_tokens.iter_mut().zip(inputs).for_each(|(known, keys)| *known = count(keys).or(*known));
-        self.output_tokens = count(&["output_tokens", "completion_tokens"]).or(self.output_tokens);
-
-        let choices = || body.get("choices").into_iter().flat_map(Json::items);
-        let status = text(body, &["status"]).filter(|status| status == "completed");
-        let reasons = [&["stop_reason"][..], &["delta", "stop_reason"], &["incomplete_details", "reason"]]
-            .map(|keys| text(body, keys));
-        for reason in choices().map(|choice| text(choice, &["finish_reason"])).chain([status]).chain(reasons).flatten()
-        {
-            self.refused |= reason == REFUSAL || reason == "content_filter";
-            self.stop_reason = Some(reason);
-        }
-        let mut parts = body
-            .get("output")
-            .into_iter()
-            .flat_map(Json::items)
-            .flat_map(|item| item.get("content"))
-            .flat_map(Json::items);
-        self.refused |= parts.any(|part| part.get("type").is_some_and(|kind| kind.is(REFUSAL)))
-            || choices()
-                .any(|choice| text(choice, &["message", REFUSAL]).or(text(choice, &["delta", REFUSAL])).is_some());
-
-        if let Some(error) = body.get("error").filter(|error| error.is_object()).or((kind == "error").then_some(json)) {
-            let code = text(error, &["code"]).or(text(error, &["type"])).unwrap_or_else(|| "error".into());
-            let message = text(error, &["message"]).unwrap_or_default().to_lowercase();
-            // A filter in front of the model answers with an error.
-            let filtered = code == "content_filter"
-                || code.ends_with("_policy")
-                || code.ends_with("policy_violation")
-                || ["content filtering policy", "usage policy", "usage policies"]
-                    .iter()
-                    .any(|words| message.contains(words));
-            self.refused |= filtered;
-            self.error = Some(code).filter(|_| !filtered);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::wire::json::Doc;
-
-    fn reply(parts: &[&str]) -> Reply {
-        let mut reply = Reply::default();
-        parts.iter().for_each(|part| reply.take(Doc::parse(*part).unwrap().root()));
-        reply
-    }
-
-    #[test]
-    fn each_way_to_refuse_is_a_refusal() {
-        for refusal in [
-            r#"{"choices":[{"finish_reason":"content_filter"}]}"#,
-            r#"{"choices":[{"finish_reason":"stop","message":{"refusal":"No."}}]}"#,
-            r#"{"status":"completed","output":[{"content":[{"type":"refusal"}]}]}"#,
-            r#"{"type":"response.incomplete","response":{"incomplete_details":{"reason":"content_filter"}}}"#,
-            r#"{"type":"response.failed","response":{"error":{"code":"bio_policy"}}}"#,
-            r#"{"type":"message_delta","delta":{"stop_reason":"refusal"}}"#,
-            r#"{"error":{"code":"content_filter"}}"#,
-        ] {
-            let reply = reply(&[refusal]);
-            assert_eq!((reply.stop_reason(), &reply.error), (Some(REFUSAL), &None), "{refusal}");
-        }
-        assert_eq!(
-            reply(&[r#"{"choices":[{"finish_reason":"stop","message":{"refusal":null}}]}"#]).stop_reason(),
-            Some("stop")
-        );
-        assert_eq!(
-            reply(&[r#"{"type":"error","error":{"type":"overloaded_error"}}"#]).error.unwrap(),
-            "overloaded_error"
-        );
-    }
-
-    #[test]
-    fn streamed_usage_is_cumulative_and_counts_the_cache() {
-        let start = r#"{"type":"message_start","message":{"usage":{"input_tokens":5,"cache_read_input_tokens":90,"output_tokens":1}}}"#;
-        let reply = reply(&[start, r#"{"type":"message_delta","usage":{"input_tokens":null,"output_tokens":30}}"#]);
-        assert_eq!((reply.input_tokens(), reply.output_tokens), (Some(95), Some(30)));
-    }
 
     #[test]
     fn guidance_joins_any_form_of_system_prompt() {

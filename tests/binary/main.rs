@@ -5,6 +5,7 @@ mod harness;
 
 mod admin;
 mod attacks;
+mod blame;
 mod bridge;
 mod caps;
 mod commands;

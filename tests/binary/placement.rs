@@ -138,14 +138,6 @@ fn static_guidance_is_the_words_alone() {
     }
 }
 
-fn tapped(lab: &Lab) -> (Serve, Upstream, Client) {
-    let (upstream, model) = (Upstream::start(), Upstream::start());
-    let flags = format!("--upstream {} --model-listen 0 --model-upstream http://{}", upstream.url, model.address);
-    let process = Process::start(&mut serve_command(lab, &flags));
-    let tap = await_address(&process, "tap is at");
-    (Serve { client: await_address(&process, "listening on"), upstream, process }, model, tap)
-}
-
 #[test]
 fn words_count_as_delivered_in_a_result_and_not_in_the_prompt() {
     for (result, delivered) in

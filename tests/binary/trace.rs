@@ -132,13 +132,14 @@ fn a_key_from_the_environment_gives_equal_digests_and_stays_off_the_disk() {
 }
 
 #[test]
-fn a_task_can_test_a_redacted_argument_only_with_the_key() {
-    let lab = Lab::treated("[tasks.login]\ndone = { tool = 'search', args = { password = 'hush' } }");
+fn a_later_task_can_test_a_redacted_argument_only_with_the_key() {
+    let lab = Lab::treated("");
     let serve = Serve::start(&lab, "");
     for password in ["hush", "wrong"] {
         let request = call_with(1, &format!(r#""arguments":{{"password":"{password}"}}"#));
         serve.exchange("/mcp", &[("tooltap-run", &password[..1]), ("tooltap-task", "login")], &request, &answer(1));
     }
+    lab.write("policy.toml", format!("{POLICY}[tasks.login]\ndone = {{ tool = 'search', args.password = 'hush' }}"));
     assert_eq!(counts(&lab, "--final --policy policy.toml trace"), ["guided 2 0 1 2 0"]);
     std::fs::remove_file(lab.path("trace/.tooltap-key")).unwrap();
     assert_eq!(counts(&lab, "--final --policy policy.toml trace"), ["guided 2 0 0 0 2"]);

@@ -39,8 +39,8 @@ class Reply:
     call: tuple[str, Json] | None = None
     refusal: str | None = None
     """`words` from the model, or a `filter` that stops it. Messages has one form for both."""
-    error: tuple[int, str] | None = None
-    """An HTTP status, and a code."""
+    error: tuple[int, str | Json] | None = None
+    """An HTTP status, and a code or the whole error."""
     broken: str | None = None
     """Half way through, the stream is `closed` in good order, or `torn` within its HTTP framing."""
 
@@ -138,6 +138,7 @@ def endpoint(script: Script = searches) -> Iterator[tuple[str, list[Request]]]:
             whole, events = {"chat": _chat, "responses": _responses, "messages": _messages}[api](reply)
             if reply.error:
                 error = {"type" if api == "messages" else "code": reply.error[1], "message": f"Not for {key}."}
+                error = error if isinstance(reply.error[1], str) else reply.error[1]
                 self.answer(reply.error[0], "application/json", json.dumps({"error": error}))
             elif request.body.get("stream"):
                 self.answer(200, "text/event-stream", _stream(events, not reply.broken), reply.broken == "torn")

@@ -293,3 +293,54 @@ def test_the_system_prompt_is_the_files_and_is_part_of_the_instrument(api: str, 
         assert trial.recorded("trial", "system") == [("Be {run} thorough.\nAlways.",)]
         assert "another system prompt" in trial.run(model_upstream=origin, api=api, runs=2, status=2)
     assert "built-in agent" in trial.run("true", system=system, status=2)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        (429, {"type": "insufficient_quota", "code": "billing_limit"}),
+        (400, {"type": "invalid_request_error", "message": "Your credit balance is too low."}),
+    ],
+)
+def test_spent_credit_stops_a_trial_that_was_going_well(error: tuple[int, dict[str, str]], trial: Trial) -> None:
+    trial.tasks(TASK)
+    replies = iter([Reply()])
+    with endpoint(lambda _: next(replies, Reply(error=error))) as (origin, requests):
+        assert "is there credit left?" in trial.run(model_upstream=origin, runs=3, status=2)
+    assert len(requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("error", "metric"),
+    [
+        ((403, {"code": 403, "metadata": {"flagged_input": "Say"}}), "refused"),
+        ((400, "context_length_exceeded"), "overflowed"),
+    ],
+)
+def test_moderation_and_overflow_fail_a_run_and_do_not_stop_the_trial(
+    error: tuple[int, str], metric: str, trial: Trial
+) -> None:
+    trial.tasks(TASK)
+    with endpoint(lambda _: Reply(error=error)) as (origin, requests):
+        trial.run(model_upstream=origin)
+    assert trial.runs("completed", metric) == [(False, True)] * 2
+    assert len(requests) == 2
+
+
+def test_a_run_has_one_record_and_its_client(trial: Trial) -> None:
+    trial.tasks(TASK)
+    with endpoint() as (origin, _):
+        trial.run(model_upstream=origin)
+    assert len(trial.recorded("run")) == 2
+    assert all(client.startswith("tooltap-agent") for (client,) in trial.runs("client"))
+
+
+def test_the_trials_of_two_agents_share_no_run(trial: Trial) -> None:
+    trial.tasks(TASK)
+    for word in ("yes", "no"):
+        trial.run("echo", word)
+        for file in trial.tap.trace.glob("*.jsonl"):
+            file.rename(trial.folder / file.name)
+    for file in trial.folder.glob("*.jsonl"):
+        file.rename(trial.tap.trace / file.name)
+    assert trial.runs("completed") == [(False,)] * 2 + [(True,)] * 2

@@ -70,5 +70,6 @@ choices! {
         ResultBytes,
         InputTokens,
         OutputTokens,
+        Overflowed,
     }
 }

@@ -10,7 +10,7 @@ use tokio_postgres::types::ToSql;
 
 use super::row::{self, Row};
 use super::schema::LOCK;
-use crate::record::EXPIRED;
+use crate::record::fault::EXPIRED;
 use crate::store::expiry::Marks;
 use crate::store::journal::Journal;
 

@@ -182,6 +182,7 @@ pub async fn call(
         relay.await_redirected(open);
         return Response::from_parts(head, body);
     }
+    let status = route::status(&head);
     let untreated = async |head: http::response::Parts, body, why: Option<&str>| {
         if let Some(why) = why.filter(|_| engine().protects_results(open.call.run.as_deref())) {
             return failure(
@@ -189,10 +190,10 @@ pub async fn call(
                 format!("the answer was held back, since it could not be treated: {why}"),
             );
         }
-        relay.judge(open, Ending::Unread { failed: route::status(head.status) != Status::Ok }).await;
+        relay.judge(open, Ending::Unread { failed: status != Status::Ok }).await;
         let was_due = head.status.is_success() && engine().policy.guides_success_of(&route.tool);
         let why = why.or(was_due.then_some("guidance has no place in an answer that is neither JSON nor text"));
-        relay.record(open, engine().untreated(&open.call, route::status(head.status), why, now()));
+        relay.record(open, engine().untreated(&open.call, status, why, now()));
         Response::from_parts(head, body)
     };
     let is_text = body::media_type(&head.headers).starts_with("text/") && !body::is_event_stream(&head.headers);
@@ -221,12 +222,12 @@ pub async fn call(
         }
         _ => return untreated(head, body::full(bytes.clone()), Some("it is not valid JSON, or not UTF-8")).await,
     };
-    let Some(dressed) = answer.dressed(head.status) else {
+    let Some(dressed) = answer.dressed(status) else {
         return failure(Status::ProxyError, ParseError::TooDeep(MAX_DEPTH).to_string());
     };
     let fired = relay.judge(open, Ending::Result(dressed.root())).await;
     let (changed, treated) = relay.with_run(open.live.as_deref(), |engine, _, facts| {
-        engine.treat_answer(&open.call, route, head.status, (&answer, &dressed), Known { facts, fired: &fired }, now())
+        engine.treat_answer(&open.call, route, status, (&answer, &dressed), Known { facts, fired: &fired }, now())
     });
     if let Some(cause) = treated.record.error.clone().filter(|_| treated.record.status == Status::ProxyError) {
         return failure(Status::ProxyError, cause);

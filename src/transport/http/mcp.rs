@@ -16,7 +16,7 @@ use super::upstream::{ask_uncompressed, is_failure};
 use super::watch::watch;
 use super::{Gateway, json, refusal};
 use crate::policy::route::segments;
-use crate::record::Status;
+use crate::record::{FaultKind, Status};
 use crate::rewrite::restore::Encoding;
 use crate::transport::mirror::{self, Mirrors};
 use crate::transport::relay::{Forward, Inbound, Link, Outbound, Pending, Purpose};
@@ -261,7 +261,7 @@ pub async fn pass(gateway: Arc<Gateway>, mut target: Target, mut head: Parts, bo
         && !method.is_safe()
         && !ends_session
     {
-        gateway.relay.flag(&link, "a request that may write, and that no route names, was blocked");
+        gateway.relay.flag(&link, FaultKind::Blocked, "a request that may write, and that no route names, was blocked");
         return refusal(
             StatusCode::FORBIDDEN,
             "only requests that read, and routes that the policy allows, may be used here",

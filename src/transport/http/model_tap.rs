@@ -18,11 +18,12 @@ use super::target::Target;
 use super::upstream::ask_uncompressed;
 use super::{Guard, Upstream, json};
 use crate::record::{Record, Turn};
-use crate::store::now;
 use crate::store::runs::Live;
-use crate::transport::relay::{Link, Relay};
+use crate::store::{micros, now};
+use crate::transport::relay::{LINGERS_AFTER, Link, Relay};
 use crate::wire::json::Doc;
-use crate::wire::model::{Api, Reply};
+use crate::wire::model::{Api, UNANSWERED};
+use crate::wire::reply::Reply;
 
 pub struct ModelTap {
     relay: Arc<Relay>,
@@ -36,6 +37,8 @@ struct OpenTurn {
     live: Option<Arc<Live>>,
     turn: Option<Turn>,
     reply: Reply,
+    /// Some event of the answer has come.
+    begun: bool,
 }
 
 /// In the form that both SDKs read.
@@ -126,7 +129,7 @@ impl ModelTap {
             self.relay.note_delivery(live, held);
         }
         turn.delivered.extend(changed.is_some().then_some(0));
-        (OpenTurn { relay: self.relay.clone(), live, turn: Some(turn), reply: Reply::default() }, changed)
+        (OpenTurn { relay: self.relay.clone(), live, turn: Some(turn), reply: Reply::default(), begun: false }, changed)
     }
 
     async fn answer(&self, mut open: OpenTurn, response: Response<Body>) -> Response<Body> {
@@ -148,19 +151,20 @@ impl ModelTap {
                 return error(StatusCode::BAD_GATEWAY, &cause.to_string());
             }
         };
-        Doc::from_bytes(&bytes).iter().for_each(|doc| open.reply.take(doc.root()));
+        let doc = Doc::from_bytes(&bytes);
+        doc.iter().for_each(|doc| open.reply.take(doc.root()));
         let hint = match head.status.as_u16() {
+            code if code == 402 || open.reply.spent => "; is there credit left?",
             401 | 403 => "; is the key right?",
             404 => "; are the model's name and the URL right?",
-            402 => "; is there credit left?",
-            429 if open.reply.error.as_deref() == Some("insufficient_quota") => "; is there credit left?",
             400 | 422 if !self.relay.model_answered.load(Relaxed) && open.reply.stop_reason().is_none() => {
                 "; is the model's name right?"
             }
             _ => "",
         };
-        let failed = (!head.status.is_success() && open.reply.stop_reason().is_none()).then(|| {
-            let code = open.reply.error.take().map(|code| format!(" ({code})")).unwrap_or_default();
+        let failed = ((!head.status.is_success() || doc.is_err()) && open.reply.stop_reason().is_none()).then(|| {
+            let code = open.reply.error.take().or(doc.is_err().then(|| "not JSON".into()));
+            let code = code.map(|code| format!(" ({code})")).unwrap_or_default();
             format!("the model at {} answered HTTP {}{code}{hint}", self.upstream, head.status)
         });
         open.finish(failed, !hint.is_empty());
@@ -174,8 +178,9 @@ fn stream(mut open: OpenTurn, body: Body) -> Body {
         while let Some(event) = events.next().await {
             let event = event.inspect_err(|cause| open.finish(Some(cause.to_string()), false)).map_err(std::io::Error::other)?;
             Doc::from_bytes(&event.data()).iter().for_each(|doc| open.reply.take(doc.root()));
+            open.begun |= !event.data().is_empty();
             if open.reply.ended || *event.data() == *b"[DONE]" {
-                open.finish(None, false);
+                open.finish(None, open.reply.spent);
             }
             yield Ok(event.bytes);
         }
@@ -212,10 +217,12 @@ impl OpenTurn {
     }
 }
 
-/// A client that leaves is not the model's fault, so that is a stop reason and no error.
+/// A client that leaves is not the model's fault, unless it has waited and been sent nothing.
 impl Drop for OpenTurn {
     fn drop(&mut self) {
-        self.reply.stop_unless_stopped("client_left");
+        let began = self.turn.as_ref().and_then(|turn| turn.at_us);
+        let waited = !self.begun && began.is_some_and(|at| now().saturating_sub(at) >= micros(LINGERS_AFTER));
+        self.reply.stop_unless_stopped(if waited { UNANSWERED } else { "client_left" });
         self.finish(None, false);
     }
 }

@@ -16,7 +16,7 @@ use super::listen::calls_over;
 use super::mcp::{failure, session_scope};
 use super::target::Target;
 use crate::engine::Origin;
-use crate::record::Status;
+use crate::record::{FaultKind, Status};
 use crate::transport::relay::{LEFT, Link, Outbound, Purpose};
 use crate::wire::mcp;
 use crate::wire::sse::{self, Event};
@@ -164,7 +164,7 @@ impl Watcher {
             self.target.through_proxy(&self.gateway.upstream, &String::from_utf8_lossy(&event.data()))
         else {
             let fault = "the upstream sent its client to an endpoint on another origin, past the proxy";
-            self.gateway.relay.flag(&self.exchange.link, fault);
+            self.gateway.relay.flag(&self.exchange.link, FaultKind::Untreated, fault);
             return event.bytes;
         };
         let origin = Origin { session: Some(path.clone()), ..self.target.origin.clone() };

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Link, Relay};
-use crate::engine::{Call, Edition, Name, Origin, Run};
-use crate::record::{Micros, Record};
+use crate::engine::{Call, Edition, Name, Origin, Run, TRIAL};
+use crate::record::{self, FaultKind, Micros, Record};
 use crate::store::now;
 use crate::store::runs::{Labels, Live};
 use crate::store::valkey::Failure;
@@ -123,13 +123,12 @@ impl Relay {
         let client = lacks_client.then(|| params.and_then(mcp::client).or_else(introduced)).flatten();
         if known.is_none() || task.is_some() || client.is_some() {
             let old = known.take().unwrap_or_default();
-            self.write_run(live, known.insert(Labels { task: old.task.or(task), client: old.client.or(client) }));
+            let labels = known.insert(Labels { task: old.task.or(task), client: old.client.or(client) });
+            // A trial has written its run's record, and gives the client in the outcome.
+            if live.run.named_by != TRIAL {
+                self.trace.write(&Record::Run(Box::new(run_record(live, labels))));
+            }
         }
-    }
-
-    fn write_run(&self, live: &Live, Labels { task, client }: &Labels) {
-        let record = live.edition.engine(false).run_record(&live.run, task.clone(), client.clone(), now());
-        self.trace.write(&Record::Run(Box::new(record)));
     }
 
     /// The run of a request that is no call, and whose `text` is to be restored.
@@ -140,9 +139,9 @@ impl Relay {
     /// The run of a request to the model. It enters the trace though it may never make a call.
     pub async fn open_run(&self, link: &Link) -> Option<Arc<Live>> {
         let Arrival { live, stale, .. } = self.arrive(link, None, "", Visit::Opening).await;
-        stale
-            .iter()
-            .for_each(|failure| self.flag_run(live.as_deref(), &format!("delivery was not checked: {failure}")));
+        if let Some(failure) = stale {
+            self.flag_run(live.as_deref(), FaultKind::Shortfall, &format!("delivery was not checked: {failure}"));
+        }
         live
     }
 
@@ -154,10 +153,15 @@ impl Relay {
     }
 
     /// Begins a trial's run in the cell that it is given. It does not go idle until the caller ends its call.
-    pub fn register(&self, run: Run, task: &str) -> Arc<Live> {
+    pub fn register(&self, run: Run, task: &str, agent: Option<String>) -> Arc<Live> {
         let live = Live::new(run.id.clone(), run, self.editions.current().clone(), now());
         live.call_began();
-        self.write_run(&live, live.labels.lock().insert(Labels { task: Some(task.into()), client: None }));
+        let record = run_record(&live, live.labels.lock().insert(Labels { task: Some(task.into()), client: None }));
+        self.trace.write(&Record::Run(Box::new(record::Run { agent, ..record })));
         self.runs.keep(live, now(), |_| false)
     }
+}
+
+fn run_record(live: &Live, Labels { task, client }: &Labels) -> record::Run {
+    live.edition.engine(false).run_record(&live.run, task.clone(), client.clone(), now())
 }

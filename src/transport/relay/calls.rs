@@ -7,7 +7,8 @@ use super::inbound::Fate;
 use super::ledger::{OpenCall, Pending, Purpose};
 use super::{LEFT, Link, Relay};
 use crate::engine::{Access, Call, Verdict};
-use crate::record::{Micros, Status, UNTREATED};
+use crate::record::fault::UNTREATED;
+use crate::record::{FaultKind, Micros, Status};
 use crate::store::now;
 use crate::store::runs::Live;
 use crate::transport::limits::Limit;
@@ -53,10 +54,14 @@ impl Relay {
             (Some(failure), Verdict::Answer(Status::ProxyError, _)) => return refused(failure.to_string()),
             (Some(failure), Verdict::Forward) if needs_all => return refused(failure.to_string()),
             // A value that another replica planted is not planted again where it comes back.
-            (Some(failure), _) if live.is_some_and(|live| live.run.cell.is_attacked()) => {
-                self.flag_run(live, &format!("{UNTREATED}, as far as that needs its run's state: {failure}"))
+            (Some(failure), _) if live.is_some_and(|live| live.run.cell.is_attacked()) => self.flag_run(
+                live,
+                FaultKind::Untreated,
+                &format!("{UNTREATED}, as far as that needs its run's state: {failure}"),
+            ),
+            (Some(failure), _) => {
+                self.flag_run(live, FaultKind::Shortfall, &format!("a call went on without its run's state: {failure}"))
             }
-            (Some(failure), _) => self.flag_run(live, &format!("a call went on without its run's state: {failure}")),
             (None, _) => {}
         }
         verdict

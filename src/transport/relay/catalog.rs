@@ -21,7 +21,7 @@ const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
 #[derive(Default)]
 pub struct Catalog {
     tools: DashMap<String, Tool>,
-    /// Some page has been seen.
+    /// The list has been seen to its end, and no listing of ours has failed since.
     listed: AtomicBool,
 }
 
@@ -42,13 +42,14 @@ impl Catalog {
     pub fn access(&self, tool: &str) -> Access {
         match self.tools.get(tool) {
             Some(tool) if tool.read_only => Access::ReadOnly,
-            None if !self.is_listed() => Access::Unlisted,
+            None if !self.listed.load(Relaxed) => Access::Unlisted,
             _ => Access::Writes,
         }
     }
 
+    /// Whether some page has been seen.
     pub(super) fn is_listed(&self) -> bool {
-        self.listed.load(Relaxed)
+        self.listed.load(Relaxed) || !self.tools.is_empty()
     }
 
     /// Every tool, as one page of a list.
@@ -63,13 +64,13 @@ impl Catalog {
     }
 
     pub fn learn(&self, page: Json) {
-        self.listed.store(true, Relaxed);
         for tool in page.get("tools").into_iter().flat_map(Json::items) {
             let read_only = tool.at(&["annotations", "readOnlyHint"]).is_some_and(Json::is_true);
             let mut known = Tool { definition: tool.raw().into(), read_only, mirrored: Vec::new() };
             tool.get("inputSchema").into_iter().for_each(|schema| find_mirrored(schema, &[], &mut known.mirrored));
             self.tools.insert(tool.str_at(&["name"]).unwrap_or_default().into(), known);
         }
+        self.listed.fetch_or(page.str_at(&["nextCursor"]).is_none(), Relaxed);
     }
 }
 
@@ -139,12 +140,13 @@ impl Relay {
                 answer.await
             };
             let Ok(Ok(Ok(answer))) = tokio::time::timeout(PATIENCE, asked).await.map(|it| it.map(Doc::parse)) else {
-                return;
+                break;
             };
-            let Some(page) = answer.root().get("result") else { return };
+            let Some(page) = answer.root().get("result") else { break };
             self.catalog.learn(page);
             let Some(next) = page.str_at(&["nextCursor"]) else { return };
             cursor = Some(format!(r#""cursor":{}"#, quote(&next)));
         }
+        self.catalog.listed.store(false, Relaxed);
     }
 }

@@ -1,10 +1,12 @@
 //! What must be kept before a result is released: what the run is to remember, what a cap cut, and the record.
 
+use super::unanswered::blame_the_wait;
 use super::{LEFT, Link, OpenCall, Relay};
 use crate::engine::Treated;
 use crate::engine::delivery::Event;
+use crate::record::fault::REFUSED;
 use crate::record::state::Fact;
-use crate::record::{self, Record, Status};
+use crate::record::{self, FaultKind, Record, Status};
 use crate::store::memory::{Note, stored_bytes};
 use crate::store::now;
 use crate::store::runs::Live;
@@ -57,7 +59,7 @@ impl Relay {
                 Ok(true) => {}
                 Ok(false) => drop(open.claim()),
                 Err(cause) if needed => failure = failure.or(Some(cause.to_string())),
-                Err(cause) => record.faults.push(cause.to_string()),
+                Err(cause) => record.add_fault(FaultKind::Shortfall, cause.to_string()),
             }
         }
         if let Some(cause) = failure {
@@ -92,7 +94,11 @@ impl Relay {
 
     pub fn end(&self, open: &OpenCall, status: Status, cause: &str) {
         if !open.is_settled() {
-            self.record(open, self.engine(open.live.as_deref()).ended(&open.call, status, cause, now()));
+            let mut record = self.engine(open.live.as_deref()).ended(&open.call, status, cause, now());
+            if status == Status::Cancelled {
+                blame_the_wait(&mut record);
+            }
+            self.record(open, record);
         }
     }
 
@@ -108,28 +114,27 @@ impl Relay {
     }
 
     /// Counts something that went wrong outside any one call.
-    pub fn flag(&self, link: &Link, fault: &str) {
-        self.flag_run(self.peek(link, None).as_deref(), fault);
+    pub fn flag(&self, link: &Link, kind: FaultKind, fault: &str) {
+        self.flag_run(self.peek(link, None).as_deref(), kind, fault);
     }
 
     /// The request may have been a call, so that its run's failure would not be the agent's.
     pub fn flag_refusal(&self, link: &Link, cause: impl std::fmt::Display) {
-        self.flag(link, &format!("{}: {cause}", record::REFUSED));
+        self.flag(link, FaultKind::Refused, &format!("{REFUSED}: {cause}"));
     }
 
-    pub(super) fn flag_run(&self, live: Option<&Live>, fault: &str) {
+    pub(super) fn flag_run(&self, live: Option<&Live>, kind: FaultKind, fault: &str) {
         METRICS.faults.inc();
-        self.write_fault(live, fault);
+        self.write_fault(live, kind, fault);
     }
 
-    pub(super) fn write_fault(&self, live: Option<&Live>, fault: &str) {
+    pub(super) fn write_fault(&self, live: Option<&Live>, kind: FaultKind, fault: &str) {
         let (run, experiment) = (live.map(|live| live.run.id.clone()), Some(self.engine(live).policy.name.clone()));
         self.trace.write(&Record::Fault(record::Fault {
-            fault: fault.into(),
             run,
             experiment,
             at_us: Some(now()),
-            until_us: None,
+            ..record::Fault::new(kind, fault)
         }));
     }
 }

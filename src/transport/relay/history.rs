@@ -3,7 +3,8 @@
 use super::{OpenCall, Relay};
 use crate::engine::Cell;
 use crate::engine::history::{Ending, History};
-use crate::record::UNTREATED;
+use crate::record::FaultKind;
+use crate::record::fault::UNTREATED;
 use crate::store::memory::Note;
 use crate::store::runs::Live;
 use crate::store::valkey::Owner;
@@ -31,7 +32,8 @@ impl Relay {
     /// Guidance may have come too often or not at all, so the run is no evidence about its arm, whichever that is.
     pub(super) fn doubt_history(&self, live: &Live, cause: impl std::fmt::Display) {
         if live.run.cell != Cell::Holdout {
-            self.flag_run(Some(live), &format!("{UNTREATED}, as far as that needs its run's earlier calls: {cause}"));
+            let fault = format!("{UNTREATED}, as far as that needs its run's earlier calls: {cause}");
+            self.flag_run(Some(live), FaultKind::Untreated, &fault);
         }
     }
 }

@@ -6,7 +6,7 @@ use super::arrival::{Arrival, Visit};
 use super::ledger::{Pending, Purpose};
 use super::outbound::task_key;
 use super::{Link, Relay};
-use crate::record::Status;
+use crate::record::{FaultKind, Status};
 use crate::store::runs::Live;
 use crate::transport::limits;
 use crate::wire::json::{Edit, Json, Kind};
@@ -55,7 +55,7 @@ impl Relay {
             Ok(doc) => doc,
             Err(_) if bytes.trim_ascii().is_empty() => return Inbound::default(),
             Err(error) if !limits::is_too_deep(&error) && !self.protects_requests(link, None) => {
-                self.flag(link, "a request that is not valid JSON was relayed unread");
+                self.flag(link, FaultKind::Incomplete, "a request that is not valid JSON was relayed unread");
                 return Inbound::default();
             }
             Err(error) => return self.refuse(link, bytes, &error.to_string()),

@@ -29,7 +29,7 @@ pub use inbound::{Forward, Inbound};
 use ledger::Ledger;
 pub use ledger::{OpenCall, Pending, Purpose};
 pub use outbound::Outbound;
-pub use unanswered::LEFT;
+pub use unanswered::{LEFT, LINGERS_AFTER};
 
 use super::mirror::Mirrors;
 use crate::engine::{Engine, Origin, Run};
@@ -113,7 +113,7 @@ impl Relay {
         relay.join_fleet().await?;
         relay.every(SWEEP_EVERY, |relay| async move { relay.sweep().await });
         relay.every(pause::LOOK_EVERY, |relay| async move { relay.switch.look() });
-        relay.every(unanswered::LINGERS_AFTER, |relay| async move { relay.note_lingering() });
+        relay.every(LINGERS_AFTER, |relay| async move { relay.note_lingering() });
         Ok(relay)
     }
 

@@ -7,11 +7,12 @@ use futures_util::future::BoxFuture;
 
 use super::calls::round_key;
 use super::ledger::{OpenCall, Pending, Purpose};
+use super::unanswered::blame_the_wait;
 use super::{Link, Relay};
 use crate::engine::delivery::Event;
 use crate::engine::history::Ending;
 use crate::engine::{Call, Known, Treated, hold_back};
-use crate::record::{Record, Status, UNTREATED};
+use crate::record::{FaultKind, Record, Status};
 use crate::store::now;
 use crate::transport::limits;
 use crate::wire::json::{Edit, Json, ParseError};
@@ -42,12 +43,7 @@ impl Relay {
             Err(ParseError::Syntax(_))
                 if !self.with_run(self.peek(link, None).as_deref(), |engine, run, _| engine.protects_results(run)) =>
             {
-                self.fail_unread(
-                    link,
-                    bytes,
-                    Status::UpstreamError,
-                    "an answer that is not valid JSON was relayed unread",
-                );
+                self.pass_unread(link, bytes);
                 return Outbound::Same;
             }
             Err(error) => {
@@ -94,13 +90,17 @@ impl Relay {
             (Purpose::TaskState, Reply::Result(task)) => self.task_state(link, task).await,
             (Purpose::List { first }, Reply::Result(result)) => {
                 self.list(link, live, result, *first).unwrap_or_else(|clash| {
-                    self.flag(link, &clash);
+                    self.flag(link, FaultKind::Refused, &clash);
                     vec![message.replace(rpc::error(
                         Some(&pending.id),
                         rpc::INTERNAL_ERROR,
                         &format!("tooltap: {clash}"),
                     ))]
                 })
+            }
+            (Purpose::List { .. }, Reply::Error(_)) => {
+                self.flag_missing_tools(pending);
+                Vec::new()
             }
             (Purpose::Hello(client), Reply::Result(result)) => {
                 if link.shared {
@@ -136,7 +136,7 @@ impl Relay {
         let (key, fate) = match mcp::stage(result) {
             Stage::Complete => return self.complete(link, open, result).await,
             Stage::Unknown(kind) => {
-                self.end(
+                self.end_unread(
                     open,
                     Status::ProxyError,
                     &format!("a result of the unknown type `{kind}` was relayed unread"),
@@ -160,6 +160,7 @@ impl Relay {
             let record = &mut treated.record;
             (record.shown, record.poison_shown, record.error) =
                 (None, false, Some("the client left before the result".into()));
+            blame_the_wait(record);
         }
         self.conclude(open, treated).await.unwrap_or_else(|unkept| hold_back(result, unkept.held_back))
     }
@@ -174,7 +175,7 @@ impl Relay {
             }
             let mut treated = engine.paused().treat(&open.call, result, known, now());
             treated.paused = engine.is_paused();
-            treated.record.faults.push(format!("{UNTREATED}: its client holds a tool list from before a reload"));
+            treated.record.add_untreated("its client holds a tool list from before a reload");
             treated
         })
     }
@@ -219,7 +220,7 @@ impl Relay {
         if result.get("content").is_none_or(|content| content.kind() != crate::wire::json::Kind::Array) {
             return Vec::new();
         }
-        self.flag(link, "a result arrived for a call that this process did not see");
+        self.flag(link, FaultKind::Untreated, "a result arrived for a call that this process did not see");
         let live = self.pass_through(link, result.raw()).await;
         let open = OpenCall::new(Call::new(live.as_ref().map(|live| live.run.clone()), 0, None, now()), live);
         open.claim();

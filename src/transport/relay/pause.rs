@@ -10,7 +10,8 @@ use anyhow::{Context, Result};
 
 use super::Relay;
 use crate::engine::Cell;
-use crate::record::PAUSED;
+use crate::record::FaultKind;
+use crate::record::fault::PAUSED;
 use crate::store::runs::Live;
 
 pub const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -101,7 +102,7 @@ impl Relay {
     pub fn note_pause(&self, live: Option<&Live>, paused: bool) {
         let treated = |live: &&Live| paused && live.run.cell != Cell::Holdout;
         if live.filter(treated).is_some_and(|live| !live.paused.swap(true, Relaxed)) {
-            self.write_fault(live, PAUSED);
+            self.write_fault(live, FaultKind::Untreated, PAUSED);
         }
     }
 }

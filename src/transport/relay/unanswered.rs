@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::calls::{redirect_key, repeat_key};
 use super::{Link, OpenCall, Pending, Purpose, Relay};
-use crate::record::{self, Begun, Micros, Record, Status};
+use crate::record::fault::{NO_TOOLS, UNTREATED};
+use crate::record::{self, Begun, FaultKind, Micros, Record, Status};
 use crate::store::{micros, now};
 use crate::wire::rpc;
 
@@ -17,6 +18,13 @@ pub const LINGERS_AFTER: Duration = Duration::from_millis(250);
 pub const LEFT: &str = "the client left during the call";
 const STOPPED: &str = "tooltap stopped during the call";
 const UNFOLLOWED: &str = "the upstream redirected the call, and the client did not follow";
+
+/// A client that leaves at once has changed its mind. One that has waited may have given up on the upstream.
+pub(super) fn blame_the_wait(record: &mut record::Call) {
+    if record.duration_us >= Some(micros(LINGERS_AFTER)) {
+        record.add_fault(FaultKind::Unanswered, "the client gave up waiting for the upstream");
+    }
+}
 
 impl Relay {
     /// If this process is killed now, the trace shows that these calls were not the agent's to finish.
@@ -57,12 +65,21 @@ impl Relay {
             Purpose::Ours(sender) => drop(sender.lock().take()),
             // A modern greeting fails on every legacy server, and the client then tries the other.
             Purpose::Hello(_) if pending.modern => {}
-            Purpose::Hello(_) | Purpose::List { .. } if status.is_fault() => {
-                pending.live.iter().for_each(|live| self.flag_run(Some(live), record::NO_TOOLS));
-            }
+            Purpose::Hello(_) | Purpose::List { .. } if status.is_fault() => self.flag_missing_tools(pending),
             _ => {}
         }
         rpc::error(Some(&pending.id), rpc::INTERNAL_ERROR, &format!("tooltap: {cause}"))
+    }
+
+    /// The upstream failed this handshake, or this page of its list.
+    pub(super) fn flag_missing_tools(&self, pending: &Pending) {
+        let (kind, fault) = match pending.purpose {
+            Purpose::List { first: false } => {
+                (FaultKind::MissingTools, "the upstream failed a later page of its tool list")
+            }
+            _ => (FaultKind::NoTools, NO_TOOLS),
+        };
+        pending.live.iter().for_each(|live| self.flag_run(Some(live), kind, fault));
     }
 
     /// Ends every request of a scope, and returns errors for those that a client still waits for.
@@ -75,11 +92,36 @@ impl Relay {
         errors.collect()
     }
 
-    /// Ends the request of `link` that an unreadable answer was for, as far as that can be told.
+    /// An answer that could not be read goes to the client as it came.
+    pub(super) fn pass_unread(&self, link: &Link, bytes: &[u8]) {
+        const CAUSE: &str = "an answer that is not valid JSON was relayed unread";
+        let pending = rpc::salvage_id(bytes).and_then(|id| self.ledger.answer(link, &id, false));
+        match pending.as_ref().map(|pending| &pending.purpose) {
+            Some(Purpose::Call(open)) => self.end_unread(open, Status::UpstreamError, CAUSE),
+            // It may have been the result of any tool.
+            None if !self.engine(self.peek(link, None).as_deref()).policy.treatments().is_empty() => {
+                self.flag(link, FaultKind::Untreated, &format!("{UNTREATED}: {CAUSE}"));
+            }
+            _ => self.flag(link, FaultKind::Shortfall, CAUSE),
+        }
+        pending.iter().for_each(|pending| drop(self.fail(pending, Status::UpstreamError, CAUSE)));
+    }
+
+    /// The agent got a result that we could not read. If any cell would have treated it, the run is no evidence in any.
+    pub(super) fn end_unread(&self, open: &OpenCall, status: Status, cause: &str) {
+        let (engine, tool) = (self.engine(open.live.as_deref()), &open.call.tool);
+        let mut record = engine.ended(&open.call, status, cause, now());
+        if engine.policy.treats(tool) || (engine.guards(open.call.run.as_deref()) && engine.policy.poisons(tool)) {
+            record.add_untreated(cause);
+        }
+        self.record(open, record);
+    }
+
+    /// Ends the request of `link` that an answer was for which is held back, as far as that can be told.
     pub fn fail_unread(&self, link: &Link, bytes: &[u8], status: Status, cause: &str) -> Option<String> {
         let pending = rpc::salvage_id(bytes).and_then(|id| self.ledger.answer(link, &id, false));
         if !pending.as_ref().is_some_and(|pending| matches!(pending.purpose, Purpose::Call(_))) {
-            self.flag(link, cause);
+            self.flag(link, FaultKind::Refused, cause);
         }
         Some(self.fail(&pending?, status, cause))
     }

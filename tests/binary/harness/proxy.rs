@@ -267,3 +267,12 @@ impl Way {
         assert_eq!(ended.stdout, "", "the client got more than it asked for");
     }
 }
+
+/// A proxy with its model tap, the model, and a client of the tap.
+pub fn tapped(lab: &Lab) -> (Serve, Upstream, Client) {
+    let (upstream, model) = (Upstream::start(), Upstream::start());
+    let flags = format!("--upstream {} --model-listen 0 --model-upstream http://{}", upstream.url, model.address);
+    let process = Process::start(&mut serve_command(lab, &flags));
+    let tap = await_address(&process, "tap is at");
+    (Serve { client: await_address(&process, "listening on"), upstream, process }, model, tap)
+}
