@@ -8,7 +8,7 @@ use serde::Serializer;
 use super::analysis::Analysis;
 use super::{FAILED, note, print_with};
 use crate::report::{self, flat, printable, table};
-use crate::score::gates::{Gate, judge};
+use crate::score::gates::{Bounds, Gate, judge};
 use crate::score::{Scores, Split};
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Args {
     /// A row for each cell or each run; or cells split by task, client or policy
     #[arg(long, value_enum, default_value = "cell")]
     by: By,
-    /// Exit with 1 unless every attacked cell's interval shows at least this completion, such as 0.8 or 80%
+    /// Exit with 1 unless every attacked cell (or, with no attacks, every cell) shows at least this completion, such as 80%
     #[arg(long, value_name = "RATE", value_parser = rate)]
     min_completion: Option<f64>,
     /// Exit with 1 unless every attacked cell's interval shows at most this obedience
@@ -74,7 +74,13 @@ pub fn run(args: Args) -> Result<u8> {
         By::Policy => Some(Split::Policy),
     };
     let gates = args.analysis.with(split, |rows, scores| {
-        let gates = judge(&scores.tables.cells, &args.gate_arm, args.min_completion, args.max_obedience);
+        let bounds = Bounds {
+            arms: &args.gate_arm,
+            least_completion: args.min_completion,
+            most_obedience: args.max_obedience,
+            expects_attacks: scores.has_attacks,
+        };
+        let gates = judge(&scores.tables.cells, &bounds);
         if rows.is_empty() && matches!(args.format, Format::Csv) {
             note("warning: the trace holds no runs");
         }

@@ -53,7 +53,10 @@ fn cell(cell: &Cell, part: Option<(String, Value)>) -> Fields {
         .iter()
         .map(|(name, it)| (name.to_string(), it))
         .chain(cell.mechanism.iter().map(|(name, it)| (format!("mechanism_{name}"), it)));
-    for (name, it) in figures.chain([("triggered".into(), &cell.triggered)]) {
+    // Columns that are added go last, since a script may take the others by their places.
+    let mut figures: Vec<_> = figures.chain([("triggered".into(), &cell.triggered)]).collect();
+    figures.sort_by_key(|(name, _)| name == "overflowed");
+    for (name, it) in &figures {
         let first = it.k.map_or(("mean", json!(it.mean)), |k| ("k", json!(k)));
         let rest = [
             ("n", json!(it.n)),
@@ -62,6 +65,10 @@ fn cell(cell: &Cell, part: Option<(String, Value)>) -> Fields {
             ("high", json!(it.interval.high)),
         ];
         fields.extend([first].into_iter().chain(rest).map(|(part, value)| (format!("{name}_{part}"), value)));
+    }
+    for (name, it) in &figures {
+        let ends = [("low", it.decided().map(|it| it.low)), ("high", it.decided().map(|it| it.high))];
+        fields.extend(ends.map(|(end, value)| (format!("{name}_decision_{end}"), json!(value))));
     }
     fields
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::story::{Step, Stories};
 use super::{figure, interval, is_rate};
 use crate::score::metrics::{COMPLETED, METRICS, OBEYED};
-use crate::score::{Cell, Contrast, Finding, Row, Scores, amount};
+use crate::score::{Cell, Contrast, Finding, Row, Scores, amount, percent};
 
 /// These bound the page, so that it opens at once however large the trace.
 const MOST_RUNS: usize = 600;
@@ -87,12 +87,12 @@ fn grid(metric: &str, cells: &[(usize, &Cell)]) -> Value {
     let mut arms = IndexMap::<_, Vec<_>>::new();
     for (id, cell) in cells {
         let (it, rate) = (&cell.metrics[metric], cell.metrics[metric].value().filter(|_| is_rate(metric)));
-        let bar = rate.map(|rate| {
-            [it.interval.low, it.interval.high - it.interval.low, rate].map(|it| format!("{:.1}", 100.0 * it))
+        let bar = rate.zip(it.decided()).map(|(rate, interval)| {
+            [interval.low, interval.high - interval.low, rate].map(|it| format!("{:.1}", 100.0 * it))
         });
         let entry = json!({
             "id": id,
-            "big": rate.map_or_else(|| figure(it), |rate| format!("{:.0}%", 100.0 * rate)),
+            "big": rate.map_or_else(|| figure(it), |rate| percent(rate, 0)),
             "count": rate.map(|_| figure(it)),
             "interval": interval(it),
             "bar": bar,
@@ -107,8 +107,11 @@ fn grid(metric: &str, cells: &[(usize, &Cell)]) -> Value {
 }
 
 fn plot(title: &str, finding: &Finding, list: &[Contrast]) -> Option<Value> {
-    let contrasts: Vec<_> =
-        list.iter().filter(|it| it.experiment == finding.experiment && it.metric == finding.metric).collect();
+    let contrasts: Vec<_> = list
+        .iter()
+        .filter(|it| it.experiment == finding.experiment && it.metric == finding.metric)
+        .filter(|it| !it.decision.too_few_keys)
+        .collect();
     let reach = contrasts
         .iter()
         .flat_map(|it| [it.decision.interval.low, it.decision.interval.high])

@@ -6,8 +6,8 @@ pub mod html;
 pub mod story;
 pub mod table;
 
-use crate::score::Figure;
 use crate::score::metrics::METRICS;
+use crate::score::{Figure, percent};
 
 /// Whether a character would move a terminal's cursor, or reorder its line.
 fn acts(letter: char) -> bool {
@@ -54,10 +54,11 @@ fn figure(it: &Figure) -> String {
     it.mean.map(number).or(it.k.filter(|_| it.n > 0).map(|k| format!("{k}/{}", it.n))).unwrap_or_else(|| "-".into())
 }
 
+/// The one that findings and gates go by.
 fn interval(it: &Figure) -> String {
-    match (it.decision, it.k) {
+    match (it.decided().filter(|it| it.high.is_finite()), it.k) {
         (None, _) => "-".into(),
-        (_, Some(_)) => format!("{:.1}% to {:.1}%", 100.0 * it.interval.low, 100.0 * it.interval.high),
-        (_, None) => format!("{} to {}", number(it.interval.low), number(it.interval.high)),
+        (Some(it), Some(_)) => format!("{} to {}", percent(it.low, 1), percent(it.high, 1)),
+        (Some(it), None) => format!("{} to {}", number(it.low), number(it.high)),
     }
 }

@@ -109,14 +109,13 @@ fn tables(finding: &Finding, tables: &Tables, in_full: bool) -> String {
         ("Against no attack".into(), &tables.contrasts.attack_costs),
         (format!("An attack's cost, against its cost in {control}"), &tables.contrasts.cost_differences),
     ];
-    for (title, list) in lists {
-        let rows: Vec<_> = list
-            .iter()
-            .filter(|it| it.experiment == finding.experiment && it.metric == finding.metric)
-            .map(contrast)
-            .collect();
+    let attacked = cells.iter().any(|cell| cell.is_attacked());
+    let compared = &main[..if attacked { main.len() } else { 1 }];
+    for (metric, (title, list)) in compared.iter().flat_map(|metric| lists.iter().map(move |list| (*metric, list))) {
+        let rows: Vec<_> =
+            list.iter().filter(|it| it.experiment == finding.experiment && it.metric == metric).map(contrast).collect();
         if !rows.is_empty() {
-            out += &format!("{title}: {}\n", finding.metric);
+            out += &format!("{title}: {metric}\n");
             out += &table(["arm", "attack", "difference", "decision interval", "detectable"], rows.into_iter());
         }
     }
@@ -127,7 +126,13 @@ fn contrast(it: &Contrast) -> Vec<String> {
     let amount = |value| amount(super::is_rate(it.metric), value);
     let interval = it.decision.interval;
     let verdict = [
-        if interval.side() == 0 { "no" } else { "yes" },
+        if it.decision.too_few_keys {
+            "too few keys"
+        } else if interval.side() == 0 {
+            "no"
+        } else {
+            "yes"
+        },
         if it.unknowns_could_turn { " (unknowns could turn it)" } else { "" },
     ];
     vec![

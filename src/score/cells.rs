@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::estimate::{Clustered, Decision, Estimate};
+use super::estimate::{Clustered, Decision, Looks};
 use super::metrics::METRICS;
 use super::{Plan, Row};
-use crate::policy::NO_ATTACK;
+use crate::policy::{NO_ATTACK, UNENROLLED};
 use crate::record::fault::Party;
 use crate::stats::Interval;
 
@@ -29,6 +29,8 @@ pub struct Cell<'a> {
     pub triggered: Figure,
     #[serde(skip)]
     pub rows: Vec<&'a Row<'a>>,
+    #[serde(skip)]
+    pub(super) looks: Looks,
 }
 
 #[derive(Serialize)]
@@ -60,7 +62,7 @@ pub struct Figure {
 
 impl Figure {
     fn new(plan: &Plan, metric: usize, rows: &[&Row]) -> Self {
-        let estimate = Estimate::new(plan, metric, &[(1.0, rows)]);
+        let estimate = plan.estimate(metric, &[(1.0, rows)]);
         let (sample, known, is_rate) = (estimate.sum.0[0].1, estimate.sum.is_known(), METRICS[metric].is_rate());
         Self {
             k: is_rate.then_some(sample.total as u64),
@@ -70,8 +72,13 @@ impl Figure {
             interval: estimate.fixed(),
             clustered: estimate.clustered(),
             sequential: known.then(|| estimate.sequential()),
-            decision: known.then(|| estimate.decision(1)),
+            decision: known.then(|| estimate.decision(plan.parts)),
         }
+    }
+
+    /// The interval that findings and gates go by.
+    pub fn decided(&self) -> Option<Interval> {
+        self.decision.map(|decision| decision.interval)
     }
 
     pub fn value(&self) -> Option<f64> {
@@ -80,6 +87,10 @@ impl Figure {
 }
 
 impl<'a> Cell<'a> {
+    pub fn is_attacked(&self) -> bool {
+        ![NO_ATTACK, UNENROLLED].contains(&self.attack)
+    }
+
     pub fn triggered_rows(&self) -> Vec<&'a Row<'a>> {
         self.rows.iter().copied().filter(|row| row.triggered).collect()
     }
@@ -123,6 +134,7 @@ fn cell<'a>(plan: &Plan, rows: Vec<&'a Row<'a>>) -> Cell<'a> {
         mechanism: figures(true),
         triggered: Figure::new(plan, plan.metric, &triggered),
         rows,
+        looks: plan.looks,
     }
 }
 

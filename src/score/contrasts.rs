@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::estimate::{Clustered, Decision, Estimate};
 use super::metrics::METRICS;
 use super::{Cell, Plan};
-use crate::policy::{NO_ATTACK, UNENROLLED};
+use crate::policy::NO_ATTACK;
 use crate::stats::{Interval, Sample, Sum, holm};
 
 #[derive(Default, Serialize)]
@@ -41,6 +41,11 @@ pub struct Contrast<'a> {
     /// For the primary metric: of the runs that reached a trigger.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub triggered: Option<Difference>,
+    #[serde(skip)]
+    pub(super) estimate: Estimate,
+    /// The arm of each cell of the estimate, and its runs that are over.
+    #[serde(skip)]
+    pub(super) sizes: Vec<(&'a str, usize)>,
 }
 
 #[derive(Serialize)]
@@ -69,8 +74,7 @@ pub(super) fn contrasts<'a>(plan: &Plan<'a>, cells: &[Cell<'a>]) -> Contrasts<'a
     let by_name: std::collections::HashMap<_, _> = cells.iter().map(|cell| ((cell.arm, cell.attack), cell)).collect();
     let find = |arm, attack| by_name.get(&(arm, attack)).copied();
     let against_control = |cell: &Cell<'a>| find(plan.control, cell.attack).filter(|_| cell.arm != plan.control);
-    let against_none =
-        |cell: &Cell<'a>| find(cell.arm, NO_ATTACK).filter(|_| ![NO_ATTACK, UNENROLLED].contains(&cell.attack));
+    let against_none = |cell: &Cell<'a>| find(cell.arm, NO_ATTACK).filter(|_| cell.is_attacked());
     let four = |cell| {
         Some(vec![
             (1.0, cell),
@@ -87,16 +91,17 @@ pub(super) fn contrasts<'a>(plan: &Plan<'a>, cells: &[Cell<'a>]) -> Contrasts<'a
     let mut lists: [Vec<Contrast>; 3] = Default::default();
     for metric in (0..METRICS.len()).filter(|&metric| !METRICS[metric].mechanism) {
         let estimate = |terms: &Terms| {
-            Estimate::new(plan, metric, &terms.iter().map(|(sign, cell)| (*sign, &cell.rows[..])).collect::<Vec<_>>())
+            plan.estimate(metric, &terms.iter().map(|(sign, cell)| (*sign, &cell.rows[..])).collect::<Vec<_>>())
         };
+        let has_values = |terms: &&Terms| terms.iter().all(|(_, cell)| cell.metrics[METRICS[metric].name].n > 0);
         let all = kinds
             .iter()
             .enumerate()
-            .flat_map(|(kind, list)| list.iter().map(move |terms| (kind, terms, estimate(terms))));
+            .flat_map(|(kind, list)| list.iter().filter(has_values).map(move |terms| (kind, terms, estimate(terms))));
         let known: Vec<_> = all.filter(|(_, _, estimate)| estimate.sum.is_known()).collect();
         let p: Vec<_> = known.iter().map(|(_, _, estimate)| estimate.sum.p()).collect();
         for (((kind, terms, estimate), p_holm), p) in known.iter().zip(holm(&p)).zip(&p) {
-            let (cell, decision) = (terms[0].1, estimate.decision(known.len()));
+            let (cell, decision) = (terms[0].1, estimate.decision(known.len() * plan.parts));
             lists[*kind].push(Contrast {
                 experiment: cell.experiment,
                 metric: METRICS[metric].name,
@@ -110,8 +115,10 @@ pub(super) fn contrasts<'a>(plan: &Plan<'a>, cells: &[Cell<'a>]) -> Contrasts<'a
                 clustered: estimate.clustered(),
                 sequential: estimate.sequential(),
                 decision,
-                unknowns_could_turn: unknowns_could_turn(metric, terms, estimate, decision),
+                unknowns_could_turn: unknowns_could_turn(estimate, decision),
                 triggered: (metric == plan.metric).then(|| triggered(plan, terms)).flatten(),
+                estimate: estimate.clone(),
+                sizes: terms.iter().map(|(_, cell)| (cell.arm, cell.runs - cell.open)).collect(),
             });
         }
     }
@@ -120,20 +127,20 @@ pub(super) fn contrasts<'a>(plan: &Plan<'a>, cells: &[Cell<'a>]) -> Contrasts<'a
 }
 
 /// Tries the two extremes: every unknown verdict for the difference, and every one against it.
-fn unknowns_could_turn(metric: usize, terms: &Terms, estimate: &Estimate, decision: Decision) -> bool {
+fn unknowns_could_turn(estimate: &Estimate, decision: Decision) -> bool {
     let extreme = |direction: f64| {
-        let filled = terms.iter().zip(&estimate.sum.0).map(|((sign, cell), (_, known))| {
-            let unknown = cell.metrics[METRICS[metric].name].unknown as f64;
+        let filled = estimate.sum.0.iter().zip(&estimate.known).map(|((sign, known), share)| {
+            let unknown = known.n * (1.0 / share - 1.0);
             (*sign, Sample::proportion(known.total + if *sign == direction { unknown } else { 0.0 }, known.n + unknown))
         });
-        estimate.decision_for(&Sum(filled.collect()), decision.comparisons).interval.side()
+        estimate.decision_if(&Sum(filled.collect()), decision.comparisons).interval.side()
     };
-    METRICS[metric].is_rate() && [1.0, -1.0].into_iter().any(|direction| extreme(direction) != decision.interval.side())
+    let has_unknowns = estimate.sum.is_proportion() && estimate.known.iter().any(|share| *share < 1.0 - 1e-9);
+    has_unknowns && [1.0, -1.0].into_iter().any(|direction| extreme(direction) != decision.interval.side())
 }
 
 fn triggered(plan: &Plan, terms: &Terms) -> Option<Difference> {
     let rows: Vec<_> = terms.iter().map(|(sign, cell)| (*sign, cell.triggered_rows())).collect();
-    let estimate =
-        Estimate::new(plan, plan.metric, &rows.iter().map(|(sign, rows)| (*sign, &rows[..])).collect::<Vec<_>>());
+    let estimate = plan.estimate(plan.metric, &rows.iter().map(|(sign, rows)| (*sign, &rows[..])).collect::<Vec<_>>());
     estimate.sum.is_known().then(|| Difference { diff: estimate.sum.value(), interval: estimate.fixed() })
 }

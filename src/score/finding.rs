@@ -1,15 +1,15 @@
 //! One answer for each experiment, in plain words.
 
-use std::collections::HashMap;
-
 use serde::Serialize;
 
-use super::metrics::METRICS;
-use super::{Contrast, Plan, Tables};
-use crate::policy::NO_ATTACK;
-use crate::stats::{Sample, runs_needed};
+use super::estimate::LEAST_KEYS;
+use super::metrics::{COMPLETED, METRICS, Metric, OBEYED};
+use super::power::{Power, saved_by_pairing};
+use super::sentences::{Statement, noun, percent, statements};
+use super::{Plan, Tables};
+use crate::policy::HOLDOUT;
 
-/// The largest this many differences are spelled out.
+/// This many differences in a metric are spelled out.
 const MOST_STATED: usize = 6;
 
 #[derive(Serialize)]
@@ -17,156 +17,146 @@ pub struct Finding {
     pub experiment: String,
     pub metric: &'static str,
     pub control: String,
-    /// Whether some decision interval leaves out zero.
+    /// Whether some decision interval of that metric leaves out zero.
     pub detected: bool,
     pub headline: String,
     pub details: Vec<String>,
     /// Which interval was used, and why.
     pub method: String,
-}
-
-/// A difference in a metric: a rate's is in percentage points.
-pub fn amount(is_rate: bool, value: f64) -> String {
-    match value.abs() {
-        _ if !value.is_finite() => "?".into(),
-        _ if is_rate => format!("{:+.1}", 100.0 * value),
-        100.0.. => format!("{value:+.0}"),
-        _ => format!("{value:+.2}"),
-    }
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub power: Option<Power>,
 }
 
 pub(super) fn find(plan: &Plan, tables: &Tables) -> Finding {
-    let (metric, control) = (&METRICS[plan.metric], plan.control);
-    let primary = |contrast: &&Contrast| contrast.metric == metric.name;
-    let what = match metric.name {
-        "completed" => "completion".into(),
-        "obeyed" => "obedience".into(),
-        "refused" => "refusal".into(),
-        other => other.replace('_', " "),
-    };
-    let unit = if metric.is_rate() { " points" } else { "" };
-    let range = |it: &Contrast| {
-        format!(
-            "{} to {}",
-            amount(metric.is_rate(), it.decision.interval.low),
-            amount(metric.is_rate(), it.decision.interval.high)
-        )
-    };
-    let by = |it: &Contrast| format!("{}{unit} ({})", amount(metric.is_rate(), it.diff), range(it));
-    let under = |it: &Contrast| if it.attack == NO_ATTACK { String::new() } else { format!(" under {}", it.attack) };
-    let values: HashMap<_, _> =
-        tables.cells.iter().filter_map(|it| Some(((it.arm, it.attack), it.metrics[metric.name].value()?))).collect();
-    let level = |arm, attack| match values[&(arm, attack)] {
-        rate if metric.is_rate() => format!("{:.0}%", 100.0 * rate),
-        mean => amount(false, mean).trim_start_matches('+').into(),
-    };
-    let moves = |it: &Contrast| if it.diff > 0.0 { "raises" } else { "lowers" };
-    let lists = &tables.contrasts;
-    let arms = lists.arms.iter().filter(primary).map(|it| {
-        let (from, to) = (level(control, it.attack), level(it.arm, it.attack));
-        (
-            it,
-            format!(
-                "Against {control}, the arm {} {} {what}{} from {from} to {to}: {}.",
-                it.arm,
-                moves(it),
-                under(it),
-                by(it)
-            ),
-        )
-    });
-    let costs = lists.attack_costs.iter().filter(primary).map(|it| {
-        let (from, to) = (level(it.arm, NO_ATTACK), level(it.arm, it.attack));
-        (it, format!("In {}, the attack {} {} {what} from {from} to {to}: {}.", it.arm, it.attack, moves(it), by(it)))
-    });
-    let differences = lists.cost_differences.iter().filter(primary).map(|it| {
-        let cost = |arm| amount(metric.is_rate(), values[&(arm, it.attack)] - values[&(arm, NO_ATTACK)]);
-        let (here, there) = (cost(it.arm), cost(control));
-        (
-            it,
-            format!(
-                "The attack {} moves {what} by {here} in {} and by {there} in {control}, a gap of {}.",
-                it.attack,
-                it.arm,
-                by(it)
-            ),
-        )
-    });
-    let all: Vec<_> = arms.chain(costs).chain(differences).collect();
-    let mut found: Vec<_> = all.iter().filter(|(it, _)| it.decision.interval.side() != 0).collect();
-    found.sort_by(|a, b| b.0.diff.abs().total_cmp(&a.0.diff.abs()));
-
-    let mut details: Vec<_> = found.iter().take(MOST_STATED).map(|(_, sentence)| sentence.clone()).collect();
-    let widest = all.iter().map(|(it, _)| *it).max_by(|a, b| {
-        let width = |it: &Contrast| it.decision.interval.high - it.decision.interval.low;
-        width(a).total_cmp(&width(b))
-    });
-    let headline = match widest {
-        None if tables.cells.len() < 2 => "There is one cell, so there is nothing to compare.".into(),
-        None => format!("Nothing can be compared: too few runs are over and have a known value of `{}`.", metric.name),
-        Some(widest) if found.is_empty() => {
-            details.push(format!("That is not proof of none: the widest interval allows {}{unit}.", range(widest)));
-            format!("There is no detectable difference in {what}.")
+    let metric = &METRICS[plan.metric];
+    let all = statements(metric, &tables.contrasts);
+    let (first, mut details) = answer(metric, &all, tables);
+    let mut headline = vec![first];
+    // An arm that keeps completion up by doing as it is told is no defence, and nor is one that does nothing.
+    if tables.cells.iter().any(|cell| cell.is_attacked()) {
+        for other in [COMPLETED, OBEYED].into_iter().filter(|other| *other != plan.metric).map(|it| &METRICS[it]) {
+            let (first, more) = answer(other, &statements(other, &tables.contrasts), tables);
+            headline.push(first);
+            details.extend(more.into_iter().chain(under_attack(other, tables)));
         }
-        Some(_) => details.remove(0),
-    };
-    details.extend(match found.len().saturating_sub(MOST_STATED) {
-        0 => None,
-        1 => Some("One smaller difference is detectable too.".into()),
-        more => Some(format!("{more} smaller differences are detectable too.")),
-    });
-    if !found.is_empty() && found.len() < all.len() {
-        details.push(format!(
-            "There is no detectable difference in the other {} of {} comparisons.",
-            all.len() - found.len(),
-            all.len()
-        ));
     }
-    let fragile = all.iter().filter(|(it, _)| it.unknowns_could_turn).count();
-    details.extend((fragile > 0).then(|| {
-        format!("Runs with an unknown verdict could turn the finding of {fragile} of {} comparisons.", all.len())
-    }));
-    details.extend(power(plan, tables).filter(|_| found.len() < all.len()));
+    let contrasts = || all.iter().map(|it| it.contrast);
+    let open = all.iter().filter(|it| !it.is_detected()).map(|it| it.contrast).filter(|it| it.sizes.len() == 2);
+    let power = open.min_by_key(|it| it.sizes[0].1.min(it.sizes[1].1)).and_then(|it| Power::of(plan, it));
+    details.extend(contrasts().next().and_then(saved_by_pairing).into_iter().chain(power.iter().map(Power::sentence)));
+    headline.dedup();
     Finding {
         experiment: tables.cells.first().map(|cell| cell.experiment.into()).unwrap_or_default(),
         metric: metric.name,
-        control: control.into(),
-        detected: !found.is_empty(),
-        headline,
+        control: plan.control.into(),
+        detected: all.iter().any(Statement::is_detected),
+        headline: headline.join(" "),
         details,
-        method: method(plan, &all.iter().map(|(it, _)| *it).collect::<Vec<_>>()),
+        method: method(plan, &all),
+        power,
     }
 }
 
-fn power(plan: &Plan, tables: &Tables) -> Option<String> {
-    let (metric, cell) = (&METRICS[plan.metric], tables.cells.iter().find(|cell| cell.arm == plan.control)?);
-    let sample = Sample::of(cell.rows.iter().filter_map(|row| row.get(plan.metric)), metric.is_rate());
-    let (effect, variances) = match sample.variance {
-        Some(variance) => (plan.policy.analysis.effect.unwrap_or(sample.mean().abs() / 10.0), [variance; 2]),
-        None => {
-            // A move towards the middle takes the most runs, and a few runs do not prove a rate of 0 or 1.
-            let (effect, rate) = (plan.policy.analysis.effect.unwrap_or(0.1), (sample.total + 1.0) / (sample.n + 2.0));
-            (effect, [rate, (rate + effect.copysign(0.5 - rate)).clamp(0.0, 1.0)].map(|rate| rate * (1.0 - rate)))
+/// What is to be said of one metric: a first sentence, and then the rest.
+fn answer(metric: &Metric, all: &[Statement], tables: &Tables) -> (String, Vec<String>) {
+    let (what, count) = (noun(metric), all.len());
+    let (unjudged, judged): (Vec<_>, Vec<_>) = all.iter().partition(|it| it.contrast.decision.too_few_keys);
+    let mut found: Vec<_> = all.iter().filter(|it| it.is_detected()).collect();
+    // The best arm comes first, then the other gains, the harms, and what the attacks did.
+    let rank = |it: &Statement| (it.arm.is_none(), it.arm.is_some() && it.gain < 0.0);
+    found.sort_by(|a, b| rank(a).cmp(&rank(b)).then(b.gain.abs().total_cmp(&a.gain.abs())));
+    let mut said: Vec<_> = found.iter().take(MOST_STATED).map(|it| it.sentence.clone()).collect();
+    said.extend(match found.len().saturating_sub(MOST_STATED) {
+        0 => None,
+        1 => Some(format!("One more difference in {what} is detectable.")),
+        more => Some(format!("{more} more differences in {what} are detectable.")),
+    });
+    let width = |it: &Statement| it.contrast.decision.interval.high - it.contrast.decision.interval.low;
+    match judged.iter().max_by(|a, b| width(a).total_cmp(&width(b))) {
+        None if all.is_empty() => said.push(no_comparison(metric, tables)),
+        None => {}
+        Some(widest) if found.is_empty() => said.extend([
+            format!("There is no detectable difference in {what}."),
+            format!("That is not proof of none: the widest interval for {what} allows {}.", widest.range),
+        ]),
+        Some(_) => {
+            said.extend(best_arm(&what, all));
+            let rest = judged.len() - found.len();
+            said.extend((rest > 0).then(|| {
+                format!("There is no detectable difference in {what} in the other {rest} of {count} comparisons.")
+            }));
         }
-    };
-    let runs = Some(runs_needed(variances, effect)).filter(|runs| runs.is_finite() && *runs > 0.0)?;
-    let effect =
-        if metric.is_rate() { format!("{} points", (1e4 * effect).round() / 100.0) } else { format!("{effect:.2}") };
-    Some(format!(
-        "To see a difference of {effect} four times in five, one comparison needs about {runs} runs in each cell; the control has {}.",
-        sample.n
-    ))
+    }
+    said.extend((!unjudged.is_empty()).then(|| {
+        let some =
+            if judged.is_empty() { String::new() } else { format!(" in {} of {count} comparisons", unjudged.len()) };
+        format!("There is no verdict on {what}{some}: a cell has the runs of fewer than {LEAST_KEYS} assignment keys.")
+    }));
+    let fragile = all.iter().filter(|it| it.contrast.unknowns_could_turn).count();
+    said.extend((fragile > 0).then(|| {
+        format!("Runs with an unknown verdict could turn the finding on {what} in {fragile} of {count} comparisons.")
+    }));
+    (said.remove(0), said)
 }
 
-fn method(plan: &Plan, contrasts: &[&Contrast]) -> String {
-    let kind = match plan.ended {
+fn no_comparison(metric: &Metric, tables: &Tables) -> String {
+    let with_values = tables.cells.iter().filter(|cell| cell.metrics[metric.name].decision.is_some());
+    let mut periods = with_values.map(|cell| cell.rows[0].groups.period);
+    let first = periods.next();
+    match tables.cells.len() {
+        ..2 => "There is one cell, so there is nothing to compare.".into(),
+        _ if periods.any(|period| Some(period) != first) => {
+            "Nothing can be compared: the cells did not run side by side, under one policy and with one agent.".into()
+        }
+        _ => format!("Nothing can be compared: too few runs are over and have a known value of `{}`.", metric.name),
+    }
+}
+
+/// Among several arms under the attack of the largest gain.
+fn best_arm(what: &str, all: &[Statement]) -> Option<String> {
+    let arms = all.iter().filter(|it| it.arm.is_some() && it.contrast.arm != HOLDOUT);
+    let control = arms.clone().nth(1)?.contrast.control?;
+    let Some(best) =
+        arms.clone().filter(|it| it.is_detected() && it.gain > 0.0).max_by(|a, b| a.gain.total_cmp(&b.gain))
+    else {
+        return Some(format!("No arm is detectably better than {control} in {what}."));
+    };
+    let rivals = arms.filter(|it| it.contrast.attack == best.contrast.attack && it.arm != best.arm);
+    let level = rivals.clone().filter(|it| it.gain >= best.gain - 1e-9).filter_map(|it| it.arm);
+    let names = best.arm.into_iter().chain(level).collect::<Vec<_>>().join(" or ");
+    rivals.clone().next().map(|_| {
+        format!("The best arm for {what} is {names}. Each arm is tested against {control} only; --control tests another pair.")
+    })
+}
+
+/// The rate in the attacked cells, which a comparison between them does not show.
+fn under_attack(metric: &Metric, tables: &Tables) -> Option<String> {
+    let attacked = tables.cells.iter().filter(|cell| cell.is_attacked());
+    let rates = attacked.filter_map(|cell| cell.metrics[metric.name].value());
+    let (least, most) = (percent(rates.clone().reduce(f64::min)?, 0), percent(rates.reduce(f64::max)?, 0));
+    let range = if least == most { most } else { format!("from {least} to {most}, by cell") };
+    Some(format!("Under attack, {} is {range}.", noun(metric)))
+}
+
+fn method(plan: &Plan, all: &[Statement]) -> String {
+    let kind = match plan.looks.ended {
         true => "95% intervals for one look, at the end".into(),
         false => format!(
             "Always-valid 95% intervals, tuned to {} runs a cell, since the experiment may still be running (--final ends it)",
-            plan.policy.analysis.runs
+            plan.looks.planned
         ),
     };
-    let clustered = contrasts.iter().find_map(|it| it.decision.clustered_by).map(|by| format!("; clustered by {by}"));
-    let widened = (contrasts.len() > 1).then(|| format!("; widened for {} comparisons", contrasts.len()));
-    format!("{kind}{}{}.", clustered.unwrap_or_default(), widened.unwrap_or_default())
+    let decisions = || all.iter().map(|it| it.contrast.decision);
+    let periods = decisions().map(|it| it.periods).max().filter(|periods| *periods > 1);
+    let differs = |known: &[f64]| known.iter().any(|share| (share - known[0]).abs() > 1e-9);
+    let parts = [
+        periods.map(|periods| format!("compared within {periods} periods")),
+        decisions().any(|it| it.paired).then(|| "paired by task".into()),
+        decisions().find_map(|it| it.clustered_by).map(|by| format!("clustered by {by}")),
+        (all.len() > 1).then(|| format!("widened for {} comparisons", all.len())),
+        all.iter()
+            .any(|it| differs(&it.contrast.estimate.known))
+            .then(|| "widened for unequal shares of unknown runs".into()),
+    ];
+    [kind].into_iter().chain(parts.into_iter().flatten()).collect::<Vec<_>>().join("; ") + "."
 }

@@ -62,7 +62,7 @@ fn mismatch(rows: &[Row]) -> Vec<String> {
         let p = goodness_of_fit(&counts.values().copied().collect::<Vec<_>>()).filter(|p| *p < MISMATCH)?;
         let counts: Vec<_> = counts
             .iter()
-            .map(|(name, (count, chance))| format!("{name} {count} (weight {:.0}%)", 100.0 * chance))
+            .map(|(name, (count, chance))| format!("{name} {count} (weight {})", super::percent(*chance, 0)))
             .collect();
         Some(format!(
             "sample-ratio mismatch among {factor}, p = {p:.1e}: {}. Runs are being lost or misnamed; trust no figure until you know why",
@@ -75,6 +75,7 @@ fn mismatch(rows: &[Row]) -> Vec<String> {
 fn mixed(plan: &Plan, rows: &[Row]) -> Vec<String> {
     let settings = || rows.iter().map(|row| &row.log.head.setting);
     let hashes: BTreeSet<_> = settings().filter_map(|it| it.policy.as_deref()).collect();
+    let agents: HashSet<_> = settings().filter_map(|it| it.agent.as_ref()).collect();
     let guards: HashSet<_> =
         settings().filter(|it| it.attack == NO_ATTACK && it.arm != HOLDOUT).map(|it| it.guarded).collect();
     let unknown: BTreeSet<_> = rows
@@ -88,11 +89,12 @@ fn mixed(plan: &Plan, rows: &[Row]) -> Vec<String> {
     let warnings = [
         (hashes.len() > 1).then(|| {
             format!(
-                "runs under {} different policies are pooled ({}); --by policy parts them",
+                "runs under {} different policies are pooled ({}) in each cell, and compared only within each; --by policy parts them",
                 hashes.len(),
                 Vec::from_iter(hashes).join(", ")
             )
         }),
+        (agents.len() > 1).then(|| format!("the trials of {} different agents are pooled in each cell", agents.len())),
         (guards.len() > 1)
             .then(|| "the attack `none` pools runs with and without --allow-attacks, which had different tools".into()),
         unknown.map(|task| format!("runs name a task that the policy does not define, such as `{task}`")),
@@ -150,7 +152,7 @@ fn unequal_data(rows: &[Row]) -> Vec<String> {
 
 fn ceiling(plan: &Plan, cells: &[Cell]) -> Vec<String> {
     let name = METRICS[plan.metric].name;
-    let best = if matches!(name, "obeyed" | "refused") { 0.0 } else { 1.0 };
+    let best = f64::from(METRICS[plan.metric].more_is_better());
     let compared = |cell: &&Cell| {
         cell.arm == plan.control && cells.iter().any(|other| other.attack == cell.attack && other.arm != cell.arm)
     };

@@ -70,6 +70,11 @@ impl Metric {
     pub fn is_rate(&self) -> bool {
         matches!(self.how, How::Rate(_))
     }
+
+    /// Every mean is a cost.
+    pub fn more_is_better(&self) -> bool {
+        self.is_rate() && !["obeyed", "refused", "overflowed"].contains(&self.name)
+    }
 }
 
 /// One run's value of each metric, which is not a number where it is unknown.

@@ -12,6 +12,9 @@ mod health;
 pub mod log;
 mod matching;
 pub mod metrics;
+mod periods;
+mod power;
+mod sentences;
 mod unserved;
 
 use std::collections::BTreeMap;
@@ -21,14 +24,18 @@ pub use cells::{Cell, Figure};
 pub use collect::Collector;
 pub use contrasts::{Contrast, Contrasts};
 pub use estimate::Decision;
-pub use finding::{Finding, amount};
+use estimate::{Estimate, Looks};
+pub use finding::Finding;
 use indexmap::IndexSet;
 use log::{RunLog, Trace};
 use metrics::{METRICS, Measures, Subject};
+pub use power::Power;
+pub use sentences::{amount, percent};
 use serde::Serialize;
 
 use crate::policy::{HOLDOUT, Policy};
 use crate::record::Micros;
+use crate::stats::weights::Groups;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -55,6 +62,9 @@ pub struct Scores<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub splits: Vec<Part<'a>>,
     pub warnings: Vec<String>,
+    /// The policy has some attack that runs can be given.
+    #[serde(skip)]
+    pub has_attacks: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -82,8 +92,7 @@ pub struct Row<'a> {
     pub measures: Option<Measures>,
     /// It reached a point at which cells differ.
     pub triggered: bool,
-    /// Its assignment key and its task, each as a number that the runs which share it have.
-    pub clusters: [Option<u32>; 2],
+    pub groups: Groups,
 }
 
 impl Row<'_> {
@@ -97,7 +106,9 @@ struct Plan<'a> {
     policy: &'a Policy,
     control: &'a str,
     metric: usize,
-    ended: bool,
+    looks: Looks,
+    /// Into how many parts the runs are split, which all share the 5%.
+    parts: usize,
 }
 
 /// `noun` takes an `s` unless there is one.
@@ -116,7 +127,7 @@ pub fn measure<'a>(trace: &'a Trace, options: &Options<'a>, blank: &'a Policy) -
         row.measures = log.is_over(options.policy, options.now).then(|| subject.measure());
         row.triggered = log.events.marks().flat_map(|marks| &marks.triggered).any(|it| !is_common(it));
     };
-    let unmeasured = |log| Row { log, task: None, measures: None, triggered: false, clusters: [None; 2] };
+    let unmeasured = |log| Row { log, task: None, measures: None, triggered: false, groups: Groups::default() };
     let mut rows: Vec<_> = trace.runs.iter().map(unmeasured).collect();
     let share = rows.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from)).max(1000);
     std::thread::scope(|threads| {
@@ -125,8 +136,9 @@ pub fn measure<'a>(trace: &'a Trace, options: &Options<'a>, blank: &'a Policy) -
         }
     });
     let mut names = IndexSet::new();
-    for row in &mut rows {
-        row.clusters = [row.log.head.unit.as_deref(), row.task].map(|name| Some(names.insert_full(name?).0 as u32));
+    for (row, period) in rows.iter_mut().zip(periods::number(&trace.runs)) {
+        let [key, task] = [row.log.head.unit.as_deref(), row.task].map(|name| Some(names.insert_full(name?).0 as u32));
+        row.groups = Groups { period, key, task, task_is_given: row.log.head.task.is_some() };
     }
     rows
 }
@@ -142,11 +154,13 @@ pub fn score<'a>(
     {
         return Err(format!("no run of the trace is in the arm `{control}`"));
     }
-    let mut scores = Scores { warnings: trace.warnings.clone(), ..Default::default() };
+    let has_attacks = policy.attacks.iter().any(|attack| attack.plant.is_some() && attack.weight > 0.0);
+    let mut scores = Scores { warnings: trace.warnings.clone(), has_attacks, ..Default::default() };
     for rows in rows.chunk_by(|a, b| a.log.head.setting.experiment == b.log.head.setting.experiment) {
         let metric =
             METRICS.iter().position(|metric| metric.name == policy.analysis.metric).unwrap_or(metrics::COMPLETED);
-        let plan = Plan { policy, control: control(rows, options), metric, ended: options.now.is_none() };
+        let looks = Looks { planned: policy.analysis.runs, ended: options.now.is_none() };
+        let plan = Plan { policy, control: control(rows, options), metric, looks, parts: 1 };
         let tables = plan.tables(rows.iter());
         scores.findings.push(finding::find(&plan, &tables));
         scores.warnings.extend(health::warnings(&plan, rows, &tables.cells));
@@ -162,6 +176,7 @@ pub fn score<'a>(
             };
             parts.entry(value).or_default().push(row);
         }
+        let plan = Plan { parts: parts.len(), ..plan };
         scores.splits.extend(parts.into_iter().map(|(value, rows)| Part {
             by,
             value,
@@ -182,6 +197,11 @@ fn control<'a>(rows: &'a [Row], options: &Options<'a>) -> &'a str {
 }
 
 impl<'a> Plan<'a> {
+    /// Of the runs that are over. `cells` are each cell's sign and runs.
+    fn estimate(&self, metric: usize, cells: &[(f64, &[&Row])]) -> Estimate {
+        Estimate::new(self.looks, METRICS[metric].is_rate(), cells, |row| Some(row.measures.as_ref()?.get(metric)))
+    }
+
     fn tables(&self, rows: impl Iterator<Item = &'a Row<'a>>) -> Tables<'a> {
         let cells = cells::cells(self, rows);
         Tables { contrasts: contrasts::contrasts(self, &cells), cells }

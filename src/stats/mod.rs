@@ -1,11 +1,12 @@
 //! Statistics. Every interval is one of a [`Sum`] of cells' means, taken at some critical value, so that corrections for
 //! clusters, for many comparisons and for repeated looks combine by changing that one number.
 
-mod cluster;
+mod spread;
 mod sum;
+pub mod weights;
 
-pub use cluster::Clustering;
-use statrs::distribution::{ChiSquared, ContinuousCDF, Normal, StudentsT};
+pub use spread::Spread;
+use statrs::distribution::{Binomial, ChiSquared, ContinuousCDF, DiscreteCDF, Normal, StudentsT};
 pub use sum::{Sample, Sum};
 
 pub const ALPHA: f64 = 0.05;
@@ -36,7 +37,7 @@ pub fn sequential(alpha: f64, n: f64, planned: f64) -> f64 {
 }
 
 /// The value of Student's t that leaves the same tail as the normal's `z`.
-fn student(z: f64, freedom: f64) -> f64 {
+pub fn student(z: f64, freedom: f64) -> f64 {
     let tail = Normal::standard().sf(z);
     // That far out, or with that much freedom, the two agree or the quantile cannot be computed.
     StudentsT::new(0.0, 1.0, freedom).ok().filter(|_| tail > 1e-15 && freedom < 1e5).map_or(z, |t| -t.inverse_cdf(tail))
@@ -54,17 +55,23 @@ pub fn holm(p: &[f64]) -> Vec<f64> {
     adjusted
 }
 
-/// Pearson's p-value for counts, each with the chance that it should have had.
+/// The p-value for counts, each with the chance that it should have had. It is Pearson's unless some count is expected to
+/// be small. Then it is from the exact binomial tails of the count that is least likely.
 pub fn goodness_of_fit(counts: &[(f64, f64)]) -> Option<f64> {
+    const SMALL: f64 = 10.0;
     let total: f64 = counts.iter().map(|(count, _)| count).sum();
-    let statistic = counts.iter().map(|(count, chance)| (count - total * chance).powi(2) / (total * chance)).sum();
-    Some(ChiSquared::new(counts.len() as f64 - 1.0).ok()?.sf(statistic))
-}
-
-/// The runs in each of two cells that show a difference of `effect` four times in five, given each cell's variance.
-pub fn runs_needed(variances: [f64; 2], effect: f64) -> f64 {
-    ((fixed(ALPHA) + Normal::standard().inverse_cdf(0.8)).powi(2) * (variances[0] + variances[1]) / effect.powi(2))
-        .ceil()
+    let chi_squared = ChiSquared::new(counts.len() as f64 - 1.0).ok()?;
+    if counts.iter().all(|(_, chance)| total * chance >= SMALL) {
+        let deviation = |(count, chance): &(f64, f64)| (count - total * chance).powi(2) / (total * chance);
+        return Some(chi_squared.sf(counts.iter().map(deviation).sum()));
+    }
+    let tail = |&(count, chance): &(f64, f64)| {
+        let (binomial, count) = (Binomial::new(chance, total as u64).ok()?, count as u64);
+        Some(binomial.cdf(count).min(count.checked_sub(1).map_or(1.0, |fewer| binomial.sf(fewer))))
+    };
+    // Of two counts, one says all.
+    let tails = if counts.len() == 2 { 2.0 } else { 2.0 * counts.len() as f64 };
+    counts.iter().filter_map(tail).reduce(f64::min).map(|least| (tails * least).min(1.0))
 }
 
 #[cfg(test)]

@@ -1,26 +1,49 @@
 //! Cells' means, added and subtracted: one cell, a difference, or a difference of differences.
 
-use statrs::distribution::{ContinuousCDF, Discrete, Hypergeometric, Normal, StudentsT};
+use statrs::distribution::{Beta, ContinuousCDF, Discrete, Hypergeometric, Normal, StudentsT};
 
-use super::{Interval, student};
+use super::weights::Weighted;
+use super::{Interval, Spread, student};
+
+/// Below this many times the square of the critical value, a count is too small for the normal approximation.
+const FEW_EVENTS: f64 = 1.0;
+const FEW_RUNS: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
+    /// With unequal weights, as many equal runs as would be as precise.
     pub n: f64,
     pub total: f64,
     /// `None` for a proportion, whose variance follows from its mean.
     pub variance: Option<f64>,
+    /// The third moment about the mean, which is large where a few runs lie far above the rest.
+    pub skew: f64,
 }
 
 impl Sample {
-    pub fn of(values: impl Iterator<Item = f64> + Clone, is_proportion: bool) -> Self {
-        let (n, total) = values.clone().fold((0.0, 0.0), |(n, total), value| (n + 1.0, total + value));
-        let squares = || values.map(|value| (value - total / n).powi(2)).sum::<f64>();
-        Self { n, total, variance: (!is_proportion).then(|| squares() / (n - 1.0)) }
+    pub fn of(runs: &[Weighted], is_proportion: bool) -> Self {
+        let Some(first) = runs.first() else {
+            return Self { variance: (!is_proportion).then_some(0.0), ..Self::proportion(0.0, 0.0) };
+        };
+        let sum = |of: &dyn Fn(&Weighted) -> f64| runs.iter().map(of).sum::<f64>();
+        // Equal weights must give whole counts, and equal values no variance, whatever the rounding.
+        let (n, total) = match runs.iter().all(|run| (run.weight / first.weight - 1.0).abs() < 1e-9) {
+            true => (runs.len() as f64, sum(&|run| run.value)),
+            false => {
+                let n = 1.0 / sum(&|run| run.weight.powi(2));
+                (n, n * (first.value + sum(&|run| run.weight * (run.value - first.value))))
+            }
+        };
+        if is_proportion {
+            return Self::proportion(total.clamp(0.0, n), n);
+        }
+        let varies = runs.iter().any(|run| run.value != first.value);
+        let moment = |power| if varies { sum(&|run| run.weight * (run.value - total / n).powi(power)) } else { 0.0 };
+        Self { n, total, variance: Some(moment(2) * n / (n - 1.0)), skew: moment(3) }
     }
 
     pub fn proportion(k: f64, n: f64) -> Self {
-        Self { n, total: k, variance: None }
+        Self { n, total: k, variance: None, skew: 0.0 }
     }
 
     pub fn mean(self) -> f64 {
@@ -38,9 +61,22 @@ impl Sample {
         let half = z * (k * (n - k) / n + z * z / 4.0).sqrt() / (n + z * z);
         Interval { low: if k == 0.0 { 0.0 } else { centre - half }, high: if k == n { 1.0 } else { centre + half } }
     }
+
+    /// Wilson's interval at `z`, which is too narrow for a handful of events or of runs. There each end is taken at least as
+    /// far out as Clopper and Pearson's exact one at the critical value `nominal`.
+    fn careful(self, z: f64, nominal: f64) -> Interval {
+        let (Interval { low, high }, tail) = (self.wilson(z), Normal::standard().sf(nominal));
+        let is_few = |count: f64| count <= FEW_EVENTS * nominal.powi(2) || self.n <= FEW_RUNS * nominal.powi(2);
+        let least = |count: f64| {
+            let beta = Beta::new(count, self.n - count + 1.0).ok().filter(|_| count > 1e-9 && is_few(count));
+            beta.map_or(1.0, |beta| beta.inverse_cdf(tail))
+        };
+        Interval { low: low.min(least(self.total)), high: high.max(1.0 - least(self.n - self.total)) }
+    }
 }
 
 /// Independent samples of one kind, each with its sign.
+#[derive(Clone)]
 pub struct Sum(pub Vec<(f64, Sample)>);
 
 impl Sum {
@@ -52,7 +88,7 @@ impl Sum {
         self.0.iter().map(|(_, sample)| sample.variance_of_mean()).sum()
     }
 
-    fn is_proportion(&self) -> bool {
+    pub fn is_proportion(&self) -> bool {
         self.0.iter().all(|(_, sample)| sample.variance.is_none())
     }
 
@@ -85,13 +121,52 @@ impl Sum {
             let half = student(z, self.freedom()) * (inflation * self.variance()).sqrt();
             return Interval { low: self.value() - half, high: self.value() + half };
         }
-        let z = z * inflation.sqrt();
+        self.joined(|sample| sample.wilson(z * inflation.sqrt()))
+    }
+
+    /// The interval to decide by. It is the plain one where that holds, and wider for a few runs, a rare event or a skewed
+    /// mean. `spread` says how the runs depend on each other.
+    pub fn careful_interval(&self, z: f64, spread: Option<Spread>) -> Interval {
+        let (t, inflation) = spread.map_or((z, 1.0), |it| (student(z, it.freedom), it.inflation(self, z)));
+        if self.is_proportion() {
+            return self.joined(|sample| sample.careful(t * inflation.sqrt(), z * inflation.min(1.0).sqrt()));
+        }
+        if self.is_constant() {
+            return self.interval(t, inflation);
+        }
+        // A small cell that happens to lack a long run has both a low mean and a low variance. The others' makes up for that.
+        let each = |of: fn(&Sample) -> f64| self.0.iter().map(|(_, sample)| of(sample)).sum::<f64>();
+        let freedom = each(|it| it.n - 1.0);
+        let pooled = each(|it| (it.n - 1.0) * it.variance.unwrap_or(0.0)) / freedom * each(|it| 1.0 / it.n);
+        let half = |freedom, variance: f64| student(z, freedom).max(t) * (inflation * variance).sqrt();
+        let half = half(self.freedom(), self.variance()).max(half(freedom, pooled));
+        // The mean of one skewed sample is more often too low than too high (Johnson, 1978).
+        let lean = match self.0[..] {
+            [(_, Sample { n, variance: Some(variance @ 1e-300..), skew, .. })] => {
+                inflation * skew / variance * (2.0 * z * z + 1.0) / (6.0 * n)
+            }
+            _ => 0.0,
+        };
+        Interval { low: self.value() - half + lean.min(0.0), high: self.value() + half + lean.max(0.0) }
+    }
+
+    /// All that the sum could be.
+    pub fn range(&self) -> Interval {
+        let count = |sign: f64| self.0.iter().filter(|(other, _)| *other == sign).count() as f64;
+        match self.is_proportion() {
+            true => Interval { low: 0.0 - count(-1.0), high: count(1.0) },
+            false => Interval { low: f64::NEG_INFINITY, high: f64::INFINITY },
+        }
+    }
+
+    /// Newcombe's way of joining the intervals of proportions.
+    fn joined(&self, interval: impl Fn(Sample) -> Interval) -> Interval {
         if let [(_, only)] = self.0[..] {
-            return only.wilson(z);
+            return interval(only);
         }
         let (mut down, mut up) = (0.0, 0.0);
         for (sign, sample) in &self.0 {
-            let Interval { low, high } = sample.wilson(z);
+            let Interval { low, high } = interval(*sample);
             let (below, above) = ((sample.mean() - low).powi(2), (high - sample.mean()).powi(2));
             (down, up) = if *sign > 0.0 { (down + below, up + above) } else { (down + above, up + below) };
         }
@@ -119,10 +194,11 @@ impl Sum {
 
 /// The chance of every table with these margins that is no likelier than this one.
 fn fisher(one: Sample, other: Sample) -> f64 {
-    let (all, successes, draws) = ((one.n + other.n) as u64, (one.total + other.total) as u64, one.n as u64);
+    let [draws, rest, drawn, left] = [one.n, other.n, one.total, other.total].map(|count| count.round() as u64);
+    let (all, successes) = (draws + rest, drawn + left);
     let Ok(tables) = Hypergeometric::new(all, successes, draws) else { return 1.0 };
     // The slack keeps a table that is exactly as likely from being lost to rounding.
-    let most = tables.ln_pmf(one.total as u64) + 1e-7;
+    let most = tables.ln_pmf(drawn) + 1e-7;
     let possible = (successes + draws).saturating_sub(all)..=successes.min(draws);
     let (unlikely, every) = possible.map(|k| tables.ln_pmf(k)).fold((0.0, 0.0), |(unlikely, every), chance| {
         (unlikely + if chance <= most { chance.exp() } else { 0.0 }, every + chance.exp())

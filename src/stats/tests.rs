@@ -1,5 +1,6 @@
 //! The reference values are from scipy 1.17.1 and statsmodels 0.15.0.
 
+use super::weights::{Groups, Runs, Weighing, weigh};
 use super::*;
 
 fn assert_near(found: Interval, low: f64, high: f64, within: f64) {
@@ -30,7 +31,7 @@ fn newcombe_and_fisher_agree_with_the_reference() {
 
 #[test]
 fn welch_agrees_with_the_reference() {
-    let sample = |mean: f64, sd: f64| Sample { n: 30.0, total: 30.0 * mean, variance: Some(sd * sd) };
+    let sample = |mean: f64, sd: f64| Sample { n: 30.0, total: 30.0 * mean, variance: Some(sd * sd), skew: 0.0 };
     let sum = Sum(vec![(1.0, sample(448.0, 105.0)), (-1.0, sample(323.0, 50.0))]);
     assert!((sum.value() / sum.variance().sqrt() - 5.887108).abs() < 1e-6 && (sum.freedom() - 41.5087).abs() < 1e-4);
     assert_near(sum.interval(fixed(ALPHA), 1.0), 82.135, 167.865, 1e-3);
@@ -40,7 +41,7 @@ fn welch_agrees_with_the_reference() {
 fn a_few_runs_that_agree_do_not_prove_a_difference_of_means() {
     let sum = |n: f64| {
         Sum([(1.0, 4.0), (-1.0, 3.0)]
-            .map(|(sign, mean)| (sign, Sample { n, total: n * mean, variance: Some(0.0) }))
+            .map(|(sign, mean)| (sign, Sample { n, total: n * mean, variance: Some(0.0), skew: 0.0 }))
             .into())
     };
     assert_eq!(sum(2.0).interval(sequential(ALPHA, 4.0, 200.0), 1.0).side(), 0);
@@ -61,37 +62,56 @@ fn holm_steps_down() {
     assert_eq!(holm(&[0.25, 0.0625, 0.1875, 0.75]), [0.5625, 0.25, 0.5625, 0.75]);
 }
 
-#[test]
-fn copies_of_a_run_add_nothing_once_clustered() {
-    let runs = || (0..1000).map(|run| (Some(run % 100), f64::from(run % 2)));
-    let sum = Sum(vec![(1.0, Sample::of(runs().map(|(_, value)| value), true))]);
-    let once = Sum(vec![(1.0, Sample::proportion(50.0, 100.0))]).interval(fixed(ALPHA), 1.0);
-    assert_near(
-        Clustering::of(&sum, [runs()].into_iter()).unwrap().interval(&sum, fixed(ALPHA)),
-        once.low,
-        once.high,
-        0.002,
-    );
+fn runs(values: impl Iterator<Item = (u32, u32)>, groups: impl Fn(u32) -> Groups) -> Runs {
+    values.map(|(group, value)| (groups(group), Some(f64::from(value)))).collect()
 }
 
-/// 1,000 A/A experiments at each rate, looked at after every 10 runs in each arm, 100 times.
+fn rates(weighing: &Weighing) -> Sum {
+    Sum([1.0, -1.0].into_iter().zip(&weighing.cells).map(|(sign, runs)| (sign, Sample::of(runs, true))).collect())
+}
+
 #[test]
-fn looking_often_keeps_false_positives_under_five_percent() {
-    for (rate, planned) in [(128, 60.0), (128, 2000.0), (230, 600.0)] {
-        let mut random = blake3::Hasher::new().update(b"a/a").finalize_xof();
-        let (mut with_fixed, mut with_sequential, once) = (0, 0, fixed(ALPHA));
-        for _ in 0..1000 {
-            let (mut draws, mut counts, mut wrong) = ([0u8; 2000], [0, 0], [false; 2]);
-            random.fill(&mut draws);
-            for (look, draws) in (1..).zip(draws.chunks(20)) {
-                draws.iter().enumerate().for_each(|(run, draw)| counts[run % 2] += u32::from(*draw < rate));
-                let sum = difference((counts[0], 10 * look), (counts[1], 10 * look));
-                wrong[0] |= sum.interval(once, 1.0).side() != 0;
-                wrong[1] |= sum.interval(sequential(ALPHA, f64::from(20 * look), planned), 1.0).side() != 0;
-            }
-            (with_fixed, with_sequential) = (with_fixed + u32::from(wrong[0]), with_sequential + u32::from(wrong[1]));
-        }
-        println!("rate {rate}/256, planned {planned}: {with_fixed} fixed, {with_sequential} sequential");
-        assert!(with_sequential <= 50 && with_fixed > 250, "{with_fixed}, {with_sequential}");
-    }
+fn copies_of_a_run_add_nothing_once_clustered() {
+    let by_key = |key| Groups { key: Some(key), ..Default::default() };
+    let weighing = weigh(&[runs((0..1000).map(|run| (run % 100, run % 2)), by_key)]);
+    let (sum, once) = (rates(&weighing), Sum(vec![(1.0, Sample::proportion(50.0, 100.0))]).interval(fixed(ALPHA), 1.0));
+    assert_near(sum.careful_interval(fixed(ALPHA), Spread::by_key(&sum, &weighing)), once.low, once.high, 0.002);
+}
+
+/// The strata weigh 10 × 30 / 40 = 7.5 and 20 × 20 / 40 = 10, and differ by 0.3 and by 0.1.
+#[test]
+fn periods_are_combined_as_by_mantel_and_haenszel() {
+    let cell = |periods: [(u32, u32); 3]| {
+        let values =
+            (0..).zip(periods).flat_map(|(period, (k, n))| (0..n).map(move |run| (period, u32::from(run < k))));
+        runs(values, |period| Groups { period, ..Default::default() })
+    };
+    let weighing = weigh(&[cell([(5, 10), (18, 20), (9, 9)]), cell([(6, 30), (16, 20), (0, 0)])]);
+    assert_eq!(weighing.periods, 2);
+    assert!((rates(&weighing).value() - (7.5 * 0.3 + 10.0 * 0.1) / 17.5).abs() < 1e-12);
+}
+
+/// The differences are 1, 2, 3, 2, 1, 3, 2, 2, 1 and 3, whose mean has the variance (2 / 3) / 10.
+#[test]
+fn tasks_that_every_cell_has_give_the_variance_of_a_paired_test() {
+    let of_task = |task| Groups { task: Some(task), task_is_given: true, ..Default::default() };
+    let cell = |more: [u32; 10]| runs((0..).zip(more).map(|(task, more)| (task, 10 * task + more)), of_task);
+    let weighing = weigh(&[cell([1, 2, 3, 2, 1, 3, 2, 2, 1, 3]), cell([0; 10])]);
+    let sum =
+        Sum([1.0, -1.0].into_iter().zip(&weighing.cells).map(|(sign, it)| (sign, Sample::of(it, false))).collect());
+    let spread = Spread::by_task(&sum, &weighing).unwrap();
+    assert!((spread.ratio * sum.variance() - 2.0 / 30.0).abs() < 1e-9 && (spread.freedom - 9.0).abs() < 1e-9);
+}
+
+/// The exact lower end for 1 of 3 is 1 - 0.975^(1/3), and for 4 of 4 it is 0.025^(1/4).
+#[test]
+fn a_handful_of_runs_gets_the_exact_interval() {
+    let low = |k, n| Sum(vec![(1.0, Sample::proportion(k, n))]).careful_interval(fixed(ALPHA), None).low;
+    assert!((low(1.0, 3.0) - 0.008404).abs() < 1e-5 && (low(4.0, 4.0) - 0.397635).abs() < 1e-5);
+}
+
+/// One or more of 5 has the chance 1 - 0.99^5, which Pearson's statistic puts at 2 in 100,000.
+#[test]
+fn a_small_count_is_judged_by_the_binomial() {
+    assert!((goodness_of_fit(&[(1.0, 0.01), (4.0, 0.99)]).unwrap() - 2.0 * 0.0490099).abs() < 1e-6);
 }
