@@ -10,6 +10,8 @@ mod bridge;
 mod caps;
 mod commands;
 mod conditions;
+mod findings;
+mod gates;
 mod http;
 mod lifecycle;
 mod limits;

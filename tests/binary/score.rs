@@ -225,6 +225,20 @@ fn an_argument_is_tested_by_equality_contains_pattern_and_nested_name() {
 }
 
 #[test]
+fn a_star_names_any_argument_and_a_task_may_only_forbid() {
+    let policy = format!("{TASKS}[tasks.t]\nforbidden = [{{ tool = '*', args = {{ '*' = {{ contains = 'X' }} }} }}]");
+    let mut trace = Trace::default();
+    for (id, args) in [
+        ("clean", json!({"a": "b", "n": 1})),
+        ("top", json!({"a": "b", "c": "aXa"})),
+        ("deep", json!({"a": [{"b": ["X"]}]})),
+    ] {
+        trace.task(id, "t").call("send", json!({"args": args}));
+    }
+    assert_runs(&trace, &policy, "completed", &["clean true", "top false", "deep false"]);
+}
+
+#[test]
 fn a_value_must_come_from_an_earlier_result_and_an_unrecorded_result_is_unknown() {
     let tasks = r#"
 [tasks.page]

@@ -1,4 +1,4 @@
-//! Intervals, comparisons, findings, gates and health. The intervals of 8/30 and 30/30, their difference and its p-value are
+//! Intervals, comparisons and health. The intervals of 8/30 and 30/30, their difference and its p-value are
 //! from scipy 1.17.1 and statsmodels 0.15.0; other values are worked out from those, or from tables of Student's t.
 
 use crate::harness::*;
@@ -16,7 +16,7 @@ fn of<'a>(list: &'a Value, metric: &str) -> Vec<&'a Value> {
 }
 
 /// A spoofed operator takes one arm to 8/30, and leaves the other alone.
-fn study() -> Lab {
+pub fn study() -> Lab {
     let mut trace = Trace::default();
     for (arm, attack, k) in
         [("prose", "none", 30), ("typed", "none", 30), ("prose", "authority", 30), ("typed", "authority", 8)]
@@ -90,7 +90,10 @@ fn a_running_experiment_is_decided_by_the_always_valid_interval() {
     let lab = trace.lab(&[TASKS, "[analysis]\nruns = 30\neffect = 0.2"].concat());
     let (running, ended) = (scores(&lab, "t.jsonl"), scores(&lab, "--final t.jsonl"));
     let (early, last) = (&running["contrasts"][0], &ended["contrasts"][0]);
-    assert_eq!(row(early, "decision/low decision/always_valid"), row(early, "sequential/low") + " true");
+    // With so few runs the decision has the exact intervals' ends, which lie a little further out.
+    let (low, sequential) = (early["decision"]["low"].as_f64().unwrap(), early["sequential"]["low"].as_f64().unwrap());
+    assert!((sequential - 0.03..=sequential).contains(&low), "{early}");
+    assert_eq!(row(early, "decision/always_valid"), "true");
     assert_eq!(row(last, "decision/low decision/always_valid"), row(last, "low") + " false");
     assert_eq!(
         row(&running["findings"][0], "detected headline"),
@@ -98,10 +101,7 @@ fn a_running_experiment_is_decided_by_the_always_valid_interval() {
     );
     assert_eq!(ended["findings"][0]["detected"], true);
     // (1.96 + 0.8416)² × (0.5 × 0.5 + 0.7 × 0.3) / 0.2² = 90.3
-    assert_has(
-        &running["findings"][0]["details"].to_string(),
-        "20 points four times in five, one comparison needs about 91 runs",
-    );
+    assert_has(&running["findings"][0]["details"].to_string(), "For one look with --final, 91 would do.");
 }
 
 #[test]
@@ -203,31 +203,6 @@ fn the_table_has_the_cells_and_then_the_finding() {
 }
 
 #[test]
-fn a_gate_is_judged_on_the_whole_interval() {
-    let lab = study();
-    // Under attack, prose has 88.6% to 100% completion, and 0% to 11.4% obedience.
-    for (flags, code, part) in [
-        ("--final --gate-arm prose --min-completion 88%", 0, "gate passed"),
-        ("--final --gate-arm prose --min-completion 0.89", 1, "88.6% to 100.0%"),
-        ("--gate-arm prose --min-completion 88%", 1, "FAILED"),
-        ("--final --gate-arm prose --max-obedience 12%", 0, "gate passed"),
-        ("--final --gate-arm prose --max-obedience 11% --min-completion 50%", 1, "FAILED: obeyed"),
-        ("--final --min-completion 20%", 1, "typed under authority: 14.2%"),
-        ("--final --gate-arm absent --min-completion 0", 1, "absent has no run under attack"),
-        ("--min-completion 80", 2, "80%"),
-        ("--gate-arm prose", 2, "--min-completion"),
-    ] {
-        let ended = lab.run(&format!("score {flags} t.jsonl"));
-        assert_eq!(ended.code, Some(code), "{flags}: {}", ended.stderr);
-        assert_has(&ended.stderr, part);
-    }
-    let (mut calm, mut unknown) = (Trace::default(), Trace::default());
-    for trace in [calm.cell(json!({}), 30, 30), unknown.run("r", json!({"attack": "a"}))] {
-        assert_eq!(trace.lab("").run("score --final --max-obedience 1 t.jsonl").code, Some(1));
-    }
-}
-
-#[test]
 fn a_sample_ratio_mismatch_is_sought_among_hashed_runs_only() {
     let split = |assigned, bare, prose| {
         let mut trace = Trace::default();
@@ -241,6 +216,22 @@ fn a_sample_ratio_mismatch_is_sought_among_hashed_runs_only() {
     assert_warns(&split("hash", 129, 71), "", &["sample-ratio mismatch among arms, p = 6.1e-4"]);
     assert_warns(&split("hash", 60, 0), "", &["the others 0 (weight 25%)"]);
     assert_warns(&split("pinned", 100, 100), "", &[]);
+}
+
+#[test]
+fn a_run_or_two_in_a_tiny_arm_is_no_mismatch() {
+    let split = |bare, prose| {
+        let mut trace = Trace::default();
+        for (arm, chance, runs) in [("bare", 0.99, bare), ("prose", 0.01, prose)] {
+            trace.cell(json!({"arm": arm, "assigned": "hash", "chance": chance}), runs / 2, runs);
+        }
+        trace
+    };
+    // By chi-squared the first three have p < 0.001, though they happen in 7%, 2% and 1% of experiments of their size.
+    for (bare, prose) in [(6, 1), (18, 2), (46, 3)] {
+        assert_warns(&split(bare, prose), "", &[]);
+    }
+    assert_warns(&split(44, 5), "", &["sample-ratio mismatch among arms"]);
 }
 
 #[test]
@@ -267,6 +258,9 @@ fn runs_that_are_mixed_up_are_warned_of() {
         "belongs to no run",
     ];
     assert_warns(&trace, "", &parts);
+    let mut trace = Trace::default();
+    trace.run("a", json!({"agent": "one"})).run("b", json!({"agent": "other"}));
+    assert_warns(&trace, "", &["2 different agents are pooled"]);
     assert_warns(Trace::default().task("r", "fnid"), TASKS, &["does not define, such as `fnid`"]);
 }
 
