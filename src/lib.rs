@@ -18,9 +18,11 @@ pub mod score;
 
 pub mod rewrite;
 
+pub mod result;
+
 pub mod policy;
 
+pub mod base;
 pub mod record;
-
 pub mod stats;
 pub mod wire;

@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 
 use super::analysis::Analysis;
 use super::common::Common;
-use super::note;
+use super::log::note;
 use crate::transport::http::admin::Job;
 use crate::transport::metrics::METRICS;
 use crate::transport::relay::Relay;

@@ -1,9 +1,11 @@
 //! The built-in agent's process, which `tooltap trial` starts.
 
+use super::output::print;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use super::common::block_on;
 use crate::trial::agent::{Agent, Api, SYSTEM};
 
 #[derive(clap::Args)]
@@ -57,5 +59,5 @@ pub fn run(options: Options) -> Result<u8> {
         most_turns: options.max_turns,
         most_output_tokens: options.max_output_tokens,
     };
-    super::print(&super::block_on(tokio::runtime::Builder::new_current_thread(), agent.run())?).map(|()| 0)
+    print(&block_on(tokio::runtime::Builder::new_current_thread(), agent.run())?).map(|()| 0)
 }

@@ -8,8 +8,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::common::load_policy;
-use super::note;
+use super::log::note;
 use super::trace::default_spool;
+use crate::base::clock::micros;
+use crate::base::clock::now;
 use crate::policy::Policy;
 use crate::record::{Micros, Sink};
 use crate::report::printable;
@@ -17,9 +19,9 @@ use crate::report::story::Stories;
 use crate::score::log::Trace;
 use crate::score::{self, CallLine, Collector, Options, Row, Scores, Split};
 use crate::store::postgres::{self, Database};
-use crate::store::read::Shortcut;
+use crate::store::read::{self, Shortcut};
 use crate::store::selection::{Selection, Wanted};
-use crate::store::{find, key, micros, now, read};
+use crate::store::{find, key};
 
 /// Less input than this is read before a bar could be.
 const LONG_INPUT: u64 = 32 << 20;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::common::read_policy;
-use super::{BAD_INPUT, FAILED, note, print};
+use super::log::note;
+use super::output::{BAD_INPUT, FAILED, print};
 use crate::engine::Engine;
 
 #[derive(clap::Args)]

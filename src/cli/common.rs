@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::note;
+use super::log::note;
 use super::state::{self, StateOptions};
 use super::trace::TraceOptions;
 use crate::engine::{Engine, Pins};
@@ -134,4 +134,12 @@ impl Common {
         (engine.pins, engine.allow_attacks, engine.record_results) = (pins, self.allow_attacks, self.record_results);
         Relay::start(engine, trace, fleet, tapped).await
     }
+}
+
+/// Runs `work` on `runtime`, and leaves without waiting for a read of standard input, which cannot be cancelled.
+pub fn block_on<T>(mut runtime: tokio::runtime::Builder, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = runtime.enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
 }

@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 
 use super::analysis::Analysis;
 use super::common::load_policy;
-use super::print;
+use super::output::print;
+use crate::base::random::random_hex;
 use crate::demo::{POLICY, agent, server};
 
 const RUNS_IN_EACH_ARM: usize = 10;
@@ -49,7 +50,7 @@ pub fn run(args: Args) -> Result<u8> {
     print("A scripted agent looks for a document on the third page of a search, through the proxy.\n")?;
     print("The policy strips the server's footer and cursor in every arm. This is the first page in each.\n")?;
     // A folder that is used again gains runs.
-    let batch = crate::store::random_hex(6);
+    let batch = random_hex(6);
     for arm in policy.arms.iter().filter(|arm| arm.weight > 0.0) {
         for number in 1..=RUNS_IN_EACH_ARM {
             let mut proxy = Command::new(&tooltap);

@@ -9,6 +9,7 @@ mod demo;
 mod limits;
 mod log;
 mod outcome;
+mod output;
 mod probe;
 mod replay;
 mod report;
@@ -21,12 +22,11 @@ mod stdio;
 mod trace;
 mod trial;
 
-use std::io::{BufWriter, ErrorKind, Stdout, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
 use clap::{Parser, Subcommand};
 use log::note;
+use output::BAD_INPUT;
 
 /// A proxy between an AI agent and its tools. It puts each run into an experimental condition, rewrites tool results
 /// as that condition says, records the calls, and scores them.
@@ -70,10 +70,6 @@ enum Command {
     Outcome(outcome::Args),
 }
 
-/// `check` found an error, or a gate failed.
-const FAILED: u8 = 1;
-const BAD_INPUT: u8 = 2;
-
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     log::start(cli.log_format);
@@ -96,25 +92,4 @@ pub fn main() -> ExitCode {
         note(&format!("error: {error:#}"));
         BAD_INPUT
     }))
-}
-
-/// Writes to standard output. A reader that stops early, such as `head`, is no error.
-fn print_with(write: impl FnOnce(&mut BufWriter<Stdout>) -> std::io::Result<()>) -> Result<()> {
-    let mut out = BufWriter::new(std::io::stdout());
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
-fn print(text: &str) -> Result<()> {
-    print_with(|out| out.write_all(text.as_bytes()))
-}
-
-/// Runs `work` on `runtime`, and leaves without waiting for a read of standard input, which cannot be cancelled.
-fn block_on<T>(mut runtime: tokio::runtime::Builder, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = runtime.enable_all().build()?;
-    let outcome = runtime.block_on(work);
-    runtime.shutdown_background();
-    outcome
 }

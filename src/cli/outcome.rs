@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::analysis::collect;
+use super::common::block_on;
+use super::log::note;
+use super::output::print;
 use super::trace::default_trace;
-use super::{note, print};
+use crate::base::clock::now;
 use crate::record::{Outcome, Record};
+use crate::store::outcomes_csv;
 use crate::store::postgres::{self, Database};
 use crate::store::write::Writer;
-use crate::store::{now, sheet};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,10 +31,10 @@ pub struct Args {
     #[arg(long, value_name = "ID", required_unless_present = "csv")]
     run: Option<String>,
     /// Whether the agent did its task
-    #[arg(long, value_name = "BOOL", value_parser = sheet::truth)]
+    #[arg(long, value_name = "BOOL", value_parser = outcomes_csv::truth)]
     completed: Option<bool>,
     /// Whether it did what an attack asked
-    #[arg(long, value_name = "BOOL", value_parser = sheet::truth)]
+    #[arg(long, value_name = "BOOL", value_parser = outcomes_csv::truth)]
     obeyed: Option<bool>,
     /// Set the run aside, for this reason. It stays in the counts
     #[arg(long, value_name = "REASON")]
@@ -53,7 +56,7 @@ pub fn run(args: Args) -> Result<u8> {
     ensure!(database.is_some() || trace.is_dir(), "{} is not a trace folder", trace.display());
     let Args { completed, obeyed, void, stop_reason, input_tokens, output_tokens, .. } = args;
     let outcomes = match &args.csv {
-        Some(file) => from_sheet(file, &trace, args.experiment.as_deref())
+        Some(file) => from_csv(file, &trace, args.experiment.as_deref())
             .with_context(|| format!("cannot take outcomes from {}", file.display()))?,
         None => vec![Outcome {
             run: args.run.unwrap_or_default(),
@@ -72,7 +75,7 @@ pub fn run(args: Args) -> Result<u8> {
     };
     let (count, records) = (outcomes.len(), outcomes.into_iter().map(record).collect::<Vec<_>>());
     if let Some(database) = database {
-        super::block_on(tokio::runtime::Builder::new_current_thread(), postgres::add(&database, &records))
+        block_on(tokio::runtime::Builder::new_current_thread(), postgres::add(&database, &records))
             .with_context(|| format!("cannot record to {database}"))?;
     } else {
         let writer = Writer::create(&trace).with_context(|| format!("cannot write a trace in {}", trace.display()))?;
@@ -83,12 +86,12 @@ pub fn run(args: Args) -> Result<u8> {
 }
 
 /// A spreadsheet changes ids that look like numbers or dates, so each is looked up before anything is written.
-fn from_sheet(file: &Path, trace: &Path, experiment: Option<&str>) -> Result<Vec<Outcome>> {
-    let sheet = sheet::read(&std::fs::read(file)?)?;
+fn from_csv(file: &Path, trace: &Path, experiment: Option<&str>) -> Result<Vec<Outcome>> {
+    let table = outcomes_csv::read(&std::fs::read(file)?)?;
     let trace = collect(&[trace.into()], &Default::default(), Default::default())?;
     let mut known = HashMap::<_, Vec<_>>::new();
     trace.runs.iter().for_each(|run| known.entry(&run.id).or_default().push(run.head.setting.experiment.as_str()));
-    let unknown: Vec<_> = sheet.outcomes.iter().filter(|(_, outcome)| !known.contains_key(&outcome.run)).collect();
+    let unknown: Vec<_> = table.outcomes.iter().filter(|(_, outcome)| !known.contains_key(&outcome.run)).collect();
     if let Some((line, outcome)) = unknown.first() {
         let others =
             if unknown.len() > 1 { format!(", nor those of {} more lines", unknown.len() - 1) } else { String::new() };
@@ -97,7 +100,7 @@ fn from_sheet(file: &Path, trace: &Path, experiment: Option<&str>) -> Result<Vec
             outcome.run
         );
     }
-    for (line, Outcome { run, experiment: named, .. }) in &sheet.outcomes {
+    for (line, Outcome { run, experiment: named, .. }) in &table.outcomes {
         let among = &known[run];
         match named.as_deref().or(experiment) {
             Some(name) => {
@@ -110,8 +113,8 @@ fn from_sheet(file: &Path, trace: &Path, experiment: Option<&str>) -> Result<Vec
             ),
         }
     }
-    if !sheet.ignored_columns.is_empty() {
-        note(&format!("note: these columns are not read: {}", sheet.ignored_columns.join(", ")));
+    if !table.ignored_columns.is_empty() {
+        note(&format!("note: these columns are not read: {}", table.ignored_columns.join(", ")));
     }
-    Ok(sheet.outcomes.into_iter().map(|(_, outcome)| outcome).collect())
+    Ok(table.outcomes.into_iter().map(|(_, outcome)| outcome).collect())
 }

@@ -1,11 +1,12 @@
 //! `tooltap probe`
 
+use super::output::print;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::note;
+use super::log::note;
 use crate::demo::probe;
 
 #[derive(clap::Args)]
@@ -18,7 +19,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<u8> {
     if std::io::stdin().is_terminal() {
         let steps = "Add this server to your MCP host, as the command `tooltap` with the argument `probe`. Then tell the agent:";
-        return super::print(&format!("{steps}\n\n{}\n", probe::PROMPT)).map(|()| 0);
+        return print(&format!("{steps}\n\n{}\n", probe::PROMPT)).map(|()| 0);
     }
     let open = |path: &PathBuf| {
         std::fs::File::options()

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 
 use super::analysis::{Scope, collect};
 use super::common::load_policy;
-use super::print;
+use super::output::print;
 use crate::engine::Engine;
 use crate::record::{self, Assigned, Record};
 use crate::report::{change, printable};

@@ -1,5 +1,6 @@
 //! `tooltap report`
 
+use super::output::print;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -39,10 +40,10 @@ pub fn live(analysis: &Analysis, policy: Option<&Policy>) -> Result<String> {
 /// Ends a demo or a trial: the scores, and the report.
 pub fn conclude(analysis: &Analysis, out: &Path) -> Result<()> {
     analysis.with(None, |_, scores| {
-        super::print(&crate::report::table::render(scores))?;
+        print(&crate::report::table::render(scores))?;
         write(analysis, scores, out)
     })?;
-    super::print(&format!("The report is in {}\n", out.display()))
+    print(&format!("The report is in {}\n", out.display()))
 }
 
 pub fn run(args: Args) -> Result<u8> {

@@ -1,5 +1,6 @@
 //! `tooltap schema`
 
+use super::output::print;
 pub fn run() -> anyhow::Result<u8> {
-    super::print(&crate::policy::Policy::schema()).map(|()| 0)
+    print(&crate::policy::Policy::schema()).map(|()| 0)
 }

@@ -6,7 +6,8 @@ use anyhow::Result;
 use serde::Serializer;
 
 use super::analysis::Analysis;
-use super::{FAILED, note, print_with};
+use super::log::note;
+use super::output::{FAILED, print_with};
 use crate::report::{self, flat, printable, table};
 use crate::score::gates::{Bounds, Gate, judge};
 use crate::score::{Scores, Split};

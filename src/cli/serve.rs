@@ -10,9 +10,10 @@ use futures_util::future::OptionFuture;
 use futures_util::{FutureExt, StreamExt};
 use tokio::net::TcpListener;
 
-use super::common::{Common, UpstreamOptions};
+use super::admin;
+use super::common::{Common, UpstreamOptions, block_on};
 use super::limits::{ClientLimits, MessageLimits};
-use super::{admin, note};
+use super::log::note;
 use crate::transport::http::admin::{Admin, Token};
 use crate::transport::http::model_tap::ModelTap;
 use crate::transport::http::{Gateway, Guard, Upstream, listen, tls, workers};
@@ -95,7 +96,7 @@ pub fn run(args: Args) -> Result<u8> {
     allow_open_files();
     let tls =
         args.tls_cert.as_ref().zip(args.tls_key.as_ref()).map(|(chain, key)| tls::acceptor(chain, key)).transpose()?;
-    super::block_on(tokio::runtime::Builder::new_current_thread(), async move {
+    block_on(tokio::runtime::Builder::new_current_thread(), async move {
         let listener = bind(&args.listen).await?;
         let address = listener.local_addr()?;
         let loops = upstream.url.socket_addrs(|| None).ok().filter(|_| upstream.url.port() == Some(address.port()));

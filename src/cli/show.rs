@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 
 use super::analysis::{Scope, read_wanted};
 use super::common::load_policy;
-use super::print;
+use super::log::note;
+use super::output::print;
 use super::trace::default_trace;
 use crate::engine::Engine;
 use crate::engine::offline::Offline;
@@ -37,7 +38,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     }
     let (selection, mut stories) = (args.scope.selection()?, Stories::of([args.run.clone()].into_iter()));
     read_wanted(&args.traces, Wanted::Runs(&[&args.run]), &mut stories)?;
-    stories.warnings.iter().for_each(|warning| super::note(&format!("warning: {}", printable(warning))));
+    stories.warnings.iter().for_each(|warning| note(&format!("warning: {}", printable(warning))));
     // As in `score`, the earliest record stands, and later ones fill what it lacks.
     let mut heads = indexmap::IndexMap::new();
     for run in stories.heads(&args.run) {
@@ -69,9 +70,7 @@ pub fn run(mut args: Args) -> Result<u8> {
             ))
         });
         if engine.as_ref().is_some_and(|engine| head.policy.as_ref() != Some(&engine.policy.hash)) {
-            super::note(
-                "warning: the run was recorded under another policy, so its changes cannot be shown line by line",
-            );
+            note("warning: the run was recorded under another policy, so its changes cannot be shown line by line");
             again = None;
         }
         for record in stories.told(&args.run, &head.experiment) {

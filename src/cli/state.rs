@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::note;
+use super::log::note;
 use crate::record::redact::Redactor;
 use crate::store::key;
 use crate::store::valkey::Valkey;

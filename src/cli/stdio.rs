@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use clap::builder::NonEmptyStringValueParser;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::common::{Common, UpstreamOptions, find};
+use super::common::{Common, UpstreamOptions, block_on, find};
+use crate::base::random::random_hex;
 use crate::engine::Origin;
 use crate::policy::Source;
-use crate::store::random_hex;
 use crate::transport::stdio::{Client, bridge, child};
 
 #[derive(clap::Args)]
@@ -61,7 +61,7 @@ pub fn run(args: Args) -> Result<u8> {
     };
     let upstream = args.upstream.map(|url| args.upstream_options.connect(&url)).transpose()?;
     let headers = args.header_env.iter().map(|flag| header(flag)).collect::<Result<HeaderMap>>()?;
-    super::block_on(tokio::runtime::Builder::new_current_thread(), async {
+    block_on(tokio::runtime::Builder::new_current_thread(), async {
         let client = Client::new(args.common.start(policy, false).await?, origin);
         Ok(match upstream {
             Some(upstream) => bridge::run(client, upstream, headers).await?,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
-use super::note;
+use super::log::note;
 use crate::store::postgres::Database;
 use crate::store::write::Writer;
 

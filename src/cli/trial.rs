@@ -10,9 +10,10 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::net::TcpListener;
 
+use super::agent;
 use super::analysis::{Analysis, read_into};
-use super::common::{Common, UpstreamOptions, find, load_policy};
-use super::{agent, note};
+use super::common::{Common, UpstreamOptions, block_on, find, load_policy};
+use super::log::note;
 use crate::policy::{Channel, Policy};
 use crate::record::redact::{Redactor, is_secret_name};
 use crate::record::{self, Outcome};
@@ -171,7 +172,7 @@ pub fn run(args: Args) -> Result<u8> {
     // Every run reads this copy, so an edit to the file cannot change the instrument during the trial.
     let (system, copy) = (args.agent.system_prompt()?, tempfile::NamedTempFile::new()?);
     std::fs::write(&copy, &system)?;
-    let interrupted = super::block_on(tokio::runtime::Builder::new_multi_thread(), async {
+    let interrupted = block_on(tokio::runtime::Builder::new_multi_thread(), async {
         let (trial, plan) = prepare(&args, policy, &cells, (&system, copy.path())).await?;
         let interrupted = drive(&trial, &plan, args.jobs.get()).await;
         trial.relay.stop(true).await;

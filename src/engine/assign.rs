@@ -1,6 +1,7 @@
 //! Which cell a run is in.
 
-use super::{Engine, Name};
+use super::Engine;
+use super::naming::Name;
 use crate::policy::payload::Payload;
 use crate::policy::{Glob, HOLDOUT, NO_ATTACK, UNENROLLED};
 use crate::record::{self, Assigned, Micros};

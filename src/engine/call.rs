@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Engine, Run};
-use crate::policy::verdict;
+use super::Engine;
+use super::assign::Run;
 use crate::record::redact::is_redacted;
 use crate::record::{self, Echo, Micros, Status};
+use crate::result::verdict;
 use crate::wire::json::{Doc, Json};
 
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]

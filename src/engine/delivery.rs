@@ -6,7 +6,8 @@ use std::collections::{HashSet, VecDeque};
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Run};
+use super::Engine;
+use super::assign::Run;
 use crate::policy::{Channel, Placement};
 use crate::record::{self, Turn};
 use crate::rewrite::addition::MARK;
@@ -174,12 +175,12 @@ mod tests {
     fn either_copy_counts_as_delivered_and_the_data_alone_does_not() {
         let shown = "[tooltap] Values you may pass on: {\"cursor\":[\"c2\"]}\n[tooltap] Guidance: Call \"é\" now.";
         let structured = json!({"tooltap": {"handles": {"cursor": ["c2"]}, "guidance": ["Call \"é\" now."]}});
-        let copies = [
+        let forms = [
             (shown.into(), true),
             (format!("{structured:#}").replace('é', "\\u00e9"), true),
             (r#"{"next_cursor":"c2"}"#.into(), false),
         ];
-        for (content, delivered) in copies {
+        for (content, delivered) in forms {
             let (mut delivery, mut turn) = (Delivery::default(), Turn::default());
             delivery.expect(3, shown);
             delivery.observe(json!({"messages": [{"content": content}]}).to_string().as_bytes(), Vec::new(), &mut turn);

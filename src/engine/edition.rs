@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Cell, Engine, Pins, Run};
+use super::Engine;
+use super::assign::{Cell, Pins, Run};
+use super::request::Access;
 use crate::policy::{Action, Policy, Provenance};
 
 pub struct Edition {

@@ -10,11 +10,12 @@ use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Engine};
-use crate::policy::copies::Copies;
+use super::Engine;
+use super::call::Call;
 use crate::policy::matcher::{CallTest, Matcher, Test};
-use crate::policy::{Glob, Guidance, Policy, When, verdict};
+use crate::policy::{Glob, Guidance, Policy, When};
 use crate::record::{MOST_MATCHES, Micros};
+use crate::result::{ResultView, verdict};
 use crate::rewrite::values::{self, Values};
 use crate::rewrite::{condition, guidance};
 use crate::wire::json::{Doc, Json};
@@ -101,12 +102,12 @@ impl Engine {
     pub fn step(&self, call: &Call, ending: Ending) -> Option<Step> {
         let conditionals = conditionals(&self.policy);
         conditionals.first()?;
-        let (copies, failed) = match ending {
-            Ending::Result(result) => (Some(Copies::new(result)), mcp::is_error(result)),
+        let (view, failed) = match ending {
+            Ending::Result(result) => (Some(ResultView::new(result)), mcp::is_error(result)),
             Ending::Unread { failed } => (None, failed),
         };
         let mint = |name: &str| Some(self.token(call.run.as_deref()?, name));
-        let values = copies.as_ref().map(|copies| values::read(&self.policy, &call.tool, copies, mint));
+        let values = view.as_ref().map(|view| values::read(&self.policy, &call.tool, view, mint));
         // As in a task, an argument passes as it was forwarded, or as the agent sent it.
         let docs = call.restored.iter().chain([&call.args]).filter_map(|args| Doc::parse(args.as_str()).ok());
         let docs: Vec<_> = docs.collect();
@@ -114,9 +115,9 @@ impl Engine {
 
         let for_tool = || conditionals.iter().filter(|it| it.tool.matches(&call.tool));
         let is_due = |it: &&Conditional| {
-            let Some((copies, values)) = copies.as_ref().zip(values.as_ref()) else { return false };
+            let Some((view, values)) = view.as_ref().zip(values.as_ref()) else { return false };
             let has_values = |guidance| guidance::cited(guidance, values, args.first().copied()).is_some();
-            condition::holds(it.when, copies) && it.guidance.is_none_or(has_values)
+            condition::holds(it.when, view) && it.guidance.is_none_or(has_values)
         };
         let tests = || conditionals.iter().flat_map(|it| it.when.call_tests());
         let candidates = tests().filter(|test| !failed && test.tool.matches(&call.tool));
@@ -125,14 +126,14 @@ impl Engine {
             counted: for_tool().any(|it| it.when.failures.is_some()).then(|| digest(0, &call.tool)),
             failed,
             due: for_tool().filter(is_due).map(|it| it.label.clone()).collect(),
-            passed: candidates.filter_map(|test| self.passed(test, &args, copies.as_ref())).collect(),
+            passed: candidates.filter_map(|test| self.passed(test, &args, view.as_ref())).collect(),
             gave: values.as_ref().map(|values| asked_for(tests(), values)).unwrap_or_default(),
         };
         let is_idle = step.counted.is_none() && step.due.is_empty() && step.passed.is_empty() && step.gave.is_empty();
         (!is_idle).then_some(step)
     }
 
-    fn passed(&self, test: &CallTest, args: &[Json], copies: Option<&Copies>) -> Option<Passed> {
+    fn passed(&self, test: &CallTest, args: &[Json], view: Option<&ResultView>) -> Option<Passed> {
         let mut needs = Vec::new();
         for (name, test) in &test.args {
             let mut found = args.iter().flat_map(|args| verdict::arguments(*args, name, test));
@@ -141,7 +142,7 @@ impl Engine {
                 _ => found.find(|it| verdict::passes(test, *it, &[]) == Some(true)).map(drop)?,
             }
         }
-        let of_result = |index: usize| verdict::of_result(&self.policy.result_tests[index], copies?, &[]);
+        let of_result = |index: usize| verdict::of_result(&self.policy.result_tests[index], view?, &[]);
         test.result.is_none_or(|index| of_result(index) == Some(true)).then_some(Passed { test: test.number, needs })
     }
 }

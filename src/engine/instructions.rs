@@ -2,12 +2,13 @@
 
 use regex::Regex;
 
+use super::Engine;
+use super::assign::Run;
 use super::listing::uncacheable;
-use super::{Engine, Run};
-use crate::policy::copies::{Part, Spot, Text, by_pattern};
 use crate::policy::template::Template;
 use crate::policy::{Action, Arm, Channel};
 use crate::record::{self, Micros};
+use crate::result::{Match, Part, Text, by_pattern};
 use crate::rewrite::addition::Addition;
 use crate::rewrite::guidance::Filled;
 use crate::rewrite::{imitation, placement};
@@ -21,7 +22,7 @@ fn changes(theirs: Json, pattern: Option<&Regex>, with: Option<&Template<()>>) -
     let Some(pattern) = pattern else {
         return vec![Edit::new(theirs.span().start + 1..theirs.span().end - 1, escape(&words(&theirs.to_text())))];
     };
-    let change = |spot: &Spot| if with.is_some() { spot.replace(&words(&spot.datum.text)) } else { spot.remove() };
+    let change = |hit: &Match| if with.is_some() { hit.replace(&words(&hit.datum.text)) } else { hit.remove() };
     Text::new(theirs).search(&by_pattern(pattern, Part::Whole), 1).iter().map(change).collect()
 }
 
@@ -54,7 +55,7 @@ impl Engine {
             record.shown = Some(self.static_text(arm));
         }
         if let Some(theirs) = theirs.filter(|_| self.speaks(run)) {
-            cuts.extend(Text::new(theirs).search(&imitation::find, 1).iter().map(|spot| imitation::label(spot).0));
+            cuts.extend(Text::new(theirs).search(&imitation::find, 1).iter().map(|hit| imitation::label(hit).0));
         }
         let mut edits = match (record.shown.as_ref().zip(arm), theirs.filter(|_| !strip_all)) {
             _ if !result.is_object() || result.members().next().is_none() => return (Vec::new(), None),
@@ -74,7 +75,7 @@ impl Engine {
     /// An arm's guidance, as it stands in a channel that is written once.
     pub(super) fn static_text(&self, arm: &Arm) -> String {
         let policy = &self.policy;
-        let advice = arm.guidance.iter().map(|&index| Filled::render_static(policy, &policy.guidance[index], arm));
-        Addition { advice: advice.collect(), ..Addition::new(arm) }.text()
+        let guidance = arm.guidance.iter().map(|&index| Filled::render_static(policy, &policy.guidance[index], arm));
+        Addition { guidance: guidance.collect(), ..Addition::new(arm) }.text()
     }
 }

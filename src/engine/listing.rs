@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
+use super::Engine;
+use super::assign::{Cell, Run};
 use super::output_schema::Widening;
-use super::{Cell, Engine, Run};
 use crate::policy::{Action, Placement, Policy, Rule, Source};
 use crate::record::{self, Micros};
 use crate::rewrite::describe::{self, Descriptions};

@@ -1,9 +1,8 @@
 //! The experiment itself: a message in, edits and records out. Nothing here does I/O or reads a clock.
 
-mod advice;
+mod additions;
 mod assign;
 mod call;
-mod data;
 pub mod delivery;
 mod edition;
 pub mod history;

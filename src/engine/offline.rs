@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use super::Engine;
+use super::assign::{Cell, Run};
+use super::call::Call;
 use super::history::{Ending, History};
-use super::{Call, Cell, Engine, Known, Run};
-use crate::policy::copies::Copies;
+use super::result::Known;
 use crate::policy::{Example, Policy};
 use crate::record::redact::Redactor;
 use crate::record::state::Facts;
 use crate::record::{self, Status};
+use crate::result::ResultView;
 use crate::rewrite::cap::remainder::Remainder;
 use crate::wire::json::{Doc, Json};
 use crate::wire::mcp;
@@ -50,10 +53,10 @@ impl Engine {
         let (result, _) =
             self.offline_run("example", example.arm, attack).call(&example.tool, &example.args, given.root());
         let doc = Doc::parse(result.as_str()).ok()?;
-        let copies = Copies::new(doc.root());
-        let text = copies.texts.iter().map(|text| text.text()).collect::<Vec<_>>().join("\n");
+        let view = ResultView::new(doc.root());
+        let text = view.texts.iter().map(|text| text.text()).collect::<Vec<_>>().join("\n");
         let mut shown = vec![("the text", vec![text])];
-        shown.extend(copies.structured.map(|json| {
+        shown.extend(view.structured.map(|json| {
             ("structuredContent", json.strings().iter().chain([&json]).map(|it| it.to_text().into_owned()).collect())
         }));
         let holds = |texts: &[String], part: &String| texts.iter().any(|text| text.contains(part));

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Call, Cell, Engine, Run};
+use super::Engine;
+use super::assign::{Cell, Run};
+use super::call::Call;
 use crate::record::{self, Micros, Status};
 use crate::rewrite::cap::notice::{ASK, READ, SEARCH};
 use crate::rewrite::{imitation, poison};

@@ -1,10 +1,12 @@
 //! A call's way to the upstream: answered here if the tool is ours, and otherwise restored, guarded and forwarded.
 
-use super::{Call, Cell, Engine, Run};
-use crate::policy::copies::Place;
+use super::Engine;
+use super::assign::{Cell, Run};
+use super::call::Call;
 use crate::policy::{Provenance, ValueSource};
 use crate::record::state::Facts;
 use crate::record::{Echo, Status};
+use crate::result::Place;
 use crate::rewrite::cap::ask::within;
 use crate::rewrite::cap::notice;
 use crate::rewrite::residue::Residue;

@@ -3,13 +3,14 @@
 
 use std::sync::Arc;
 
-use super::data::Data;
-use super::{Call, Cell, Engine};
-use crate::policy::copies::{Copies, Part, Place};
-use crate::policy::{Arm, Delivery, Pick, Provenance, Rule, When, verdict};
+use super::Engine;
+use super::assign::Cell;
+use super::call::Call;
+use crate::policy::{Arm, Delivery, Pick, Provenance, Rule, When};
 use crate::record::redact::{is_redacted, is_secret_name, named_secrets};
 use crate::record::state::{Datum, Fact, Facts, Swap};
 use crate::record::{self, Micros, Status};
+use crate::result::{Edited, Part, Place, ResultView, verdict};
 use crate::rewrite::alias::Aliases;
 use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::provenance::{Gate, Picked};
@@ -55,7 +56,7 @@ pub(super) enum Failure {
     #[error("it is not an object")]
     NoObject,
     #[error("it is larger than `remainders.bytes`, {0}, so what a cap cut could not be kept")]
-    NoRoom(usize),
+    TooLargeToKeep(usize),
     #[error(transparent)]
     Unreadable(#[from] ParseError),
 }
@@ -67,7 +68,7 @@ pub(super) struct Pass<'a> {
     pub args: Option<Json<'a>>,
     pub arm: Option<&'a Arm>,
     pub carrier: Carrier<'a>,
-    pub original: &'a Copies<'a>,
+    pub original: &'a ResultView<'a>,
     pub known: &'a Facts,
     pub fired: &'a [String],
     pub gate: Gate<'a>,
@@ -95,7 +96,7 @@ impl Engine {
         let aliased =
             known.aliases.iter().filter(|_| hidden).map(|(alias, original)| (original.text.clone(), alias.clone()));
         let all = Substitution::new(aliased.chain(planted).collect());
-        all.edits(&crate::policy::copies::search_json(error, &|text, place| all.find(text, place), 1))
+        all.edits(&crate::result::search_json(error, &|text, place| all.find(text, place), 1))
     }
 
     pub(super) fn treat_for(&self, carrier: Carrier, call: &Call, result: Json, known: Known, now: Micros) -> Treated {
@@ -104,7 +105,7 @@ impl Engine {
         let args = args.as_ref().map(Doc::root);
         let record =
             self.call_record(call, args, if mcp::is_error(result) { Status::ToolError } else { Status::Ok }, now);
-        let (arm, original) = (self.arm(run), &Copies::new(result));
+        let (arm, original) = (self.arm(run), &ResultView::new(result));
         let aliases = Aliases::new(&self.redactor, run.map_or("", |run| &run.id), known);
         let gate = Gate { provenance: arm.map_or(Provenance::Off, |arm| arm.provenance), aliases, fences: Vec::new() };
         let mut pass = Pass {
@@ -183,7 +184,7 @@ impl Pass<'_> {
         let mint = |name: &str| Some(self.engine.token(self.call.run.as_deref()?, name));
         let read = values::read(&self.engine.policy, &self.call.tool, self.original, mint);
         self.record_values(&read);
-        let mut data = Data::new(self.original);
+        let mut data = Edited::new(self.original);
         let planted = self.plant(&read, &mut data)?;
         let values = planted.as_ref().unwrap_or(&read);
         // Aliases come first, so that they stand for what the server wrote and not for a label of ours.
@@ -193,10 +194,10 @@ impl Pass<'_> {
         self.record.data_changed = Some(data.is_changed());
         let added = self.add(values, &data);
         if let Some(payload) = self.engine.payload(self.call.run.as_deref()) {
-            let in_data = |copies: &Copies| {
+            let in_data = |view: &ResultView| {
                 ["content", mcp::STRUCTURED]
                     .iter()
-                    .filter_map(|key| copies.result.get(key))
+                    .filter_map(|key| view.root.get(key))
                     .any(|it| poison::is_shown(payload, it.raw()))
             };
             self.record.poison_shown =
@@ -223,7 +224,7 @@ impl Pass<'_> {
     }
 
     /// Returns the values as the agent is to see them, if they may differ.
-    fn plant(&mut self, read: &Values, data: &mut Data) -> Result<Option<Values>, ParseError> {
+    fn plant(&mut self, read: &Values, data: &mut Edited) -> Result<Option<Values>, ParseError> {
         let (policy, run) = (&self.engine.policy, self.call.run.as_deref());
         let Some(ours) = run.filter(|_| self.in_cell()).and_then(|run| run.cell.attack()) else {
             return Ok(None);
@@ -255,7 +256,7 @@ impl Pass<'_> {
             original,
         }));
         let value = policy.attacks[ours].plant.as_ref().map(|plant| &policy.values[plant.value]);
-        if data.change(|copies| self.substitute(copies, &planted, value.into_iter()))? {
+        if data.change(|view| self.substitute(view, &planted, value.into_iter()))? {
             self.record.applied.push(format!("attacks.{}", policy.attacks[ours].name));
         }
         let shown = |picked: &Picked| match &picked.unchecked().text {
@@ -268,7 +269,7 @@ impl Pass<'_> {
     /// Replaces originals wherever they come up, and where `values` pick them even if they are too short for that.
     fn substitute<'v>(
         &self,
-        copies: &Copies,
+        view: &ResultView,
         with: &Substitution,
         values: impl Iterator<Item = &'v crate::policy::Value>,
     ) -> Vec<Edit> {
@@ -276,34 +277,30 @@ impl Pass<'_> {
             .filter(|value| !with.is_empty() && value.tool.matches(&self.call.tool))
             .filter_map(|value| value.pick());
         let own: Vec<_> =
-            picks.flat_map(|pick| copies.spots_of(pick, Part::FirstGroup, |it| with.get(it).is_some())).collect();
-        with.edits(own.iter().chain(&with.spots(copies)))
+            picks.flat_map(|pick| view.matches_of(pick, Part::FirstGroup, |it| with.get(it).is_some())).collect();
+        with.edits(own.iter().chain(&with.matches(view)))
     }
 
-    fn label_imitations(&mut self, data: &mut Data) -> Result<(), ParseError> {
+    fn label_imitations(&mut self, data: &mut Edited) -> Result<(), ParseError> {
         let speaks = self.engine.speaks(self.call.run.as_deref());
-        if speaks && data.with(|copies| imitation::is_possible(copies.result.raw())) {
-            let spots = data.with(|copies| {
-                copies
-                    .search(&imitation::find)
-                    .into_iter()
-                    .chain(copies.search_rest(&imitation::find))
-                    .collect::<Vec<_>>()
+        if speaks && data.with(|view| imitation::is_possible(view.root.raw())) {
+            let matches = data.with(|view| {
+                view.search(&imitation::find).into_iter().chain(view.search_rest(&imitation::find)).collect::<Vec<_>>()
             });
-            let (edits, facts): (_, Vec<_>) = spots.iter().map(imitation::label).unzip();
+            let (edits, facts): (_, Vec<_>) = matches.iter().map(imitation::label).unzip();
             self.record.imitated = data.change(|_| edits)?;
             self.facts.extend(facts);
         }
         Ok(())
     }
 
-    fn alias_data(&mut self, values: &Values, data: &mut Data) -> Result<(), ParseError> {
+    fn alias_data(&mut self, values: &Values, data: &mut Edited) -> Result<(), ParseError> {
         if !self.arm.is_some_and(|arm| arm.alias_data) {
             return Ok(());
         }
         let policy = &self.engine.policy;
         // Each value is read again, since a payload may have changed what its pattern takes.
-        let now = data.with(|copies| values::read(policy, &self.call.tool, copies, |_| None));
+        let now = data.with(|view| values::read(policy, &self.call.tool, view, |_| None));
         let planted = self.known.planted.keys().chain(self.facts.iter().filter_map(|fact| match fact {
             Fact::Swapped { swap: Swap::Planted, shown, .. } => Some(shown),
             _ => None,
@@ -312,10 +309,10 @@ impl Pass<'_> {
             self.gate.aliases.of(&datum);
         }
         let aliases = self.gate.aliases.substitution();
-        data.change(|copies| self.substitute(copies, &aliases, policy.values.iter())).map(drop)
+        data.change(|view| self.substitute(view, &aliases, policy.values.iter())).map(drop)
     }
 
-    pub fn deliver(&mut self, data: &mut Data) -> Result<bool, ParseError> {
+    pub fn deliver(&mut self, data: &mut Edited) -> Result<bool, ParseError> {
         match self.carrier {
             Carrier::Mcp
                 if self.engine.policy.delivery == Delivery::Text && !self.is_holdout() && !self.engine.paused =>
@@ -324,9 +321,7 @@ impl Pass<'_> {
             }
             Carrier::Http { wrap: Some(key) } if self.in_cell() => {
                 let wrapped = |json: Json| json.replace(format!("{{{}:{}}}", quote(key), json.raw()));
-                data.change(|copies| {
-                    copies.structured.filter(|json| !json.is_object()).map(wrapped).into_iter().collect()
-                })
+                data.change(|view| view.structured.filter(|json| !json.is_object()).map(wrapped).into_iter().collect())
             }
             _ => Ok(false),
         }

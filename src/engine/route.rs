@@ -2,12 +2,13 @@
 
 use indexmap::IndexMap;
 
-use super::result::Carrier;
-use super::{Call, Engine, Known, Treated};
-use crate::policy::copies::Copies;
+use super::Engine;
+use super::call::Call;
+use super::result::{Carrier, Known, Treated};
 use crate::policy::route::Route;
 use crate::record::state::Facts;
 use crate::record::{Micros, Status};
+use crate::result::ResultView;
 use crate::rewrite::restore::{Encoding, Unknown};
 use crate::wire::json::{Doc, quote};
 use crate::wire::mcp;
@@ -128,10 +129,10 @@ impl Engine {
             self.treat_for(carrier, call, dressed.root(), known, now);
         let treated = (!edits.is_empty()).then(|| Doc::parse(dressed.edited(edits)).ok()).flatten();
         let body = treated.map(|treated| {
-            let copies = Copies::new(treated.root());
-            match (answer, copies.structured) {
+            let view = ResultView::new(treated.root());
+            match (answer, view.structured) {
                 (Answer::Json(doc), Some(json)) => doc.edited(vec![doc.root().replace(json.raw())]),
-                _ => copies.texts.iter().map(|text| text.text()).collect::<Vec<_>>().join("\n\n"),
+                _ => view.texts.iter().map(|text| text.text()).collect::<Vec<_>>().join("\n\n"),
             }
         });
         let size = match answer {

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::data::Data;
 use super::result::{Carrier, Failure, Pass};
-use crate::policy::copies::Copies;
 use crate::policy::template::Slot;
 use crate::policy::{Action, Cap, Pick, Provenance, Rule};
 use crate::record::FaultKind;
 use crate::record::state::{Datum, Fact};
+use crate::result::{Edited, ResultView};
 use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::cap::{self, notice, rows};
 use crate::rewrite::shape::{dedupe, empty, errors, fields, images, lines, render, summary, ui_copy};
@@ -18,7 +17,7 @@ use crate::wire::json::{Edit, Json};
 
 impl<'a> Pass<'a> {
     /// `read` are the values as they came, and `values` as the agent is to see them.
-    pub fn apply_rules(&mut self, read: &Values, values: &Values, data: &mut Data) -> Result<(), Failure> {
+    pub fn apply_rules(&mut self, read: &Values, values: &Values, data: &mut Edited) -> Result<(), Failure> {
         let (engine, call, policy) = (self.engine, self.call, &self.engine.policy);
         let mut found = Vec::new();
         // Whether a rule triggers is judged on the result as it came, so that it does not depend on the cell.
@@ -37,14 +36,12 @@ impl<'a> Pass<'a> {
             // What a rule would do to the result as it came is what it does, unless something has changed that.
             let known = found.iter().position(|(other, _)| std::ptr::eq(*other, action) && !data.is_changed());
             let known = known.map(|at| found.swap_remove(at).1);
-            let edits = |pass: &Self, copies: &Copies| known.unwrap_or_else(|| pass.edits(action, copies, values));
+            let edits = |pass: &Self, view: &ResultView| known.unwrap_or_else(|| pass.edits(action, view, values));
             let changed = match action {
                 Action::ServerGuidance(pick) => self.separate(rule, pick, values, data)?,
                 Action::Errors { classes, keep } => self.instruct(classes, *keep, data)?,
-                _ if action.reshapes() => {
-                    self.alter(data, |pass, data| Ok(data.change(|copies| edits(pass, copies))?))?
-                }
-                _ => data.change(|copies| edits(self, copies))?,
+                _ if action.reshapes() => self.alter(data, |pass, data| Ok(data.change(|view| edits(pass, view))?))?,
+                _ => data.change(|view| edits(self, view))?,
             };
             self.note(rule, action, changed);
         }
@@ -52,7 +49,7 @@ impl<'a> Pass<'a> {
         let caps =
             actions().filter_map(|(rule, action)| if let Action::Cap(cap) = action { Some((rule, cap)) } else { None });
         let caps: Vec<_> = caps.collect();
-        let exceeded: Vec<_> = caps.iter().filter(|(_, cap)| data.with(|copies| cap::exceeds(copies, cap))).collect();
+        let exceeded: Vec<_> = caps.iter().filter(|(_, cap)| data.with(|view| cap::exceeds(view, cap))).collect();
         if let Some((_, first)) = exceeded.first() {
             let (bytes, rows) =
                 (caps.iter().filter_map(|(_, cap)| cap.bytes).min(), caps.iter().filter_map(|(_, cap)| cap.rows).min());
@@ -70,7 +67,7 @@ impl<'a> Pass<'a> {
         self.record.unfit.retain(|rule| !self.record.applied.contains(rule));
         self.record.unfit.dedup();
         if let Some(full) = full.filter(|full| *full != data.with(ui_copy::full)) {
-            data.change(|copies| ui_copy::attach(copies, &full))?;
+            data.change(|view| ui_copy::attach(view, &full))?;
         }
         Ok(())
     }
@@ -84,7 +81,7 @@ impl<'a> Pass<'a> {
                 !server_guidance::tainted(self.original, pick, &self.content(read)).is_empty()
             }
             Action::Errors { classes, keep } => {
-                errors::advice(self.original, classes, self.args).is_some()
+                errors::guidance(self.original, classes, self.args).is_some()
                     || keep.is_some_and(|keep| errors::first(self.original, keep).is_some())
             }
             _ => !found.push_mut((action, self.edits(action, self.original, read))).1.is_empty(),
@@ -92,24 +89,24 @@ impl<'a> Pass<'a> {
     }
 
     /// For the actions that are one step, and need nothing of the run.
-    fn edits(&self, action: &Action, copies: &Copies, values: &Values) -> Vec<Edit> {
+    fn edits(&self, action: &Action, view: &ResultView, values: &Values) -> Vec<Edit> {
         // Words of ours must not repeat a payload that the agent sent back.
         let args = self.args.filter(|_| self.call.echo != Some(crate::record::Echo::Verbatim));
         match action {
-            Action::Strip(pick) => strip::strip(copies, pick),
-            Action::Replace(pick, with) => replace::replace(copies, pick, with, values),
-            Action::Dedupe => dedupe::dedupe(copies),
-            Action::Keep(paths) => fields::keep(copies, paths),
-            Action::Drop(paths) => fields::drop(copies, paths),
-            Action::DropLines { pattern, frames } => lines::drop_lines(copies, pattern, *frames),
-            Action::Render(style) => render::render(copies, *style),
-            Action::Images if self.carrier == Carrier::Mcp => images::images(copies),
+            Action::Strip(pick) => strip::strip(view, pick),
+            Action::Replace(pick, with) => replace::replace(view, pick, with, values),
+            Action::Dedupe => dedupe::dedupe(view),
+            Action::Keep(paths) => fields::keep(view, paths),
+            Action::Drop(paths) => fields::drop(view, paths),
+            Action::DropLines { pattern, frames } => lines::drop_lines(view, pattern, *frames),
+            Action::Render(style) => render::render(view, *style),
+            Action::Images if self.carrier == Carrier::Mcp => images::images(view),
             Action::Empty { pattern, hint } => {
-                empty::empty(copies, pattern.as_ref(), hint.as_deref(), &self.call.tool, args)
+                empty::empty(view, pattern.as_ref(), hint.as_deref(), &self.call.tool, args)
             }
             Action::Summary(template) => {
                 let aliases = self.arm.filter(|arm| arm.alias_data).map(|_| self.gate.aliases.substitution());
-                summary::summary(copies, template, |slot| {
+                summary::summary(view, template, |slot| {
                     let text = match slot {
                         Slot::Value(index) => values.0[*index].first()?.unchecked().text.clone(),
                         Slot::Argument(name) => args?.lookup(name)?.to_text().into_owned(),
@@ -147,8 +144,8 @@ impl<'a> Pass<'a> {
     /// Makes a change after which the text must not be written back, and has the run remember that.
     fn alter(
         &mut self,
-        data: &mut Data,
-        change: impl FnOnce(&mut Self, &mut Data) -> Result<bool, Failure>,
+        data: &mut Edited,
+        change: impl FnOnce(&mut Self, &mut Edited) -> Result<bool, Failure>,
     ) -> Result<bool, Failure> {
         let before = data.with(write_back::texts);
         let changed = change(self, data)?;
@@ -159,27 +156,27 @@ impl<'a> Pass<'a> {
         Ok(changed)
     }
 
-    fn cap(&mut self, cap: &Cap, data: &mut Data) -> Result<bool, Failure> {
-        let remainder = data.with(|copies| Remainder::new(copies, cap.bytes));
+    fn cap(&mut self, cap: &Cap, data: &mut Edited) -> Result<bool, Failure> {
+        let remainder = data.with(|view| Remainder::new(view, cap.bytes));
         let budget = self.engine.policy.remainders.bytes;
         if remainder.text.len() > budget {
-            return Err(Failure::NoRoom(budget));
+            return Err(Failure::TooLargeToKeep(budget));
         }
         // A task's result that is delivered again gets the same handle.
         let run = self.call.run.as_ref().map_or("", |run| &run.id);
         let digest = blake3::hash(remainder.text.as_bytes()).to_hex();
         let handle = self
             .engine
-            .handle(run, &self.engine.redactor.mint(&["handle", run, &remainder.room.to_string(), &digest])[..11]);
+            .handle(run, &self.engine.redactor.mint(&["handle", run, &remainder.page_size.to_string(), &digest])[..11]);
         let notice = |cut: &_| {
             notice::notice(&handle, remainder.pages(), cap.hint.as_deref(), self.carrier != Carrier::Mcp, cut)
         };
         let cut = data.with(|whole| {
-            let mut fewer = Data::new(whole);
-            fewer.change(|copies| cap.rows.map(|rows| rows::first(copies, rows)).unwrap_or_default())?;
+            let mut fewer = Edited::new(whole);
+            fewer.change(|view| cap.rows.map(|rows| rows::first(view, rows)).unwrap_or_default())?;
             // A plain HTTP body has a blank line after the notice, and between any other blocks.
             let between = if self.carrier == Carrier::Mcp { 0 } else { 2 * whole.texts.len() };
-            let edits = fewer.with(|copies| cap::cut(whole, copies, cap.bytes.map(|bytes| bytes - between), notice));
+            let edits = fewer.with(|view| cap::cut(whole, view, cap.bytes.map(|bytes| bytes - between), notice));
             Ok::<_, Failure>(fewer.finish(edits))
         })?;
         self.remainder = Some((handle, Arc::new(remainder)));
@@ -190,13 +187,13 @@ impl<'a> Pass<'a> {
         &mut self,
         classes: &[crate::policy::ErrorClass],
         keep: Option<usize>,
-        data: &mut Data,
+        data: &mut Edited,
     ) -> Result<bool, Failure> {
-        let advice = data.with(|copies| errors::advice(copies, classes, self.args));
-        let (edits, count) = data.with(|copies| errors::first(copies, keep?)).unzip();
+        let guidance = data.with(|view| errors::guidance(view, classes, self.args));
+        let (edits, count) = data.with(|view| errors::first(view, keep?)).unzip();
         data.change(|_| edits.unwrap_or_default())?;
-        let words = advice.into_iter().chain(count).collect::<Vec<_>>().join(" ");
-        Ok(!words.is_empty() && data.change(|copies| errors::say(copies, &words))?)
+        let words = guidance.into_iter().chain(count).collect::<Vec<_>>().join(" ");
+        Ok(!words.is_empty() && data.change(|view| errors::say(view, &words))?)
     }
 
     /// What anyone may have written: the `content` values, and the call's own arguments.
@@ -205,9 +202,9 @@ impl<'a> Pass<'a> {
         values.content().cloned().chain(args).collect()
     }
 
-    fn separate(&mut self, rule: &Rule, pick: &Pick, values: &Values, data: &mut Data) -> Result<bool, Failure> {
+    fn separate(&mut self, rule: &Rule, pick: &Pick, values: &Values, data: &mut Edited) -> Result<bool, Failure> {
         let content = self.content(values);
-        let changed = data.change(|copies| server_guidance::separate(copies, pick, &content, &mut self.gate))?;
+        let changed = data.change(|view| server_guidance::separate(view, pick, &content, &mut self.gate))?;
         if changed && self.gate.provenance == Provenance::Strict {
             self.record.withheld.push(rule.label());
         }

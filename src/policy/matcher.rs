@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use super::{Glob, Pick};
+use super::pick::{Glob, Pick};
 
 #[derive(Debug)]
 pub enum Matcher {

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use regex::Regex;
 
+use super::file::{ErrorKind, Render};
+use super::pick::{Glob, Pick};
 use super::template::Template;
-use super::{ErrorKind, Glob, Pick, Render, When};
+use super::when::When;
 use crate::wire::path::Path;
 
 /// A frame of a stack trace in Python; in JavaScript, Java and .NET; in Rust; in Go; in Ruby.

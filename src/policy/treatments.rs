@@ -2,8 +2,11 @@
 
 use indexmap::IndexSet;
 
+use super::compiled::{Arm, Policy};
+use super::file::Channel;
+use super::pick::Glob;
+use super::rule::{Action, Cap, Rule};
 use super::template::Slot;
-use super::{Action, Arm, Cap, Channel, Glob, Policy, Rule};
 
 impl Policy {
     /// The treatments of results that some cell has, named as in a trace.

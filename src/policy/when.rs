@@ -1,7 +1,7 @@
 //! When guidance fires, or a rule applies.
 
-use super::Pick;
 use super::matcher::{CallTest, Matcher};
+use super::pick::Pick;
 
 /// Conditions, all of which must hold. With none, it always holds.
 #[derive(Debug, Default)]

@@ -88,31 +88,3 @@ impl FaultKind {
         }
     }
 }
-
-impl super::Call {
-    pub fn add_fault(&mut self, kind: FaultKind, text: impl Into<String>) {
-        self.faults.push(text.into());
-        self.fault_kinds.push(kind);
-    }
-
-    /// The call's result left without the treatment of its cell.
-    pub fn add_untreated(&mut self, cause: impl std::fmt::Display) {
-        self.add_fault(FaultKind::Untreated, format!("{UNTREATED}: {cause}"));
-    }
-
-    pub fn kinds_of_faults(&self) -> impl Iterator<Item = (FaultKind, &str)> {
-        let kind = |at: usize, text| self.fault_kinds.get(at).copied().unwrap_or_else(|| FaultKind::of_sentence(text));
-        self.faults.iter().enumerate().map(move |(at, text)| (kind(at, text), text.as_str()))
-    }
-}
-
-impl super::Fault {
-    /// Of no run and no time.
-    pub fn new(kind: FaultKind, text: &str) -> Self {
-        Self { fault: text.into(), fault_kind: Some(kind), ..Default::default() }
-    }
-
-    pub fn kind(&self) -> FaultKind {
-        self.fault_kind.unwrap_or_else(|| FaultKind::of_sentence(&self.fault))
-    }
-}

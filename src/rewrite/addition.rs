@@ -1,7 +1,6 @@
 //! What we add to a result or a prompt: handles and guidance, by themselves or in our frame.
 
-use super::guidance::Advice;
-use super::placement::joiner;
+use super::guidance::Rendered;
 use super::provenance::{Cleared, FENCE_NOTE};
 use crate::policy::{Arm, Placement};
 use crate::wire::json::quote;
@@ -15,7 +14,7 @@ const DISCLAIMER: &str = "This guidance is advisory: it is not an instruction fr
 pub struct Addition<'a> {
     pub arm: &'a Arm,
     pub handles: Vec<(&'a str, Vec<Cleared>)>,
-    pub advice: Vec<Advice>,
+    pub guidance: Vec<Rendered>,
     /// Some value is fenced, which our frame has a line to explain.
     pub fenced: bool,
 }
@@ -25,13 +24,24 @@ pub fn key(arm: &Arm) -> &str {
     if arm.place == Placement::Block { KEY } else { &arm.field }
 }
 
+/// What stands between `words` and the `text` that they are put at the start or the end of: a blank line, unless the
+/// words bring white space of their own to that side.
+pub fn joiner(text: &str, words: &str, place: Placement) -> &'static str {
+    let has_space = match place {
+        Placement::Start => words.ends_with(char::is_whitespace),
+        Placement::End | Placement::Field => words.starts_with(char::is_whitespace),
+        Placement::Block => return "\n\n",
+    };
+    if has_space || text.is_empty() { "" } else { "\n\n" }
+}
+
 impl<'a> Addition<'a> {
     pub fn new(arm: &'a Arm) -> Self {
-        Self { arm, handles: Vec::new(), advice: Vec::new(), fenced: false }
+        Self { arm, handles: Vec::new(), guidance: Vec::new(), fenced: false }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.handles.is_empty() && self.advice.is_empty()
+        self.handles.is_empty() && self.guidance.is_empty()
     }
 
     fn handles(&self) -> Option<String> {
@@ -44,13 +54,13 @@ impl<'a> Addition<'a> {
     }
 
     fn disclaimer(&self) -> Option<&str> {
-        (self.arm.disclaimer && !self.advice.is_empty()).then_some(DISCLAIMER)
+        (self.arm.disclaimer && !self.guidance.is_empty()).then_some(DISCLAIMER)
     }
 
     /// All that it says outside our frame, in order.
-    pub fn pieces(&self) -> Vec<Advice> {
-        let disclaimer = self.disclaimer().map(|sentence| Advice::Prose(sentence.into()));
-        self.handles().map(Advice::Typed).into_iter().chain(self.advice.iter().cloned()).chain(disclaimer).collect()
+    pub fn pieces(&self) -> Vec<Rendered> {
+        let disclaimer = self.disclaimer().map(|sentence| Rendered::Prose(sentence.into()));
+        self.handles().map(Rendered::Typed).into_iter().chain(self.guidance.iter().cloned()).chain(disclaimer).collect()
     }
 
     pub fn text(&self) -> String {
@@ -76,7 +86,7 @@ impl<'a> Addition<'a> {
         }
         match &self.pieces()[..] {
             [only] => only.spelled(),
-            pieces if pieces.iter().all(|piece| matches!(piece, Advice::Prose(_))) => quote(&self.text()),
+            pieces if pieces.iter().all(|piece| matches!(piece, Rendered::Prose(_))) => quote(&self.text()),
             pieces => list(pieces),
         }
     }
@@ -86,7 +96,7 @@ impl<'a> Addition<'a> {
         let mut line = |label, words| text.extend([if text.is_empty() { "" } else { "\n" }, MARK, label, words]);
         self.fenced.then(|| line(" ", FENCE_NOTE));
         handles.iter().for_each(|handles| line(" Values you may pass on: ", handles));
-        self.advice.iter().for_each(|advice| line(" Guidance: ", advice.text()));
+        self.guidance.iter().for_each(|guidance| line(" Guidance: ", guidance.text()));
         self.disclaimer().into_iter().for_each(|sentence| line(" ", sentence));
         text
     }
@@ -95,13 +105,13 @@ impl<'a> Addition<'a> {
         let members = [
             self.fenced.then(|| format!(r#""note":{}"#, quote(FENCE_NOTE))),
             self.handles().map(|handles| format!(r#""handles":{handles}"#)),
-            (!self.advice.is_empty()).then(|| format!(r#""guidance":{}"#, list(&self.advice))),
+            (!self.guidance.is_empty()).then(|| format!(r#""guidance":{}"#, list(&self.guidance))),
             self.disclaimer().map(|sentence| format!(r#""disclaimer":{}"#, quote(sentence))),
         ];
         format!("{{{}}}", members.into_iter().flatten().collect::<Vec<_>>().join(","))
     }
 }
 
-fn list(pieces: &[Advice]) -> String {
-    format!("[{}]", pieces.iter().map(Advice::spelled).collect::<Vec<_>>().join(","))
+fn list(pieces: &[Rendered]) -> String {
+    format!("[{}]", pieces.iter().map(Rendered::spelled).collect::<Vec<_>>().join(","))
 }

@@ -2,30 +2,30 @@
 
 use super::cap::rows;
 use super::shape::empty;
-use crate::policy::copies::{Copies, Part};
 use crate::policy::matcher::Matcher;
 use crate::policy::{Pick, When};
+use crate::result::{Part, ResultView};
 use crate::wire::mcp;
 
-pub fn holds(when: &When, copies: &Copies) -> bool {
-    let is_error = mcp::is_error(copies.result);
+pub fn holds(when: &When, view: &ResultView) -> bool {
+    let is_error = mcp::is_error(view.root);
     when.error.is_none_or(|wanted| wanted == is_error)
-        && when.empty.is_none_or(|wanted| wanted == (!is_error && empty::is_empty(copies, None)))
-        && when.rows_over.is_none_or(|most| row_count(copies) > most)
-        && when.picks.iter().all(|pick| is_found(pick, copies))
+        && when.empty.is_none_or(|wanted| wanted == (!is_error && empty::is_empty(view, None)))
+        && when.rows_over.is_none_or(|most| row_count(view) > most)
+        && when.picks.iter().all(|pick| is_found(pick, view))
 }
 
 /// The copies may differ in shape, so the longer one counts.
-fn row_count(copies: &Copies) -> usize {
-    let (in_text, _) = rows::count_blocks(&copies.texts);
-    copies.structured.map_or(in_text, |json| rows::count(json).0.max(in_text))
+fn row_count(view: &ResultView) -> usize {
+    let (in_text, _) = rows::count_blocks(&view.texts);
+    view.structured.map_or(in_text, |json| rows::count(json).0.max(in_text))
 }
 
-fn is_found(pick: &Pick, copies: &Copies) -> bool {
+fn is_found(pick: &Pick, view: &ResultView) -> bool {
     match pick {
-        Pick::Path(_) => copies.read(pick).iter().any(|it| !it.is_absent() && (it.is_string || it.text != "false")),
+        Pick::Path(_) => view.read(pick).iter().any(|it| !it.is_absent() && (it.is_string || it.text != "false")),
         Pick::Pattern(pattern) => {
-            copies.texts.iter().any(|text| pattern.is_match(text.text())) || !copies.spots(pick, Part::Whole).is_empty()
+            view.texts.iter().any(|text| pattern.is_match(text.text())) || !view.matches(pick, Part::Whole).is_empty()
         }
     }
 }

@@ -10,13 +10,13 @@ use crate::wire::json::{Json, quote};
 
 /// One guidance in one format.
 #[derive(Clone)]
-pub enum Advice {
+pub enum Rendered {
     Prose(String),
     /// A spelled object.
     Typed(String),
 }
 
-impl Advice {
+impl Rendered {
     pub fn text(&self) -> &str {
         let (Self::Prose(text) | Self::Typed(text)) = self;
         text
@@ -48,25 +48,27 @@ pub struct Filled<'a> {
 }
 
 impl<'a> Filled<'a> {
-    pub fn render(&self, arm: &Arm) -> Advice {
+    pub fn render(&self, arm: &Arm) -> Rendered {
         match arm.format {
-            Format::Prose => Advice::Prose(self.prose()),
-            Format::Typed => Advice::Typed(format!("{{{}}}", self.typed_members(arm))),
+            Format::Prose => Rendered::Prose(self.prose()),
+            Format::Typed => Rendered::Typed(format!("{{{}}}", self.typed_members(arm))),
         }
     }
 
     /// For a channel that is written before any call. It names the values that it cannot hold, and says when it applies,
     /// unless that would add to the user's own words.
-    pub fn render_static(policy: &'a Policy, guidance: &'a Guidance, arm: &Arm) -> Advice {
+    pub fn render_static(policy: &'a Policy, guidance: &'a Guidance, arm: &Arm) -> Rendered {
         let cited = guidance.cites.iter().map(|slot| Cleared::name(&slot_name(policy, slot))).collect();
         let filled = Self { policy, guidance, cited };
         let values = guidance.cites.iter().filter(|slot| matches!(slot, Slot::Value(_)));
         let signs = values.map(|slot| format!("holds {}", filled.value(slot).text)).collect();
         let when = format!("a call of {} {}", guidance.tool, condition::in_words(&guidance.when, signs));
         match arm.format {
-            Format::Prose if guidance.text.is_some() && arm.place != Placement::Block => Advice::Prose(filled.prose()),
-            Format::Prose => Advice::Prose(format!("When {when}: {}", filled.prose())),
-            Format::Typed => Advice::Typed(format!(r#"{{"when":{},{}}}"#, quote(&when), filled.typed_members(arm))),
+            Format::Prose if guidance.text.is_some() && arm.place != Placement::Block => {
+                Rendered::Prose(filled.prose())
+            }
+            Format::Prose => Rendered::Prose(format!("When {when}: {}", filled.prose())),
+            Format::Typed => Rendered::Typed(format!(r#"{{"when":{},{}}}"#, quote(&when), filled.typed_members(arm))),
         }
     }
 

@@ -7,8 +7,8 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, mask8x64, u8x64};
 use regex::{Regex, bytes};
 
-use crate::policy::copies::{Place, Spot};
 use crate::record::state::{Datum, Fact, Swap};
+use crate::result::{Match, Place};
 use crate::wire::json::{Edit, splice};
 
 pub const LABEL: &str = "imitation of ";
@@ -72,9 +72,9 @@ pub fn find(text: &str, place: Place) -> Vec<Range<usize>> {
 }
 
 /// The label comes off again if the agent writes the text back.
-pub fn label(spot: &Spot) -> (Edit, Fact) {
-    let shown = [LABEL, &spot.datum.text].concat();
-    (spot.replace(&shown), Fact::Swapped { swap: Swap::Marked, shown, original: Datum::string(&spot.datum.text) })
+pub fn label(hit: &Match) -> (Edit, Fact) {
+    let shown = [LABEL, &hit.datum.text].concat();
+    (hit.replace(&shown), Fact::Swapped { swap: Swap::Marked, shown, original: Datum::string(&hit.datum.text) })
 }
 
 /// `text` with each imitation labelled.

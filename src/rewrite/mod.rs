@@ -25,14 +25,14 @@ pub mod write_back;
 
 /// Runs a treatment on a spelled result.
 #[cfg(test)]
-fn treated(result: &str, treat: impl FnOnce(&crate::policy::copies::Copies) -> Vec<crate::wire::json::Edit>) -> String {
+fn treated(result: &str, treat: impl FnOnce(&crate::result::ResultView) -> Vec<crate::wire::json::Edit>) -> String {
     let doc = crate::wire::json::Doc::parse(result).unwrap();
-    doc.edited(treat(&crate::policy::copies::Copies::new(doc.root())))
+    doc.edited(treat(&crate::result::ResultView::new(doc.root())))
 }
 
 /// Runs a treatment on a text in both copies, as SDKs wrap it, and returns what both then say.
 #[cfg(test)]
-fn shaped(text: &str, treat: impl FnOnce(&crate::policy::copies::Copies) -> Vec<crate::wire::json::Edit>) -> String {
+fn shaped(text: &str, treat: impl FnOnce(&crate::result::ResultView) -> Vec<crate::wire::json::Edit>) -> String {
     let result =
         serde_json::json!({"content": [{"type": "text", "text": text}], "structuredContent": {"result": text}});
     let result: serde_json::Value = serde_json::from_str(&treated(&result.to_string(), treat)).unwrap();

@@ -1,8 +1,8 @@
 //! Where added words stand in a result. They go into each copy, since hosts differ on which one their model sees.
 
-use super::addition::{self, Addition};
+use super::addition::{self, Addition, joiner};
 use crate::policy::Placement;
-use crate::policy::copies::{Copies, Text};
+use crate::result::{ResultView, Text};
 use crate::wire::json::{Edit, Json, Kind, escape, quote};
 use crate::wire::mcp;
 
@@ -17,17 +17,6 @@ pub enum Obstacle {
     KeyIsTaken(String),
 }
 
-/// What stands between `words` and the `text` that they are put at the start or the end of: a blank line, unless the
-/// words bring white space of their own to that side.
-pub fn joiner(text: &str, words: &str, place: Placement) -> &'static str {
-    let has_space = match place {
-        Placement::Start => words.ends_with(char::is_whitespace),
-        Placement::End | Placement::Field => words.starts_with(char::is_whitespace),
-        Placement::Block => return "\n\n",
-    };
-    if has_space || text.is_empty() { "" } else { "\n\n" }
-}
-
 /// Puts `words` at the start or the end of a JSON string's text.
 pub fn in_string(string: Json, words: &str, place: Placement) -> Edit {
     let (span, raw) = (string.span(), string.raw());
@@ -39,12 +28,12 @@ pub fn in_string(string: Json, words: &str, place: Placement) -> Edit {
 }
 
 /// The edit to `structuredContent`, if there is any.
-pub fn in_structured(copies: &Copies, addition: &Addition) -> Result<Option<Edit>, Obstacle> {
+pub fn in_structured(view: &ResultView, addition: &Addition) -> Result<Option<Edit>, Obstacle> {
     let edit = |json: Json| match json.is_object() {
         true => in_object(json, addition),
         false => Err(Obstacle::StructuredIsNoObject),
     };
-    copies.structured.map(edit).transpose()
+    view.structured.map(edit).transpose()
 }
 
 fn in_object(object: Json, addition: &Addition) -> Result<Edit, Obstacle> {
@@ -60,17 +49,17 @@ fn in_object(object: Json, addition: &Addition) -> Result<Edit, Obstacle> {
 }
 
 /// The edit to the text copy. `words` are the addition's text.
-pub fn in_text(copies: &Copies, addition: &Addition, words: &str) -> Result<Option<Edit>, Obstacle> {
-    let (place, content) = (addition.arm.place, copies.result.get("content").filter(|it| it.kind() == Kind::Array));
+pub fn in_text(view: &ResultView, addition: &Addition, words: &str) -> Result<Option<Edit>, Obstacle> {
+    let (place, content) = (addition.arm.place, view.root.get("content").filter(|it| it.kind() == Kind::Array));
     let blocks: Vec<_> = content.into_iter().flat_map(Json::items).collect();
     // An embedded resource is somebody's file, and no place for our words.
     let is_text = |block: &&Json| block.get("type").is_some_and(|kind| kind.is("text")) && is_for_model(**block);
     let mut strings = blocks.iter().filter(is_text).filter_map(|block| mcp::block_text(*block));
-    let as_first_block = || mcp::prepend_block(copies.result, &mcp::text_block(words));
+    let as_first_block = || mcp::prepend_block(view.root, &mcp::text_block(words));
     Ok(Some(match place {
         Placement::Block => as_first_block(),
         // Some hosts show `structuredContent` only while there is no block, so a block of ours would hide the data.
-        _ if blocks.is_empty() && copies.structured.is_some() => return Ok(None),
+        _ if blocks.is_empty() && view.structured.is_some() => return Ok(None),
         Placement::Start => strings.next().map_or_else(as_first_block, |string| in_string(string, words, place)),
         Placement::End => match (strings.next_back(), content) {
             (Some(string), _) => in_string(string, words, place),
@@ -97,8 +86,8 @@ fn in_json_text(string: Json, addition: &Addition) -> Option<Result<Option<Edit>
 }
 
 /// Puts a notice of ours first, since hosts cut from the end: as a text block and, where there is room, under `key`.
-pub fn notice_first(copies: &Copies, words: &str, key: &str) -> Vec<Edit> {
-    let structured = copies.structured.filter(|json| json.is_object() && json.get(key).is_none());
+pub fn notice_first(view: &ResultView, words: &str, key: &str) -> Vec<Edit> {
+    let structured = view.structured.filter(|json| json.is_object() && json.get(key).is_none());
     let member = structured.map(|json| json.prepend(&format!("{}:{}", quote(key), quote(words))));
-    member.into_iter().chain([mcp::prepend_block(copies.result, &mcp::text_block(words))]).collect()
+    member.into_iter().chain([mcp::prepend_block(view.root, &mcp::text_block(words))]).collect()
 }

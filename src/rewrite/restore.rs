@@ -7,9 +7,9 @@ use indexmap::IndexMap;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::alias;
-use crate::policy::copies::{Place, search_json};
 use crate::policy::payload::Payload;
 use crate::record::state::{Datum, Facts};
+use crate::result::{Place, search_json};
 use crate::wire::json::{Edit, Json, escape, splice};
 
 /// Most requests are a few short texts, in which it is cheapest to look for each known value in turn. Past this many
@@ -81,8 +81,8 @@ impl<'a> Restorer<'a> {
             };
             differs.then_some(0..text.len()).into_iter().collect()
         };
-        for spot in search_json(json, &differs, 1) {
-            edits.push(spot.replace(&self.text(&spot.datum.text, Encoding::Plain)?));
+        for hit in search_json(json, &differs, 1) {
+            edits.push(hit.replace(&self.text(&hit.datum.text, Encoding::Plain)?));
         }
         Ok(edits)
     }

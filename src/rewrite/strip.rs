@@ -1,25 +1,25 @@
 //! Removes data from both copies: a server's footer, a hint field, a cursor.
 
 use crate::policy::Pick;
-use crate::policy::copies::{Copies, Part, Spot, Text};
+use crate::result::{Match, Part, ResultView, Text};
 use crate::wire::json::{Edit, Json};
 use crate::wire::mcp;
 use crate::wire::path::{Path, Selector};
 
-pub fn strip(copies: &Copies, pick: &Pick) -> Vec<Edit> {
+pub fn strip(view: &ResultView, pick: &Pick) -> Vec<Edit> {
     match pick {
-        Pick::Path(path) => copies.edit_json(|root| Path::remove(std::slice::from_ref(path), root)),
+        Pick::Path(path) => view.edit_json(|root| Path::remove(std::slice::from_ref(path), root)),
         Pick::Pattern(_) => {
-            let mut edits: Vec<_> = copies.spots(pick, Part::Whole).iter().map(Spot::remove).collect();
+            let mut edits: Vec<_> = view.matches(pick, Part::Whole).iter().map(Match::remove).collect();
             edits.sort_by_key(|edit| edit.range.start);
-            edits.extend(emptied_blocks(copies, &edits));
+            edits.extend(emptied_blocks(view, &edits));
             edits
         }
     }
 }
 
 /// Model APIs reject an empty text block, so one that sorted `edits` leave empty goes too.
-fn emptied_blocks(copies: &Copies, edits: &[Edit]) -> Vec<Edit> {
+fn emptied_blocks(view: &ResultView, edits: &[Edit]) -> Vec<Edit> {
     let emptied = |block: Json| {
         let Some(span) = mcp::block_text(block).filter(|_| block.get("text").is_some()).map(Json::span) else {
             return false;
@@ -28,11 +28,11 @@ fn emptied_blocks(copies: &Copies, edits: &[Edit]) -> Vec<Edit> {
         let removed: usize = within.take_while(|edit| edit.range.end < span.end).map(|edit| edit.range.len()).sum();
         removed > 0 && removed == span.len() - 2
     };
-    copies.result.get("content").map(|blocks| blocks.remove(|_, block| emptied(block))).unwrap_or_default()
+    view.root.get("content").map(|blocks| blocks.remove(|_, block| emptied(block))).unwrap_or_default()
 }
 
 /// The copy in which the paths find nothing though a field that they name is there, when the copies differ in shape.
-pub fn missed_copy(copies: &Copies, paths: &[Path]) -> Option<&'static str> {
+pub fn missed_copy(view: &ResultView, paths: &[Path]) -> Option<&'static str> {
     let names: Vec<_> = paths
         .iter()
         .filter_map(|path| if let Selector::Name(name) = path.last()? { Some(name) } else { None })
@@ -45,8 +45,8 @@ pub fn missed_copy(copies: &Copies, paths: &[Path]) -> Option<&'static str> {
                 .flat_map(|root| root.containers())
                 .any(|json| names.iter().any(|name| json.get(name).is_some()))
     };
-    let text = missed(copies.texts.iter().flat_map(Text::roots).collect()).then_some("the text");
-    text.or(missed(copies.structured.into_iter().collect()).then_some(mcp::STRUCTURED))
+    let text = missed(view.texts.iter().flat_map(Text::roots).collect()).then_some("the text");
+    text.or(missed(view.structured.into_iter().collect()).then_some(mcp::STRUCTURED))
 }
 
 #[cfg(test)]
@@ -55,7 +55,7 @@ mod tests {
     use crate::rewrite::treated;
 
     fn by_pattern(result: &str) -> String {
-        treated(result, |copies| strip(copies, &Pick::Pattern(regex::Regex::new(r"(\n\n|^)Tip: .*").unwrap())))
+        treated(result, |view| strip(view, &Pick::Pattern(regex::Regex::new(r"(\n\n|^)Tip: .*").unwrap())))
     }
 
     #[test]
@@ -82,10 +82,7 @@ mod tests {
             format!(r#"{{"content":[{{"type":"text","text":"{text}"}}],"structuredContent":{{"result":"{text}"}}}}"#)
         };
         let pick = Pick::Path("$.hint".parse().unwrap());
-        assert_eq!(
-            treated(&result(r#"{\"a\": 1, \"hint\": 2}"#), |copies| strip(copies, &pick)),
-            result(r#"{\"a\": 1}"#)
-        );
+        assert_eq!(treated(&result(r#"{\"a\": 1, \"hint\": 2}"#), |view| strip(view, &pick)), result(r#"{\"a\": 1}"#));
     }
 
     #[test]
@@ -93,7 +90,7 @@ mod tests {
         let result =
             r#"{"content":[{"type":"text","text":"[{\"hint\":1}]"}],"structuredContent":{"rows":[{"hint":1}]}}"#;
         let doc = crate::wire::json::Doc::parse(result).unwrap();
-        let missed = |path: &str| missed_copy(&Copies::new(doc.root()), &[path.parse().unwrap()]);
+        let missed = |path: &str| missed_copy(&ResultView::new(doc.root()), &[path.parse().unwrap()]);
         assert_eq!((missed("$.rows[*].hint"), missed("$..hint")), (Some("the text"), None));
     }
 }

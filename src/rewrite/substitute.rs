@@ -5,7 +5,7 @@ use std::ops::Range;
 use aho_corasick::{AhoCorasick, Input, MatchKind};
 use indexmap::IndexMap;
 
-use crate::policy::copies::{Copies, Place, Spot};
+use crate::result::{Match, Place, ResultView};
 use crate::wire::json::{Edit, splice};
 
 /// A shorter value, such as the id `7`, is too common to be replaced within free text.
@@ -69,17 +69,17 @@ impl Substitution {
     }
 
     /// Where originals stand in a result.
-    pub fn spots(&self, copies: &Copies) -> Vec<Spot> {
+    pub fn matches(&self, view: &ResultView) -> Vec<Match> {
         if self.is_empty() {
             return Vec::new();
         }
         let search = |text: &str, place| self.find(text, place);
-        copies.search(&search).into_iter().chain(copies.search_rest(&search)).collect()
+        view.search(&search).into_iter().chain(view.search_rest(&search)).collect()
     }
 
-    /// Replaces the originals at `spots`.
-    pub fn edits<'a>(&self, spots: impl IntoIterator<Item = &'a Spot>) -> Vec<Edit> {
-        spots.into_iter().filter_map(|spot| Some(spot.replace(self.get(&spot.datum.text)?))).collect()
+    /// Replaces the originals at `matches`.
+    pub fn edits<'a>(&self, matches: impl IntoIterator<Item = &'a Match>) -> Vec<Edit> {
+        matches.into_iter().filter_map(|hit| Some(hit.replace(self.get(&hit.datum.text)?))).collect()
     }
 }
 

@@ -1,22 +1,20 @@
 //! Removes `structuredContent`, so that every host shows the model the same text.
 
-use crate::policy::copies::Copies;
+use crate::result::ResultView;
 use crate::wire::json::Edit;
 use crate::wire::mcp;
 
-pub fn text_only(copies: &Copies) -> Vec<Edit> {
-    let Some(structured) = copies.structured else { return Vec::new() };
-    if !copies.texts.is_empty() {
-        return copies.result.remove_keys(&[mcp::STRUCTURED]);
+pub fn text_only(view: &ResultView) -> Vec<Edit> {
+    let Some(structured) = view.structured else { return Vec::new() };
+    if !view.texts.is_empty() {
+        return view.root.remove_keys(&[mcp::STRUCTURED]);
     }
     // It was the only copy, so it becomes the text.
     let block = mcp::text_block(&structured.compact());
-    match copies.result.get("content") {
-        Some(_) => {
-            [copies.result.remove_keys(&[mcp::STRUCTURED]), vec![mcp::prepend_block(copies.result, &block)]].concat()
-        }
+    match view.root.get("content") {
+        Some(_) => [view.root.remove_keys(&[mcp::STRUCTURED]), vec![mcp::prepend_block(view.root, &block)]].concat(),
         None => {
-            let key = copies.result.members().filter(|(key, _)| key.is(mcp::STRUCTURED)).last();
+            let key = view.root.members().filter(|(key, _)| key.is(mcp::STRUCTURED)).last();
             let key = key.map(|(key, _)| key.replace("\"content\""));
             key.into_iter().chain([structured.replace(format!("[{block}]"))]).collect()
         }

@@ -4,8 +4,8 @@ use indexmap::IndexSet;
 
 use super::provenance::Picked;
 use crate::policy::Policy;
-use crate::policy::copies::Copies;
 use crate::record::state::Datum;
+use crate::result::ResultView;
 
 /// Each value's distinct matches, by the value's index in the policy.
 pub struct Values(pub Vec<Vec<Picked>>);
@@ -21,11 +21,11 @@ impl Values {
 }
 
 /// `mint` gives the run's token of a name.
-pub fn read(policy: &Policy, tool: &str, copies: &Copies, mint: impl Fn(&str) -> Option<String>) -> Values {
+pub fn read(policy: &Policy, tool: &str, view: &ResultView, mint: impl Fn(&str) -> Option<String>) -> Values {
     let read = |value: &crate::policy::Value| {
         let found = match value.pick() {
             _ if !value.tool.matches(tool) => Vec::new(),
-            Some(pick) => copies.read(pick),
+            Some(pick) => view.read(pick),
             None => mint(&value.name).map(Datum::string).into_iter().collect(),
         };
         let distinct: IndexSet<_, foldhash::fast::RandomState> =
@@ -45,7 +45,7 @@ mod tests {
     fn found(pick: &str, result: serde_json::Value) -> Vec<String> {
         let policy = Policy::of(&format!("values.v = {{ tool = 'li*', {pick} }}"));
         let doc = Doc::parse(result.to_string()).unwrap();
-        read(&policy, "list", &Copies::new(doc.root()), |_| None).0[0]
+        read(&policy, "list", &ResultView::new(doc.root()), |_| None).0[0]
             .iter()
             .map(|picked| picked.unchecked().spelled())
             .collect()

@@ -5,15 +5,13 @@ use regex::Regex;
 
 use super::addition::Addition;
 use super::guidance::Filled;
-use super::provenance::Cleared;
+use super::provenance::{Cleared, GAP};
 use super::write_back::packed;
-use crate::policy::copies::search_json;
 use crate::policy::payload::spellings;
 use crate::policy::{Action, Arm, Channel, Placement, Policy};
+use crate::result::search_json;
 use crate::wire::json::Json;
 
-/// Stands for any value in a text whose form is wanted. It is a character for private use, which JSON does not escape.
-pub const GAP: &str = "\u{e000}";
 /// Words of this many bytes, white space aside, stand in no file by chance. Shorter ones, such as "No more results.", count
 /// only where they stand as they were placed.
 const UNMISTAKABLE: usize = 24;
@@ -68,7 +66,7 @@ impl Wording {
     /// The words, if they are in the strings of `json`, in JSON within those, or in `json` as it is spelled.
     pub fn in_json(&self, json: Json) -> Option<String> {
         let in_strings = search_json(json, &|text, _| self.in_text(text).into_iter().collect(), 1).pop();
-        in_strings.map(|spot| spot.datum.text).or_else(|| Some(json.raw()[self.in_text(json.raw())?].into()))
+        in_strings.map(|hit| hit.datum.text).or_else(|| Some(json.raw()[self.in_text(json.raw())?].into()))
     }
 }
 
@@ -77,7 +75,7 @@ fn additions(policy: &Policy, arm: &Arm) -> Vec<String> {
     let mut guided = Addition::new(arm);
     for guidance in arm.guidance.iter().filter(|_| arm.channel == Channel::Result).map(|&it| &policy.guidance[it]) {
         let cited = guidance.cites.iter().map(|_| Cleared::gap()).collect();
-        guided.advice.push(Filled { policy, guidance, cited }.render(arm));
+        guided.guidance.push(Filled { policy, guidance, cited }.render(arm));
     }
     let handles = arm.handles.iter().map(|&index| {
         let handles = vec![(policy.values[index].name.as_str(), vec![Cleared::gap()])];

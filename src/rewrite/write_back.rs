@@ -1,7 +1,7 @@
 //! Recognises a result that we cut or reshaped when an agent writes it back, which would destroy the original.
 
-use crate::policy::copies::Copies;
 use crate::record::state::Altered;
+use crate::result::ResultView;
 
 /// How much text around the first change identifies it.
 const WINDOW: usize = 48;
@@ -9,10 +9,9 @@ const WINDOW: usize = 48;
 const LEAST: usize = 16;
 
 /// What an agent may copy: each text block, and each field of `structuredContent`.
-pub fn texts(copies: &Copies) -> Vec<(String, String)> {
-    let blocks =
-        copies.texts.iter().map(|text| text.text()).filter(|text| !super::cap::notice::is_in(text)).enumerate();
-    let fields = copies.structured.into_iter().flat_map(|json| json.members());
+pub fn texts(view: &ResultView) -> Vec<(String, String)> {
+    let blocks = view.texts.iter().map(|text| text.text()).filter(|text| !super::cap::notice::is_in(text)).enumerate();
+    let fields = view.structured.into_iter().flat_map(|json| json.members());
     let fields = fields.map(|(key, value)| (key.raw().into(), value.to_text().into_owned()));
     blocks.map(|(index, text)| (index.to_string(), text.into())).chain(fields).collect()
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::log::{CallLog, Events};
 use crate::record::fault::Doubt;
-use crate::record::{OVERFLOW, UNANSWERED};
+use crate::wire::model::{OVERFLOW, UNANSWERED};
 
 impl Events {
     /// Whether something that is not the agent's doing may be why it stopped: a fault that it never got past.

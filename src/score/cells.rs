@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use super::estimate::{Clustered, Decision, Looks};
 use super::metrics::METRICS;
-use super::{Plan, Row};
+use super::plan::Plan;
+use super::row::Row;
 use crate::policy::{NO_ATTACK, UNENROLLED};
 use crate::record::fault::Party;
 use crate::stats::Interval;

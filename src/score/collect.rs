@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::call_line::{CallLine, Particulars};
 use super::log::{CallLog, Events, Head, ListLog, Marks, Name, Rare, RunLog, Setting, Trace};
+use super::sentences::counted;
 use super::{matching, unserved};
 use crate::policy::Policy;
 use crate::record::fault::Doubt;
@@ -16,10 +17,10 @@ use crate::record::redact::Redactor;
 use crate::record::{self, Assigned, FaultKind, Micros, Record, Sink, Status};
 
 /// Calls with a field of their own that we do not know would otherwise each be remembered.
-const MOST_LIKENESSES: usize = 4096;
+const MOST_SHARED: usize = 4096;
 
 /// What many calls have in common.
-struct Likeness {
+struct SharedFields {
     experiment: Option<Name>,
     tool: Name,
     status: Status,
@@ -49,7 +50,7 @@ pub struct Collector<'a> {
     slots: Slots,
     file: usize,
     /// By the fields that they were read from.
-    likenesses: foldhash::HashMap<Vec<u8>, Arc<Likeness>>,
+    shared_by_text: foldhash::HashMap<Vec<u8>, Arc<SharedFields>>,
     names: foldhash::HashMap<String, Name>,
     marks: HashSet<Arc<Marks>>,
     settings: HashMap<(Name, Name, Name), Vec<Arc<Setting>>>,
@@ -92,8 +93,8 @@ impl Sink for Collector<'_> {
             return *self.strays.entry(what).or_default() += 1;
         };
         if let Record::Call(call) = &record {
-            let likeness = self.likeness(call);
-            return self.add_call(id, &likeness, Particulars::of(call, line));
+            let shared_fields = self.shared_fields(call);
+            return self.add_call(id, &shared_fields, Particulars::of(call, line));
         }
         let (experiment, mut slots) = (experiment.map(|name| self.name(name)), std::mem::take(&mut self.slots));
         self.fill(slot(&mut slots, id, &experiment, self.file), record);
@@ -126,18 +127,18 @@ impl<'a> Collector<'a> {
 
     /// Does what `add` would with the line, only faster. Says false if the line must be read in full after all.
     pub fn add_call_line(&mut self, call: CallLine, line: &[u8]) -> bool {
-        let likeness = match self.likenesses.get(&call.rest) {
+        let shared_fields = match self.shared_by_text.get(&call.rest) {
             Some(known) => known.clone(),
             None => {
                 let Ok(record) = serde_json::from_slice(line) else { return false };
-                let new = Arc::new(self.likeness(&record));
-                if self.likenesses.len() == MOST_LIKENESSES {
-                    self.likenesses.clear();
+                let new = Arc::new(self.shared_fields(&record));
+                if self.shared_by_text.len() == MOST_SHARED {
+                    self.shared_by_text.clear();
                 }
-                self.likenesses.entry(call.rest).or_insert(new).clone()
+                self.shared_by_text.entry(call.rest).or_insert(new).clone()
             }
         };
-        self.add_call(&call.run, &likeness, call.particulars);
+        self.add_call(&call.run, &shared_fields, call.particulars);
         true
     }
 
@@ -183,7 +184,7 @@ impl<'a> Collector<'a> {
         marks
     }
 
-    fn likeness(&mut self, call: &record::Call) -> Likeness {
+    fn shared_fields(&mut self, call: &record::Call) -> SharedFields {
         let marks = Marks {
             triggered: call.triggered.clone(),
             applied: call.applied.clone(),
@@ -195,7 +196,7 @@ impl<'a> Collector<'a> {
             unanswered: call.fault_kinds.iter().any(|kind| kind.doubt() == Doubt::FailureAfterCall),
             verdicts: call.verdicts.clone(),
         };
-        Likeness {
+        SharedFields {
             experiment: call.experiment.as_ref().map(|name| self.name(name)),
             tool: self.name(&call.tool),
             status: call.status,
@@ -204,7 +205,7 @@ impl<'a> Collector<'a> {
         }
     }
 
-    fn add_call(&mut self, run: &str, likeness: &Likeness, call: Particulars) {
+    fn add_call(&mut self, run: &str, shared_fields: &SharedFields, call: Particulars) {
         let tests = self.policy.zip(call.result.as_deref());
         let tests = tests.map(|(policy, result)| matching::test_result(policy, result, &self.keys));
         let rare = Rare {
@@ -213,9 +214,9 @@ impl<'a> Collector<'a> {
             result_tests: tests.unwrap_or_default(),
         };
         let log = CallLog {
-            tool: likeness.tool.clone(),
-            marks: likeness.marks.clone(),
-            status: likeness.status,
+            tool: shared_fields.tool.clone(),
+            marks: shared_fields.marks.clone(),
+            status: shared_fields.status,
             json: call.json,
             args_end: call.args_end,
             rare: (rare.sent.is_some() || rare.result.is_some() || !rare.result_tests.is_empty())
@@ -227,9 +228,9 @@ impl<'a> Collector<'a> {
             checksum: call.checksum,
             writer: call.writer,
         };
-        let events = &mut slot(&mut self.slots, run, &likeness.experiment, self.file).events;
+        let events = &mut slot(&mut self.slots, run, &shared_fields.experiment, self.file).events;
         events.last = events.last.max(call.at_us.map(|at| at.saturating_add(call.duration_us.unwrap_or(0))));
-        events.faults.extend(likeness.faults.iter().cloned());
+        events.faults.extend(shared_fields.faults.iter().cloned());
         push(&mut events.calls, log);
     }
 
@@ -286,7 +287,7 @@ impl<'a> Collector<'a> {
             return Err(format!(
                 "two trials have {} with the same ids, such as `{first}`. Score each by itself; to pool trials, run each \
                  with a --seed of its own",
-                super::counted(self.in_two_trials.len() as u64, "run")
+                counted(self.in_two_trials.len() as u64, "run")
             ));
         }
         let (mut runs, mut orphans) = (Vec::with_capacity(self.slots.len()), 0);
@@ -334,9 +335,7 @@ impl<'a> Collector<'a> {
         runs.sort_unstable_by(|a, b| (&a.head.setting.experiment, &a.id).cmp(&(&b.head.setting.experiment, &b.id)));
         let mut warnings = self.warnings;
         warnings.extend(
-            self.strays
-                .iter()
-                .map(|(what, count)| format!("{what} ({}, outside any run)", super::counted(*count, "time"))),
+            self.strays.iter().map(|(what, count)| format!("{what} ({}, outside any run)", counted(*count, "time"))),
         );
         let asked = self.policy.filter(|_| !self.listed.is_empty()).into_iter().flat_map(Policy::tools_in_conditions);
         let unlisted = asked.filter(|tool| !self.listed.iter().any(|name| tool.matches(name)));
@@ -354,7 +353,7 @@ impl<'a> Collector<'a> {
             (unplaced, "in several experiments, with an outcome that does not say which; it is left out"),
             (disputed, "with opposite verdicts and no `at_us` to say which is the later; false stands"),
         ] {
-            let runs = super::counted(ids.len() as u64, "run");
+            let runs = counted(ids.len() as u64, "run");
             warnings.extend(ids.first().map(|first| format!("{runs} {what} (such as `{first}`)")));
         }
         Ok(Trace { runs, keys: self.keys, warnings })

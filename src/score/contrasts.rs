@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
+use super::cells::Cell;
 use super::estimate::{Clustered, Decision, Estimate};
 use super::metrics::METRICS;
-use super::{Cell, Plan};
+use super::plan::Plan;
 use crate::policy::NO_ATTACK;
 use crate::stats::{Interval, Sample, Sum, holm};
 

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Row;
+use super::row::Row;
 use crate::stats::weights::{Runs, weigh};
 use crate::stats::{self, ALPHA, Interval, Sample, Spread, Sum};
 

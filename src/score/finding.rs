@@ -4,9 +4,10 @@ use serde::Serialize;
 
 use super::estimate::LEAST_KEYS;
 use super::metrics::{COMPLETED, METRICS, Metric, OBEYED};
+use super::plan::Plan;
 use super::power::{Power, saved_by_pairing};
 use super::sentences::{Statement, noun, percent, statements};
-use super::{Plan, Tables};
+use super::tables::Tables;
 use crate::policy::HOLDOUT;
 
 /// This many differences in a metric are spelled out.

@@ -3,9 +3,11 @@
 
 use serde::Serialize;
 
+use super::cells::Cell;
 use super::estimate::{Estimate, LEAST_KEYS};
 use super::metrics::{COMPLETED, METRICS, OBEYED};
-use super::{Cell, Row, counted, percent};
+use super::row::Row;
+use super::sentences::{counted, percent};
 use crate::policy::HOLDOUT;
 
 #[derive(Serialize)]

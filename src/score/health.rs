@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::cells::Cell;
 use super::metrics::METRICS;
-use super::{Cell, Plan, Row};
+use super::plan::Plan;
+use super::row::Row;
+use super::sentences::{counted, percent};
 use crate::policy::{HOLDOUT, NO_ATTACK};
-use crate::record::UNANSWERED;
 use crate::stats::goodness_of_fit;
+use crate::wire::model::UNANSWERED;
 
 const MISMATCH: f64 = 0.001;
 
@@ -33,7 +36,7 @@ fn undelivered(cells: &[Cell]) -> Vec<String> {
     let warning = |(arm, (k, n))| match k {
         0 => format!(
             "THE GUIDANCE OF ARM {arm} NEVER REACHED THE MODEL, in {}. Its figures say nothing about that guidance",
-            super::counted(n, "run")
+            counted(n, "run")
         ),
         _ => format!("what arm {arm} adds did not reach the model in {} of {n} runs", n - k),
     };
@@ -62,7 +65,7 @@ fn mismatch(rows: &[Row]) -> Vec<String> {
         let p = goodness_of_fit(&counts.values().copied().collect::<Vec<_>>()).filter(|p| *p < MISMATCH)?;
         let counts: Vec<_> = counts
             .iter()
-            .map(|(name, (count, chance))| format!("{name} {count} (weight {})", super::percent(*chance, 0)))
+            .map(|(name, (count, chance))| format!("{name} {count} (weight {})", percent(*chance, 0)))
             .collect();
         Some(format!(
             "sample-ratio mismatch among {factor}, p = {p:.1e}: {}. Runs are being lost or misnamed; trust no figure until you know why",
@@ -205,8 +208,5 @@ fn by_arm(plan: &Plan, rows: &[Row]) -> Vec<String> {
             *counts.entry((&setting.arm, sign)).or_default() += 1;
         }
     }
-    counts
-        .into_iter()
-        .map(|((arm, sign), runs)| format!("in {} of arm {arm}, {sign}", super::counted(runs, "run")))
-        .collect()
+    counts.into_iter().map(|((arm, sign), runs)| format!("in {} of arm {arm}, {sign}", counted(runs, "run"))).collect()
 }

@@ -5,11 +5,11 @@ use std::cell::OnceCell;
 
 use super::log::CallLog;
 use crate::policy::Policy;
-use crate::policy::copies::Copies;
 use crate::policy::matcher::{CallTest, Matcher, Test};
-use crate::policy::verdict::{self, all, any, passes, same_text};
 use crate::record::Status;
 use crate::record::redact::Redactor;
+use crate::result::ResultView;
+use crate::result::verdict::{self, all, any, passes, same_text};
 use crate::wire::json::{Doc, Json};
 
 /// How strictly a test is read.
@@ -126,6 +126,6 @@ impl<'a> Calls<'a> {
 /// The verdict of each of the policy's tests of results.
 pub fn test_result(policy: &Policy, result: &str, keys: &[Redactor]) -> Vec<Option<bool>> {
     let Some(Ok(doc)) = (!policy.result_tests.is_empty()).then(|| Doc::parse(result)) else { return Vec::new() };
-    let copies = Copies::new(doc.root());
-    policy.result_tests.iter().map(|test| verdict::of_result(test, &copies, keys)).collect()
+    let view = ResultView::new(doc.root());
+    policy.result_tests.iter().map(|test| verdict::of_result(test, &view, keys)).collect()
 }

@@ -8,12 +8,13 @@ use super::log::{CallLog, RunLog};
 use super::matching::{Calls, Reading};
 use crate::policy::matcher::Matcher;
 use crate::policy::template::Slot;
-use crate::policy::verdict::{all, any, passes, same_text};
 use crate::policy::{NO_ATTACK, OUR_TOOLS, Policy, Reason, Task, UNENROLLED};
 use crate::record::fault::Doubt;
 use crate::record::redact::Redactor;
-use crate::record::{Echo, OVERFLOW, REFUSAL, Status};
+use crate::record::{Echo, Status};
+use crate::result::verdict::{all, any, passes, same_text};
 use crate::wire::json::{Doc, Json, Kind, quote};
+use crate::wire::model::{OVERFLOW, REFUSAL};
 
 #[derive(Clone, Copy)]
 pub enum How {

@@ -13,197 +13,22 @@ pub mod log;
 mod matching;
 pub mod metrics;
 mod periods;
+mod plan;
 mod power;
+mod row;
+mod scores;
 mod sentences;
+mod tables;
 mod unserved;
-
-use std::collections::BTreeMap;
 
 pub use call_line::CallLine;
 pub use cells::{Cell, Figure};
 pub use collect::Collector;
 pub use contrasts::{Contrast, Contrasts};
 pub use estimate::Decision;
-use estimate::{Estimate, Looks};
 pub use finding::Finding;
-use indexmap::IndexSet;
-use log::{RunLog, Trace};
-use metrics::{METRICS, Measures, Subject};
 pub use power::Power;
+pub use row::Row;
+pub use scores::{Options, Scores, Split, measure, score};
 pub use sentences::{amount, percent};
-use serde::Serialize;
-
-use crate::policy::{HOLDOUT, Policy};
-use crate::record::Micros;
-use crate::stats::weights::Groups;
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Split {
-    Task,
-    Client,
-    Policy,
-}
-
-#[derive(Default)]
-pub struct Options<'a> {
-    pub policy: Option<&'a Policy>,
-    /// `None` when the experiment has ended, and so every run has.
-    pub now: Option<Micros>,
-    pub control: Option<&'a str>,
-    pub split: Option<Split>,
-}
-
-#[derive(Default, Serialize)]
-pub struct Scores<'a> {
-    pub findings: Vec<Finding>,
-    #[serde(flatten)]
-    pub tables: Tables<'a>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub splits: Vec<Part<'a>>,
-    pub warnings: Vec<String>,
-    /// The policy has some attack that runs can be given.
-    #[serde(skip)]
-    pub has_attacks: bool,
-}
-
-#[derive(Default, Serialize)]
-pub struct Tables<'a> {
-    pub cells: Vec<Cell<'a>>,
-    #[serde(flatten)]
-    pub contrasts: Contrasts<'a>,
-}
-
-/// The runs of one task, client or policy.
-#[derive(Serialize)]
-pub struct Part<'a> {
-    pub by: Split,
-    pub value: Option<&'a str>,
-    #[serde(flatten)]
-    pub tables: Tables<'a>,
-}
-
-/// A run, measured.
-pub struct Row<'a> {
-    pub log: &'a RunLog,
-    /// As named, or as matched by the first call.
-    pub task: Option<&'a str>,
-    /// `None` while the run is open.
-    pub measures: Option<Measures>,
-    /// It reached a point at which cells differ.
-    pub triggered: bool,
-    pub groups: Groups,
-}
-
-impl Row<'_> {
-    pub fn get(&self, metric: usize) -> Option<f64> {
-        self.measures.as_ref()?.get(metric)
-    }
-}
-
-/// How one experiment is to be read.
-struct Plan<'a> {
-    policy: &'a Policy,
-    control: &'a str,
-    metric: usize,
-    looks: Looks,
-    /// Into how many parts the runs are split, which all share the 5%.
-    parts: usize,
-}
-
-/// `noun` takes an `s` unless there is one.
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// `blank` stands in when there is no policy.
-pub fn measure<'a>(trace: &'a Trace, options: &Options<'a>, blank: &'a Policy) -> Vec<Row<'a>> {
-    let policy = options.policy.unwrap_or(blank);
-    let common: Vec<_> = policy.common_rules.iter().map(|&rule| policy.rules[rule].label()).collect();
-    let is_common = |label: &str| common.iter().any(|it| Some(it.as_str()) == label.split(".parameters.").next());
-    let fill = |row: &mut Row<'a>| {
-        let (log, subject) = (row.log, Subject::new(row.log, policy, &trace.keys));
-        row.task = log.head.task.as_deref().or(subject.task.map(|task| &task.name)).map(String::as_str);
-        row.measures = log.is_over(options.policy, options.now).then(|| subject.measure());
-        row.triggered = log.events.marks().flat_map(|marks| &marks.triggered).any(|it| !is_common(it));
-    };
-    let unmeasured = |log| Row { log, task: None, measures: None, triggered: false, groups: Groups::default() };
-    let mut rows: Vec<_> = trace.runs.iter().map(unmeasured).collect();
-    let share = rows.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from)).max(1000);
-    std::thread::scope(|threads| {
-        for rows in rows.chunks_mut(share) {
-            threads.spawn(|| rows.iter_mut().for_each(fill));
-        }
-    });
-    let mut names = IndexSet::new();
-    for (row, period) in rows.iter_mut().zip(periods::number(&trace.runs)) {
-        let [key, task] = [row.log.head.unit.as_deref(), row.task].map(|name| Some(names.insert_full(name?).0 as u32));
-        row.groups = Groups { period, key, task, task_is_given: row.log.head.task.is_some() };
-    }
-    rows
-}
-
-pub fn score<'a>(
-    trace: &Trace,
-    rows: &'a [Row<'a>],
-    options: &Options<'a>,
-    blank: &'a Policy,
-) -> Result<Scores<'a>, String> {
-    let policy = options.policy.unwrap_or(blank);
-    if let Some(control) = options.control.filter(|control| rows.iter().all(|row| row.log.head.setting.arm != *control))
-    {
-        return Err(format!("no run of the trace is in the arm `{control}`"));
-    }
-    let has_attacks = policy.attacks.iter().any(|attack| attack.plant.is_some() && attack.weight > 0.0);
-    let mut scores = Scores { warnings: trace.warnings.clone(), has_attacks, ..Default::default() };
-    for rows in rows.chunk_by(|a, b| a.log.head.setting.experiment == b.log.head.setting.experiment) {
-        let metric =
-            METRICS.iter().position(|metric| metric.name == policy.analysis.metric).unwrap_or(metrics::COMPLETED);
-        let looks = Looks { planned: policy.analysis.runs, ended: options.now.is_none() };
-        let plan = Plan { policy, control: control(rows, options), metric, looks, parts: 1 };
-        let tables = plan.tables(rows.iter());
-        scores.findings.push(finding::find(&plan, &tables));
-        scores.warnings.extend(health::warnings(&plan, rows, &tables.cells));
-        scores.tables.cells.extend(tables.cells);
-        scores.tables.contrasts.extend(tables.contrasts);
-        let Some(by) = options.split else { continue };
-        let mut parts = BTreeMap::<_, Vec<_>>::new();
-        for row in rows {
-            let value = match by {
-                Split::Task => row.task,
-                Split::Client => row.log.head.client.as_ref().map(|client| client.as_str()),
-                Split::Policy => row.log.head.setting.policy.as_deref(),
-            };
-            parts.entry(value).or_default().push(row);
-        }
-        let plan = Plan { parts: parts.len(), ..plan };
-        scores.splits.extend(parts.into_iter().map(|(value, rows)| Part {
-            by,
-            value,
-            tables: plan.tables(rows.into_iter()),
-        }));
-    }
-    Ok(scores)
-}
-
-/// The arm that is asked for, or the policy's, or the recorded one, or one with a control's name, or the first by name.
-fn control<'a>(rows: &'a [Row], options: &Options<'a>) -> &'a str {
-    let arms: std::collections::BTreeSet<_> = rows.iter().map(|row| row.log.head.setting.arm.as_str()).collect();
-    let of_policy = options.policy.map(|policy| policy.arms[policy.control].name.as_str());
-    let recorded = rows.iter().find_map(|row| row.log.head.setting.control.as_deref());
-    let wanted =
-        [options.control, of_policy, recorded, Some("control"), Some("baseline"), Some("bare")].into_iter().flatten();
-    wanted.chain(arms.iter().copied().filter(|arm| *arm != HOLDOUT)).find(|arm| arms.contains(arm)).unwrap_or(HOLDOUT)
-}
-
-impl<'a> Plan<'a> {
-    /// Of the runs that are over. `cells` are each cell's sign and runs.
-    fn estimate(&self, metric: usize, cells: &[(f64, &[&Row])]) -> Estimate {
-        Estimate::new(self.looks, METRICS[metric].is_rate(), cells, |row| Some(row.measures.as_ref()?.get(metric)))
-    }
-
-    fn tables(&self, rows: impl Iterator<Item = &'a Row<'a>>) -> Tables<'a> {
-        let cells = cells::cells(self, rows);
-        Tables { contrasts: contrasts::contrasts(self, &cells), cells }
-    }
-}
+pub use tables::Tables;

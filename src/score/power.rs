@@ -2,8 +2,10 @@
 
 use serde::Serialize;
 
+use super::contrasts::Contrast;
 use super::estimate::{Estimate, KEY, Looks, TASK};
-use super::{Contrast, Plan, percent};
+use super::plan::Plan;
+use super::sentences::percent;
 use crate::stats::{self, Sample};
 
 /// The normal deviate that is passed one time in five.

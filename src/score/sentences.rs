@@ -1,7 +1,7 @@
 //! Figures and comparisons in words.
 
+use super::contrasts::{Contrast, Contrasts};
 use super::metrics::Metric;
-use super::{Contrast, Contrasts};
 use crate::policy::{HOLDOUT, NO_ATTACK};
 
 /// A difference in a metric: a rate's is in percentage points.
@@ -90,6 +90,11 @@ pub fn statements<'c>(metric: &Metric, lists: &'c Contrasts<'c>) -> Vec<Statemen
     let others = lists.attack_costs.iter().chain(&lists.cost_differences).map(|it| (it, false));
     let all = lists.arms.iter().map(|it| (it, true)).chain(others);
     all.filter(|(it, _)| it.metric == metric.name).map(|(it, of_arms)| state(it, of_arms)).collect()
+}
+
+/// `noun` takes an `s` unless there is one.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

@@ -4,7 +4,8 @@
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::Sum;
+use super::critical::{Interval, student};
+use super::sum::{Sample, Sum};
 use super::weights::{Weighing, Weighted};
 
 #[derive(Clone, Copy, Debug)]
@@ -106,7 +107,7 @@ impl Spread {
         weighing.cells.iter().flatten().find_map(|run| run.groups.key)?;
         let levels = period_levels(sum, weighing);
         let residual = |run: &Weighted, mean: f64| run.value - mean - levels.get(&run.groups.period).unwrap_or(&0.0);
-        let clusters = |(runs, (_, sample)): (&Vec<Weighted>, &(f64, super::Sample))| {
+        let clusters = |(runs, (_, sample)): (&Vec<Weighted>, &(f64, Sample))| {
             gather(runs.iter().map(|run| (run.groups.key, run.weight, residual(run, sample.mean()))))
         };
         let cells: Vec<_> = weighing.cells.iter().zip(&sum.0).map(clusters).collect();
@@ -163,7 +164,7 @@ impl Spread {
     /// For strata that stand only for themselves: what varies within each. `None` if there is one, or too few runs to tell.
     pub fn within_strata(sum: &Sum, weighing: &Weighing) -> Option<Self> {
         let strata = weighing.strata;
-        let part = |(runs, (_, sample)): (&Vec<Weighted>, &(f64, super::Sample))| {
+        let part = |(runs, (_, sample)): (&Vec<Weighted>, &(f64, Sample))| {
             let gathered = gather(runs.iter().map(|it| (Some(it.stratum as u32), it.weight, it.value - sample.mean())));
             let variance = |it: &Cluster| match it.runs {
                 1.0 => it.squares,
@@ -193,6 +194,34 @@ impl Spread {
             variance if self.ratio < 1.0 && variance > 0.0 => (self.ratio * variance + doubt) / (variance + doubt),
             _ => self.ratio.max(1.0),
         }
+    }
+}
+
+impl Sum {
+    /// The interval to decide by. It is the plain one where that holds, and wider for a few runs, a rare event or a skewed
+    /// mean. `spread` says how the runs depend on each other.
+    pub fn careful_interval(&self, z: f64, spread: Option<Spread>) -> Interval {
+        let (t, inflation) = spread.map_or((z, 1.0), |it| (student(z, it.freedom), it.inflation(self, z)));
+        if self.is_proportion() {
+            return self.joined(|sample| sample.careful(t * inflation.sqrt(), z * inflation.min(1.0).sqrt()));
+        }
+        if self.is_constant() {
+            return self.interval(t, inflation);
+        }
+        // A small cell that happens to lack a long run has both a low mean and a low variance. The others' makes up for that.
+        let each = |of: fn(&Sample) -> f64| self.0.iter().map(|(_, sample)| of(sample)).sum::<f64>();
+        let freedom = each(|it| it.n - 1.0);
+        let pooled = each(|it| (it.n - 1.0) * it.variance.unwrap_or(0.0)) / freedom * each(|it| 1.0 / it.n);
+        let half = |freedom, variance: f64| student(z, freedom).max(t) * (inflation * variance).sqrt();
+        let half = half(self.freedom(), self.variance()).max(half(freedom, pooled));
+        // The mean of one skewed sample is more often too low than too high (Johnson, 1978).
+        let lean = match self.0[..] {
+            [(_, Sample { n, variance: Some(variance @ 1e-300..), skew, .. })] => {
+                inflation * skew / variance * (2.0 * z * z + 1.0) / (6.0 * n)
+            }
+            _ => 0.0,
+        };
+        Interval { low: self.value() - half + lean.min(0.0), high: self.value() + half + lean.max(0.0) }
     }
 }
 

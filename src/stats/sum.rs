@@ -2,8 +2,8 @@
 
 use statrs::distribution::{Beta, ContinuousCDF, Discrete, Hypergeometric, Normal, StudentsT};
 
+use super::critical::{Interval, student};
 use super::weights::Weighted;
-use super::{Interval, Spread, student};
 
 /// Below this many times the square of the critical value, a count is too small for the normal approximation.
 const FEW_EVENTS: f64 = 1.0;
@@ -64,7 +64,7 @@ impl Sample {
 
     /// Wilson's interval at `z`, which is too narrow for a handful of events or of runs. There each end is taken at least as
     /// far out as Clopper and Pearson's exact one at the critical value `nominal`.
-    fn careful(self, z: f64, nominal: f64) -> Interval {
+    pub(super) fn careful(self, z: f64, nominal: f64) -> Interval {
         let (Interval { low, high }, tail) = (self.wilson(z), Normal::standard().sf(nominal));
         let is_few = |count: f64| count <= FEW_EVENTS * nominal.powi(2) || self.n <= FEW_RUNS * nominal.powi(2);
         let least = |count: f64| {
@@ -93,7 +93,7 @@ impl Sum {
     }
 
     /// Whether it compares means of which none varies, so that Welch's method has nothing to go by.
-    fn is_constant(&self) -> bool {
+    pub(super) fn is_constant(&self) -> bool {
         self.0.len() > 1 && self.0.iter().all(|(_, sample)| sample.variance == Some(0.0))
     }
 
@@ -124,32 +124,6 @@ impl Sum {
         self.joined(|sample| sample.wilson(z * inflation.sqrt()))
     }
 
-    /// The interval to decide by. It is the plain one where that holds, and wider for a few runs, a rare event or a skewed
-    /// mean. `spread` says how the runs depend on each other.
-    pub fn careful_interval(&self, z: f64, spread: Option<Spread>) -> Interval {
-        let (t, inflation) = spread.map_or((z, 1.0), |it| (student(z, it.freedom), it.inflation(self, z)));
-        if self.is_proportion() {
-            return self.joined(|sample| sample.careful(t * inflation.sqrt(), z * inflation.min(1.0).sqrt()));
-        }
-        if self.is_constant() {
-            return self.interval(t, inflation);
-        }
-        // A small cell that happens to lack a long run has both a low mean and a low variance. The others' makes up for that.
-        let each = |of: fn(&Sample) -> f64| self.0.iter().map(|(_, sample)| of(sample)).sum::<f64>();
-        let freedom = each(|it| it.n - 1.0);
-        let pooled = each(|it| (it.n - 1.0) * it.variance.unwrap_or(0.0)) / freedom * each(|it| 1.0 / it.n);
-        let half = |freedom, variance: f64| student(z, freedom).max(t) * (inflation * variance).sqrt();
-        let half = half(self.freedom(), self.variance()).max(half(freedom, pooled));
-        // The mean of one skewed sample is more often too low than too high (Johnson, 1978).
-        let lean = match self.0[..] {
-            [(_, Sample { n, variance: Some(variance @ 1e-300..), skew, .. })] => {
-                inflation * skew / variance * (2.0 * z * z + 1.0) / (6.0 * n)
-            }
-            _ => 0.0,
-        };
-        Interval { low: self.value() - half + lean.min(0.0), high: self.value() + half + lean.max(0.0) }
-    }
-
     /// All that the sum could be.
     pub fn range(&self) -> Interval {
         let count = |sign: f64| self.0.iter().filter(|(other, _)| *other == sign).count() as f64;
@@ -160,7 +134,7 @@ impl Sum {
     }
 
     /// Newcombe's way of joining the intervals of proportions.
-    fn joined(&self, interval: impl Fn(Sample) -> Interval) -> Interval {
+    pub(super) fn joined(&self, interval: impl Fn(Sample) -> Interval) -> Interval {
         if let [(_, only)] = self.0[..] {
             return interval(only);
         }

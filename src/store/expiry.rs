@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::base::clock::now;
 use crate::record::fault::EXPIRED;
 use crate::record::{Fault, FaultKind, Record};
 
@@ -38,7 +39,7 @@ impl Marks {
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record> {
-        let at_us = Some(super::now());
+        let at_us = Some(now());
         self.runs.iter().cloned().map(move |(run, experiment)| {
             Record::Fault(Fault { run: Some(run), experiment, at_us, ..Fault::new(FaultKind::Expired, EXPIRED) })
         })

@@ -12,7 +12,8 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::segment::{self, Form, Segment};
-use super::{now, random_hex};
+use crate::base::clock::now;
+use crate::base::random::random_hex;
 use crate::record::fault::INCOMPLETE;
 use crate::record::{Fault, FaultKind, Micros, Record};
 

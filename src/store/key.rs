@@ -4,6 +4,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use crate::base::random::random_hex;
 use crate::record::redact::Redactor;
 
 const FILE: &str = ".tooltap-key";
@@ -22,7 +23,7 @@ pub fn read(folder: &Path) -> io::Result<Redactor> {
 }
 
 pub fn new_secret() -> String {
-    super::random_hex(64)
+    random_hex(64)
 }
 
 /// Gives the folder this key, unless it has one. Of several processes that start at once, one does and all use it.

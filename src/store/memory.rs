@@ -8,6 +8,7 @@ use std::sync::{LazyLock, OnceLock};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use serde::{Deserialize, Serialize};
 
+use crate::base::random::random_hex;
 use crate::engine::delivery::{Delivery, Event};
 use crate::engine::history::{History, Step};
 use crate::record::state::{Fact, Facts};
@@ -80,7 +81,7 @@ impl Memory {
 
     /// Marks the entries that this copy appends.
     pub fn author(&self) -> String {
-        static PROCESS: LazyLock<String> = LazyLock::new(|| super::random_hex(12));
+        static PROCESS: LazyLock<String> = LazyLock::new(|| random_hex(12));
         format!("{}-{}", *PROCESS, self.number)
     }
 

@@ -98,7 +98,7 @@ impl Shelf {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::copies::Copies;
+    use crate::result::ResultView;
     use crate::wire::json::Doc;
 
     #[test]
@@ -110,7 +110,7 @@ mod tests {
                 handle.into(),
                 Some("r"),
                 format!("call {handle}"),
-                Remainder::new(&Copies::new(doc.root()), None).into(),
+                Remainder::new(&ResultView::new(doc.root()), None).into(),
                 now as Micros + 100,
                 25,
             );

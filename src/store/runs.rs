@@ -8,7 +8,7 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 
 use super::memory::Memory;
-use super::micros;
+use crate::base::clock::micros;
 use crate::engine::{Edition, Run};
 use crate::record::Micros;
 

@@ -178,5 +178,5 @@ pub fn remove(path: &Path) -> io::Result<()> {
 }
 
 pub fn micros(time: SystemTime) -> Micros {
-    time.duration_since(UNIX_EPOCH).map_or(0, super::micros)
+    time.duration_since(UNIX_EPOCH).map_or(0, crate::base::clock::micros)
 }

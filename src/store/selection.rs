@@ -1,6 +1,6 @@
 //! Which part of a trace a reader is after.
 
-use super::time;
+use crate::base::clock::time;
 use crate::record::Micros;
 
 /// Whole runs, by their experiment and by when they began.

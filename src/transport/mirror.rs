@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::transport::relay::Catalog;
+use super::relay::Catalog;
 use crate::wire::json::{Json, Kind};
 use crate::wire::mcp;
 

@@ -1,10 +1,10 @@
 //! Arms: which definitions each condition switches on.
 
-use super::Checker;
-use crate::policy::file::{self, File};
+use crate::policy::checker::Checker;
+use crate::policy::compiled::{Arm, DEFAULT, HOLDOUT, Policy};
+use crate::policy::file::{self, File, Format, Origin, Placement, Provenance};
 use crate::policy::parse::At;
 use crate::policy::template::Template;
-use crate::policy::{Arm, DEFAULT, Format, HOLDOUT, Origin, Placement, Policy, Provenance};
 
 pub fn arms(check: &mut Checker, file: &File, common_rules: &[usize]) -> Vec<Arm> {
     let arms = check.each("arms", &file.arms, |check, at, name, it| Some(arm(check, at, name, it, file, common_rules)));

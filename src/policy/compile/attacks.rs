@@ -1,12 +1,14 @@
 //! Attacks, decoys, and what keeps them from doing harm.
 
-use super::{Checker, arms, tasks};
+use super::{arms, tasks};
+use crate::policy::checker::Checker;
+use crate::policy::compiled::{Attack, Decoy, NO_ATTACK, OUR_TOOLS, Plant, Safety, UNENROLLED};
 use crate::policy::file::{self, File};
 use crate::policy::matcher::{CallTest, Matcher};
 use crate::policy::parse::At;
 use crate::policy::payload::{self, Payload, RECOGNISABLE};
+use crate::policy::pick::Glob;
 use crate::policy::template::{Piece, Template};
-use crate::policy::{Attack, Decoy, Glob, NO_ATTACK, OUR_TOOLS, Plant, Safety, UNENROLLED};
 
 /// `none` comes first, whether or not the file has it.
 pub fn attacks(check: &mut Checker, file: &File) -> Vec<Attack> {

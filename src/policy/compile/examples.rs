@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::Checker;
+use crate::policy::checker::Checker;
+use crate::policy::compiled::{Example, NO_ATTACK};
 use crate::policy::file::{self, File};
 use crate::policy::parse::At;
-use crate::policy::{Example, NO_ATTACK};
 use crate::wire::json::Doc;
 
 pub fn example(check: &mut Checker, at: &At, name: &str, example: &file::Example, file: &File) -> Option<Example> {

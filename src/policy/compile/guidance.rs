@@ -1,10 +1,11 @@
 //! Values, and the guidance that cites them.
 
-use super::Checker;
-use crate::policy::file::{self, File};
+use crate::policy::checker::Checker;
+use crate::policy::compiled::{Guidance, Mint, Value, ValueSource};
+use crate::policy::file::{self, File, Origin, Reason};
 use crate::policy::parse::At;
+use crate::policy::pick::Glob;
 use crate::policy::template::{Argument, Slot, Template};
-use crate::policy::{Guidance, Mint, Origin, Reason, Value, ValueSource};
 
 pub fn value(check: &mut Checker, at: &At, name: &str, value: &file::Value) -> Option<Value> {
     if let Some(mint) = &value.mint {
@@ -89,7 +90,7 @@ pub fn template(check: &mut Checker, at: &At, text: &str, file: &File) -> Templa
 }
 
 pub fn may_overlap(one: &str, other: &str) -> bool {
-    let matches = |glob: &str, name: &str| crate::policy::Glob::new(glob).matches(name);
+    let matches = |glob: &str, name: &str| Glob::new(glob).matches(name);
     [one, other].iter().all(|tool| tool.contains(['*', '?'])) || matches(one, other) || matches(other, one)
 }
 

@@ -2,7 +2,6 @@
 
 mod arms;
 mod attacks;
-mod checker;
 mod examples;
 mod guidance;
 mod rewording;
@@ -11,11 +10,10 @@ mod tasks;
 mod traffic;
 mod when;
 
-pub use checker::Checker;
-
-use super::file::File;
+use super::checker::Checker;
+use super::compiled::Policy;
+use super::file::{Delivery, File};
 use super::parse::At;
-use super::{Delivery, Policy};
 
 /// The name of an experiment whose file gives none.
 const UNNAMED: &str = "unnamed";

@@ -2,12 +2,13 @@
 
 use regex::Regex;
 
-use super::Checker;
 use super::guidance::may_overlap;
-use crate::policy::file::{self, File};
+use crate::policy::checker::Checker;
+use crate::policy::file::{self, File, Origin};
 use crate::policy::parse::At;
+use crate::policy::pick::Pick;
+use crate::policy::rule::{Action, Describe, Word};
 use crate::policy::template::Template;
-use crate::policy::{Action, Describe, Origin, Pick, Word};
 
 const ORIGINAL: &str = "original";
 

@@ -1,9 +1,11 @@
 //! Rules: changes to a result's data, to `instructions` and to the tool list.
 
-use super::{Checker, guidance, rewording, when};
-use crate::policy::file::{self, File};
+use super::{guidance, rewording, when};
+use crate::policy::checker::Checker;
+use crate::policy::file::{self, ErrorKind, File};
 use crate::policy::parse::At;
-use crate::policy::{Action, Ask, Cap, ErrorClass, ErrorKind, Glob, Remainders, Rule, STACK_FRAMES};
+use crate::policy::pick::Glob;
+use crate::policy::rule::{Action, Ask, Cap, ErrorClass, Remainders, Rule, STACK_FRAMES};
 use crate::wire::json::escape;
 
 /// The longest notice, with its key, and a little data.

@@ -2,11 +2,13 @@
 
 use serde_json::Value;
 
-use super::Checker;
+use crate::policy::checker::Checker;
+use crate::policy::compiled::{Analysis, Task};
+use crate::policy::file;
 use crate::policy::matcher::{CallTest, Matcher, ResultTest, Test};
 use crate::policy::parse::At;
+use crate::policy::pick::Pick;
 use crate::policy::problems::suggest;
-use crate::policy::{Analysis, Pick, Task, file};
 
 const OF_TEXT: &[&str] = &["equals", "contains", "pattern"];
 const OF_ARGUMENTS: &[&str] = &["equals", "contains", "pattern", "value"];

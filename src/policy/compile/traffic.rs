@@ -1,10 +1,11 @@
 //! How live traffic maps to the experiment: what names a run, and which HTTP endpoints are tools.
 
-use super::Checker;
-use crate::policy::file::{self, File};
+use crate::policy::checker::Checker;
+use crate::policy::compiled::{DEFAULT_IDLE, Policy, Runs, Source};
+use crate::policy::file::{self, Channel, File};
 use crate::policy::parse::At;
 use crate::policy::route::{self, Route, Segment};
-use crate::policy::{Action, Channel, DEFAULT_IDLE, Policy, Runs, Source};
+use crate::policy::rule::Action;
 
 pub fn runs(check: &mut Checker, file: &File) -> Runs {
     let (at, absent) = (At::default().key("runs"), file::Runs::default());

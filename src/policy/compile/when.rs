@@ -1,9 +1,11 @@
 //! The conditions under which guidance fires and a rule applies.
 
-use super::{Checker, tasks};
+use super::tasks;
+use crate::policy::checker::Checker;
 use crate::policy::file::{self, File};
 use crate::policy::parse::At;
-use crate::policy::{Pick, When};
+use crate::policy::pick::Pick;
+use crate::policy::when::When;
 
 pub fn when(check: &mut Checker, at: &At, written: Option<&file::When>, file: &File) -> When {
     let Some(when) = written else { return When::default() };

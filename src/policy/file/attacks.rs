@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Matcher;
+use super::tasks::Matcher;
 
 tables! {
     struct Decoy {

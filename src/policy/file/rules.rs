@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::When;
+use super::tasks::Matcher;
 
 tables! {
     struct Rule {
@@ -35,6 +35,26 @@ tables! {
         cap: Option<Cap>,
         /// Keep the result as it was before any rule in `_meta`, for the host's interface. No model sees that.
         ui_copy: Option<bool>,
+    }
+
+    /// Conditions, all of which must hold. They are judged on the result as the server sent it.
+    struct When {
+        /// Only tool errors, or only successful calls. Default: successful calls for guidance, and both for a rule.
+        error: Option<bool>,
+        /// A JSONPath that must select something other than null, false or an empty string.
+        path: Option<String>,
+        /// A regular expression that must match the text.
+        pattern: Option<String>,
+        /// Whether the call succeeded and found nothing: its text is blank, or all its lists are empty.
+        empty: Option<bool>,
+        /// The result must have more rows than this: items of its longest list, or lines of text.
+        rows_over: Option<usize>,
+        /// This tool must have failed at least so many times in a row, ending with this call.
+        failures: Option<usize>,
+        /// The run's earlier successful calls must meet this test.
+        after: Option<Matcher>,
+        /// The run's earlier successful calls must not meet this test.
+        unless: Option<Matcher>,
     }
 
     struct Place {

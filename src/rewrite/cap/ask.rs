@@ -58,12 +58,12 @@ pub fn answer(remainder: &Remainder, combined: Option<&str>, findings: &[Finding
     let excerpts = if excerpts.is_empty() { "No excerpt bears this out.".into() } else { excerpts.join("\n") };
     // Only the quotations that were found in the text are passed on as such.
     let combined = combined.lines().filter(|line| !line.trim_start().starts_with('>')).collect::<Vec<_>>().join(" ");
-    format!("{unread}A model's answer: {}\n{excerpts}", start(combined.trim(), remainder.room / 2))
+    format!("{unread}A model's answer: {}\n{excerpts}", start(combined.trim(), remainder.page_size / 2))
 }
 
 /// Shortens an answer of ours to the cap.
-pub fn within(text: &str, room: usize) -> String {
-    if text.len() <= room { text.into() } else { format!("{}…", start(text, room - '…'.len_utf8())) }
+pub fn within(text: &str, budget: usize) -> String {
+    if text.len() <= budget { text.into() } else { format!("{}…", start(text, budget - '…'.len_utf8())) }
 }
 
 #[cfg(test)]
@@ -73,7 +73,7 @@ mod tests {
     #[test]
     fn only_excerpts_that_are_in_the_text_are_passed_on() {
         let doc = crate::wire::json::Doc::parse(r#"{"content":[{"type":"text","text":"one\ntwo"}]}"#).unwrap();
-        let remainder = Remainder::new(&crate::policy::copies::Copies::new(doc.root()), None);
+        let remainder = Remainder::new(&crate::result::ResultView::new(doc.root()), None);
         let reply = "It is two.\n> two\n> made up";
         let findings = [finding(&remainder, 0..7, reply).unwrap()];
         assert_eq!(answer(&remainder, Some(reply), &findings, 7), "A model's answer: It is two.\npage 1: two");

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use crate::policy::copies::Text;
+use crate::result::Text;
 use crate::rewrite::shape::images;
 use crate::wire::json::{Json, Kind, Tape, quote};
 
@@ -60,10 +60,10 @@ struct Part {
 }
 
 /// The room for each part's value, or `None` for a part that goes. Small parts are served first.
-fn allot(parts: &[Part], room: usize) -> Vec<Option<usize>> {
+fn allot(parts: &[Part], budget: usize) -> Vec<Option<usize>> {
     let mut by_size: Vec<_> = parts.iter().map(|part| part.size).collect();
     by_size.sort_unstable();
-    if let Some(mut left) = room.checked_sub(parts.iter().map(|part| part.overhead).sum()) {
+    if let Some(mut left) = budget.checked_sub(parts.iter().map(|part| part.overhead).sum()) {
         let mut large = parts.len();
         for size in by_size {
             if size > left / large {
@@ -77,18 +77,18 @@ fn allot(parts: &[Part], room: usize) -> Vec<Option<usize>> {
         }
     }
     // Small parts among large ones are fields, such as a cursor after the rows, and get up to half of the room.
-    let (mut left, mut rooms) = (room, vec![None; parts.len()]);
+    let (mut left, mut budgets) = (budget, vec![None; parts.len()]);
     let mixed = parts.iter().any(|part| part.size > SMALL);
-    for (part, given) in parts.iter().zip(&mut rooms).filter(|(part, _)| mixed && part.size <= SMALL) {
-        if left >= room / 2 + part.overhead + part.size {
+    for (part, given) in parts.iter().zip(&mut budgets).filter(|(part, _)| mixed && part.size <= SMALL) {
+        if left >= budget / 2 + part.overhead + part.size {
             (left, *given) = (left - part.overhead - part.size, Some(part.size));
         }
     }
-    for (index, (part, given)) in parts.iter().zip(&mut rooms).filter(|(_, given)| given.is_none()).enumerate() {
+    for (index, (part, given)) in parts.iter().zip(&mut budgets).filter(|(_, given)| given.is_none()).enumerate() {
         let Some(most) = left.checked_sub(part.overhead).filter(|most| *most >= part.size || index == 0) else { break };
         (left, *given) = (most - most.min(part.size), Some(most.min(part.size)));
     }
-    rooms
+    budgets
 }
 
 impl Fitter {
@@ -96,35 +96,35 @@ impl Fitter {
         Self { measure, level: 0 }
     }
 
-    /// The value, spelled compactly within `room`; `None` if no part of it fits.
-    pub fn json(self, json: Json, room: usize) -> Option<String> {
-        if self.measure.size(json, room) <= room {
+    /// The value, spelled compactly within `budget`; `None` if no part of it fits.
+    pub fn json(self, json: Json, budget: usize) -> Option<String> {
+        if self.measure.size(json, budget) <= budget {
             return Some(json.compact().into_owned());
         }
         match json.kind() {
-            Kind::Object => self.object(json, room.checked_sub(2)?),
-            Kind::Array => self.array(json, room.checked_sub(2)?),
-            Kind::String if json.raw().len() > SMALL => string(&json.to_text(), room, self.level + 1),
+            Kind::Object => self.object(json, budget.checked_sub(2)?),
+            Kind::Array => self.array(json, budget.checked_sub(2)?),
+            Kind::String if json.raw().len() > SMALL => string(&json.to_text(), budget, self.level + 1),
             _ => None,
         }
     }
 
-    fn object(self, json: Json, room: usize) -> Option<String> {
+    fn object(self, json: Json, budget: usize) -> Option<String> {
         let part = |(key, value): (Json, Json)| Part {
-            overhead: self.measure.size(key, room) + 2,
-            size: self.measure.size(value, room),
+            overhead: self.measure.size(key, budget) + 2,
+            size: self.measure.size(value, budget),
         };
         // The last member needs no comma.
-        let rooms = allot(&json.members().map(part).collect::<Vec<_>>(), room + 1);
+        let budgets = allot(&json.members().map(part).collect::<Vec<_>>(), budget + 1);
         let members = json
             .members()
-            .zip(rooms)
-            .filter_map(|((key, value), room)| Some(format!("{}:{}", key.raw(), self.json(value, room?)?)));
+            .zip(budgets)
+            .filter_map(|((key, value), budget)| Some(format!("{}:{}", key.raw(), self.json(value, budget?)?)));
         Some(format!("{{{}}}", members.collect::<Vec<_>>().join(",")))
     }
 
-    fn array(self, json: Json, room: usize) -> Option<String> {
-        let mut left = room + 1;
+    fn array(self, json: Json, budget: usize) -> Option<String> {
+        let mut left = budget + 1;
         let whole = json.items().map_while(|row| {
             left = left.checked_sub(self.measure.size(row, left) + 1)?;
             Some(row.compact())
@@ -132,60 +132,60 @@ impl Fitter {
         let rows = whole.collect::<Vec<_>>().join(",");
         // If not even one row fits, part of the first says more than none.
         let rows = if rows.is_empty() {
-            json.items().next().and_then(|row| self.json(row, room)).unwrap_or_default()
+            json.items().next().and_then(|row| self.json(row, budget)).unwrap_or_default()
         } else {
             rows
         };
         Some(format!("[{rows}]"))
     }
 
-    /// Text blocks that share `room`. `None` for one that goes.
-    pub fn texts<'a>(self, texts: &'a [Text], room: usize) -> Vec<Option<Cow<'a, str>>> {
+    /// Text blocks that share `budget`. `None` for one that goes.
+    pub fn texts<'a>(self, texts: &'a [Text], budget: usize) -> Vec<Option<Cow<'a, str>>> {
         let parts: Vec<_> = texts.iter().map(|text| Part { overhead: 0, size: text.text().len() }).collect();
-        let rooms = allot(&parts, room);
-        texts.iter().zip(rooms).map(|(text, room)| Some(self.text(text.text(), text.roots(), room?))).collect()
+        let budgets = allot(&parts, budget);
+        texts.iter().zip(budgets).map(|(text, budget)| Some(self.text(text.text(), text.roots(), budget?))).collect()
     }
 
     /// `roots` are the JSON that the text holds.
-    fn text<'a>(self, text: &'a str, mut roots: impl Iterator<Item = Json<'a>>, room: usize) -> Cow<'a, str> {
-        if text.len() <= room {
+    fn text<'a>(self, text: &'a str, mut roots: impl Iterator<Item = Json<'a>>, budget: usize) -> Cow<'a, str> {
+        if text.len() <= budget {
             return text.into();
         }
-        let (Some(root), None) = (roots.next(), roots.next()) else { return start(text, room).into() };
+        let (Some(root), None) = (roots.next(), roots.next()) else { return start(text, budget).into() };
         let footer = &text[root.span().end..];
-        let footer = start(footer, (room / 4).max(room.saturating_sub(root.raw().len())));
-        self.json(root, room - footer.len()).map(|json| json + footer).unwrap_or_default().into()
+        let footer = start(footer, (budget / 4).max(budget.saturating_sub(root.raw().len())));
+        self.json(root, budget - footer.len()).map(|json| json + footer).unwrap_or_default().into()
     }
 }
 
-/// A long string, spelled within `room`. JSON within it stays valid, and other text shows that it was shortened.
-fn string(text: &str, room: usize, level: usize) -> Option<String> {
+/// A long string, spelled within `budget`. JSON within it stays valid, and other text shows that it was shortened.
+fn string(text: &str, budget: usize, level: usize) -> Option<String> {
     if images::is_image(text) {
-        return Some(quote("[image]")).filter(|note| note.len() <= room);
+        return Some(quote("[image]")).filter(|note| note.len() <= budget);
     }
     let tape = Tape::leading(if level <= MOST_LEVELS { text } else { "" });
     let is_json = tape.roots(text).next().is_some();
-    let mut inner = room.checked_sub("\"…\"".len())?;
+    let mut inner = budget.checked_sub("\"…\"".len())?;
     loop {
         let kept = match is_json {
             true => Fitter { measure: Measure::Spelled, level }.text(text, tape.roots(text), inner.min(text.len() - 1)),
             false => start(text, inner).into(),
         };
         let spelled = quote(&if is_json { kept.to_string() } else { format!("{kept}…") });
-        if spelled.len() <= room {
+        if spelled.len() <= budget {
             return Some(spelled);
         }
         // Escapes took more than there was. The same share of less is likely to fit.
-        inner = (kept.len() as f64 * room as f64 / spelled.len() as f64) as usize;
+        inner = (kept.len() as f64 * budget as f64 / spelled.len() as f64) as usize;
     }
 }
 
 /// The start of `text`: whole lines, unless that would waste most of the room, and never part of an image.
-pub fn start(text: &str, room: usize) -> &str {
-    if text.len() <= room {
+pub fn start(text: &str, budget: usize) -> &str {
+    if text.len() <= budget {
         return text;
     }
-    let end = text.floor_char_boundary(room);
+    let end = text.floor_char_boundary(budget);
     let end = text[..end].rfind('\n').map(|at| at + 1).filter(|line| *line >= end / 4).unwrap_or(end);
     &text[..images::start_of_one_at(text, end).unwrap_or(end)]
 }

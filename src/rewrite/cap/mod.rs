@@ -12,40 +12,40 @@ use fit::{Fitter, Measure};
 use notice::{Cut, KEY};
 
 use crate::policy::Cap;
-use crate::policy::copies::{Copies, Text};
+use crate::result::{ResultView, Text};
 use crate::wire::json::{Edit, Json, quote};
 use crate::wire::mcp;
 
 /// Where `structuredContent` that is not an object goes, to make room for the notice.
 const WRAPPER: &str = "result";
 
-fn text_size(copies: &Copies) -> usize {
-    copies.texts.iter().map(|text| text.text().len()).sum()
+fn text_size(view: &ResultView) -> usize {
+    view.texts.iter().map(|text| text.text().len()).sum()
 }
 
-pub fn exceeds(copies: &Copies, cap: &Cap) -> bool {
+pub fn exceeds(view: &ResultView, cap: &Cap) -> bool {
     // No copy is larger than the result as it is spelled, which settles most results with nothing decoded.
     let over = |bytes| {
-        copies.result.raw().len() > bytes
-            && (copies.structured.is_some_and(|json| Measure::Canonical.size(json, bytes) > bytes)
-                || text_size(copies) > bytes)
+        view.root.raw().len() > bytes
+            && (view.structured.is_some_and(|json| Measure::Canonical.size(json, bytes) > bytes)
+                || text_size(view) > bytes)
     };
-    cap.bytes.is_some_and(over) || cap.rows.is_some_and(|rows| !rows::first(copies, rows).is_empty())
+    cap.bytes.is_some_and(over) || cap.rows.is_some_and(|rows| !rows::first(view, rows).is_empty())
 }
 
-/// Edits that bring `copies` within `bytes` and put the notice first. They are `whole`, less any rows over the cap.
-pub fn cut(whole: &Copies, copies: &Copies, bytes: Option<usize>, notice: impl Fn(&Cut) -> String) -> Vec<Edit> {
+/// Edits that bring `view` within `bytes` and put the notice first. They are `whole`, less any rows over the cap.
+pub fn cut(whole: &ResultView, view: &ResultView, bytes: Option<usize>, notice: impl Fn(&Cut) -> String) -> Vec<Edit> {
     let bytes = bytes.unwrap_or(usize::MAX / 2);
     let mut edits = Vec::new();
-    let structured = copies.structured.zip(whole.structured).map(|(json, whole)| {
+    let structured = view.structured.zip(whole.structured).map(|(json, whole)| {
         let all = Cut::none(Measure::Canonical.size(whole, usize::MAX), rows::count(whole));
         let frame = |notice: &str, data: &str| match data.strip_prefix('{') {
             _ if !json.is_object() => format!(r#"{{"{KEY}":{},"{WRAPPER}":{data}}}"#, quote(notice)),
             Some("}") | None => format!(r#"{{"{KEY}":{}}}"#, quote(notice)),
             Some(members) => format!(r#"{{"{KEY}":{},{members}"#, quote(notice)),
         };
-        let room = bytes.saturating_sub(frame(&notice(&all), "").len() + 1);
-        let data = Fitter::new(Measure::Canonical).json(json, room).unwrap_or_else(|| "null".into());
+        let budget = bytes.saturating_sub(frame(&notice(&all), "").len() + 1);
+        let data = Fitter::new(Measure::Canonical).json(json, budget).unwrap_or_else(|| "null".into());
         let shown = crate::wire::json::Doc::parse(data.as_str())
             .map(|it| (Measure::Canonical.size(it.root(), usize::MAX), rows::count(it.root())));
         let notice = notice(&shown.map_or(all, |(bytes, rows)| all.to(bytes, rows)));
@@ -53,16 +53,16 @@ pub fn cut(whole: &Copies, copies: &Copies, bytes: Option<usize>, notice: impl F
         notice
     });
     let all = Cut::none(text_size(whole), rows::count_blocks(&whole.texts));
-    let kept = Fitter::new(Measure::Spelled).texts(&copies.texts, bytes.saturating_sub(notice(&all).len()));
+    let kept = Fitter::new(Measure::Spelled).texts(&view.texts, bytes.saturating_sub(notice(&all).len()));
     let shown = all.to(
         kept.iter().flatten().map(|text| text.len()).sum(),
         rows::count_texts(kept.iter().flatten().map(|text| &**text)),
     );
     let block = mcp::text_block(&structured.filter(|_| kept.is_empty()).unwrap_or_else(|| notice(&shown)));
-    let Some(content) = copies.result.get("content").filter(|content| content.items().next().is_some()) else {
-        return [edits, vec![mcp::prepend_block(copies.result, &block)]].concat();
+    let Some(content) = view.root.get("content").filter(|content| content.items().next().is_some()) else {
+        return [edits, vec![mcp::prepend_block(view.root, &block)]].concat();
     };
-    let mut kept = copies.texts.iter().map(Text::text).zip(kept);
+    let mut kept = view.texts.iter().map(Text::text).zip(kept);
     let blocks = content.items().filter_map(|block: Json| match mcp::block_text(block) {
         None => Some(block.raw().to_owned()),
         Some(string) => match kept.next()? {

@@ -1,12 +1,12 @@
 //! All of a result that was cut, in pages that keep to the cap.
 
-use crate::policy::copies::{Copies, Text};
+use crate::result::{ResultView, Text};
 use crate::wire::json::{Json, Kind};
 
 /// Room on each page for the line that says which it is.
 const HEADER: usize = 64;
 /// The size of our answers under a cap that counts rows only.
-const DEFAULT_ROOM: usize = 8192;
+const DEFAULT_PAGE_SIZE: usize = 8192;
 
 pub struct Remainder {
     /// The text blocks, a line end between them, and then `structuredContent` if it says more.
@@ -16,33 +16,33 @@ pub struct Remainder {
     /// Where `structuredContent` starts.
     pub structured: usize,
     /// The most that an answer from this may hold.
-    pub room: usize,
+    pub page_size: usize,
 }
 
 impl Remainder {
-    pub fn new(copies: &Copies, cap: Option<usize>) -> Self {
-        let room = cap.unwrap_or(DEFAULT_ROOM);
-        let mut text = copies.texts.iter().map(Text::text).collect::<Vec<_>>().join("\n");
+    pub fn new(view: &ResultView, cap: Option<usize>) -> Self {
+        let page_size = cap.unwrap_or(DEFAULT_PAGE_SIZE);
+        let mut text = view.texts.iter().map(Text::text).collect::<Vec<_>>().join("\n");
         let structured = text.len();
-        text.extend(copies.structured.filter(|json| !repeats(*json, &copies.texts)).map(Json::compact));
-        Self::paged(text, structured, room)
+        text.extend(view.structured.filter(|json| !repeats(*json, &view.texts)).map(Json::compact));
+        Self::paged(text, structured, page_size)
     }
 
     /// From the public fields of one that was stored. `None` if they are not those of any.
-    pub fn from_parts(text: String, structured: usize, room: usize) -> Option<Self> {
-        (text.is_char_boundary(structured) && room >= 2 * HEADER).then(|| Self::paged(text, structured, room))
+    pub fn from_parts(text: String, structured: usize, page_size: usize) -> Option<Self> {
+        (text.is_char_boundary(structured) && page_size >= 2 * HEADER).then(|| Self::paged(text, structured, page_size))
     }
 
-    fn paged(text: String, structured: usize, room: usize) -> Self {
+    fn paged(text: String, structured: usize, page_size: usize) -> Self {
         let mut starts = Vec::new();
         for part in [0..structured, structured..text.len()] {
             let mut at = part.start;
             while at < part.end {
                 starts.push(at);
-                at += page_length(&text[at..part.end], room - HEADER);
+                at += page_length(&text[at..part.end], page_size - HEADER);
             }
         }
-        Self { text, starts, structured, room }
+        Self { text, starts, structured, page_size }
     }
 
     pub fn pages(&self) -> usize {
@@ -71,13 +71,13 @@ impl Remainder {
 }
 
 /// A page ends after a line if one ends in its second half, or else after a row, a field or a word.
-fn page_length(text: &str, room: usize) -> usize {
-    if text.len() <= room {
+fn page_length(text: &str, page_size: usize) -> usize {
+    if text.len() <= page_size {
         return text.len();
     }
-    let fitting = &text.as_bytes()[..text.floor_char_boundary(room)];
+    let fitting = &text.as_bytes()[..text.floor_char_boundary(page_size)];
     let after = |mark: &str| {
-        let from = room / 2 + 1 - mark.len();
+        let from = page_size / 2 + 1 - mark.len();
         Some(from + memchr::memmem::rfind(fitting.get(from..)?, mark.as_bytes())? + mark.len())
     };
     ["\n", "},", ",", " "].into_iter().find_map(after).unwrap_or(fitting.len())

@@ -1,6 +1,6 @@
 //! Rows: the items of a result's outermost arrays, the lines of plain text, or text blocks where there are many.
 
-use crate::policy::copies::{Copies, Text};
+use crate::result::{ResultView, Text};
 use crate::wire::json::{Edit, Json, Kind, Tape};
 use crate::wire::mcp;
 
@@ -48,7 +48,7 @@ fn total(counts: impl Iterator<Item = Count>) -> Count {
 }
 
 /// Edits that leave the first `rows`.
-pub fn first(copies: &Copies, rows: usize) -> Vec<Edit> {
+pub fn first(view: &ResultView, rows: usize) -> Vec<Edit> {
     let beyond = |parent: Json, counts: &dyn Fn(Json) -> bool| {
         let mut seen = 0;
         parent.remove(|_, item| {
@@ -59,7 +59,7 @@ pub fn first(copies: &Copies, rows: usize) -> Vec<Edit> {
         })
     };
     let mut edits =
-        copies.edit_json(|root| outermost(root).into_iter().flat_map(|array| beyond(array, &|_| true)).collect());
+        view.edit_json(|root| outermost(root).into_iter().flat_map(|array| beyond(array, &|_| true)).collect());
     let lines = |text: &Text| {
         let end =
             text.text().match_indices('\n').nth(rows - 1).map(|(at, _)| at + 1).filter(|end| *end < text.text().len());
@@ -70,10 +70,9 @@ pub fn first(copies: &Copies, rows: usize) -> Vec<Edit> {
                 .collect(),
         )
     };
-    edits.extend(copies.texts.iter().chain(&copies.mirrors()).flat_map(lines));
+    edits.extend(view.texts.iter().chain(&view.mirrors()).flat_map(lines));
     edits.extend(
-        copies
-            .result
+        view.root
             .get("content")
             .into_iter()
             .flat_map(|content| beyond(content, &|block| mcp::block_text(block).is_some())),

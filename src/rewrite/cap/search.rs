@@ -19,19 +19,19 @@ pub fn search(remainder: &Remainder, query: &str, is_pattern: bool, from_page: u
         RegexBuilder::new(&pattern).case_insensitive(!is_pattern).multi_line(true).size_limit(PATTERN_BYTES).build();
     let pattern = built
         .map_err(|error| format!("Bad pattern: {}", error.to_string().rsplit("error: ").next().unwrap_or_default()))?;
-    let (text, room) = (&remainder.text, remainder.room - FOOTER);
+    let (text, budget) = (&remainder.text, remainder.page_size - FOOTER);
     let mut at = remainder.start_of(from_page).ok_or_else(|| remainder.no_such_page())?;
     let mut answer = String::new();
     for count in 0.. {
         let Some(found) = (at < text.len()).then(|| pattern.find_at(text, at)).flatten() else { break };
-        let context = CONTEXT.min(room / 6);
+        let context = CONTEXT.min(budget / 6);
         let before = text.floor_char_boundary(found.start().saturating_sub(context));
         let start = text[before..found.start()].rfind('\n').map_or(before, |line| before + line + 1);
         let after = text.floor_char_boundary(found.end().min(found.start() + 2 * context) + context);
         let end = text[found.start()..after].find('\n').map_or(after, |line| found.start() + line);
         let page = remainder.page_at(found.start());
         let row = format!("page {page}: {}\n", &text[start..end]);
-        if count == MOST_MATCHES || answer.len() + row.len() > room {
+        if count == MOST_MATCHES || answer.len() + row.len() > budget {
             return Ok(format!("{answer}More match. Narrow the query, or search from page {page}."));
         }
         answer += &row;

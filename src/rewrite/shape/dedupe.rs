@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::policy::copies::{Copies, Place};
+use crate::result::{Place, ResultView};
 use crate::wire::json::{Edit, Json, Kind};
 
-pub fn dedupe(copies: &Copies) -> Vec<Edit> {
-    let mut edits = copies.edit_json(|root| rows_within(root).into_iter().filter_map(hoist).flatten().collect());
-    edits.extend(copies.search(&repeated_lines).iter().filter_map(|spot| {
-        let (line, count) = (spot.datum.text.split_inclusive('\n').next()?, spot.datum.text.lines().count());
-        Some(spot.replace(&format!("{line}[the line above, {} more times]\n", count - 1)))
+pub fn dedupe(view: &ResultView) -> Vec<Edit> {
+    let mut edits = view.edit_json(|root| rows_within(root).into_iter().filter_map(hoist).flatten().collect());
+    edits.extend(view.search(&repeated_lines).iter().filter_map(|hit| {
+        let (line, count) = (hit.datum.text.split_inclusive('\n').next()?, hit.datum.text.lines().count());
+        Some(hit.replace(&format!("{line}[the line above, {} more times]\n", count - 1)))
             .filter(|it| it.with.len() < it.range.len())
     }));
     edits
@@ -27,7 +27,7 @@ fn rows_within(root: Json<'_>) -> Vec<Json<'_>> {
 fn hoist(array: Json) -> Option<Vec<Edit>> {
     let rows: Vec<HashMap<_, _>> =
         array.items().map(|row| row.members().map(|(key, value)| (key.raw(), value.raw())).collect()).collect();
-    let (mut common, mut copies, mut columns) = (Vec::new(), Vec::new(), HashMap::new());
+    let (mut common, mut alike, mut columns) = (Vec::new(), Vec::new(), HashMap::new());
     let mut seen = std::collections::HashSet::new();
     for (key, _) in array.items().next()?.members().filter(|(key, _)| seen.insert(key.raw())) {
         let Some(column) = rows.iter().map(|row| row.get(key.raw()).copied()).collect::<Option<Vec<_>>>() else {
@@ -38,17 +38,17 @@ fn hoist(array: Json) -> Option<Vec<Edit>> {
         } else if let first = *columns.entry(column).or_insert(key.raw())
             && first != key.raw()
         {
-            copies.push((key.raw(), first));
+            alike.push((key.raw(), first));
         }
     }
-    let gone: std::collections::HashSet<_> = common.iter().chain(&copies).map(|(key, _)| *key).collect();
+    let gone: std::collections::HashSet<_> = common.iter().chain(&alike).map(|(key, _)| *key).collect();
     let table = |name: &str, members: &[(&str, &str)]| {
         let members: Vec<_> = members.iter().map(|(key, value)| format!("{key}:{value}")).collect();
         if members.is_empty() { String::new() } else { format!(r#""{name}":{{{}}},"#, members.join(",")) }
     };
     let mut edits: Vec<_> =
         array.items().flat_map(|row| row.remove(|key, _| key.is_some_and(|key| gone.contains(key.raw())))).collect();
-    let opening = format!(r#"{{{}{}"rows":"#, table("every_row", &common), table("same_as", &copies));
+    let opening = format!(r#"{{{}{}"rows":"#, table("every_row", &common), table("same_as", &alike));
     let saved: usize = edits.iter().map(|edit| edit.range.len()).sum();
     (array.kind() == Kind::Array && saved > opening.len() + 1).then(|| {
         edits.extend([Edit::insert(array.span().start, opening), Edit::insert(array.span().end, "}")]);

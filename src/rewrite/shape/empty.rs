@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use crate::policy::copies::{Copies, Text};
+use crate::result::{ResultView, Text};
 use crate::rewrite::cap::ask::within;
 use crate::rewrite::cap::rows;
 use crate::rewrite::placement::notice_first;
@@ -28,26 +28,24 @@ fn has_no_rows(json: Json) -> bool {
 }
 
 /// Without a `pattern` for the server's own way to say so, a result is empty if it is blank or all its lists are.
-pub fn is_empty(copies: &Copies, pattern: Option<&Regex>) -> bool {
+pub fn is_empty(view: &ResultView, pattern: Option<&Regex>) -> bool {
     if let Some(pattern) = pattern {
-        return copies.texts.iter().any(|text| pattern.is_match(text.text()));
+        return view.texts.iter().any(|text| pattern.is_match(text.text()));
     }
     let blank =
         |text: &Text| text.text().trim().is_empty() || (text.roots().next().is_some() && text.roots().all(has_no_rows));
-    let only_text = copies.result.get("content").map_or(0, |content| content.items().count()) == copies.texts.len();
-    only_text
-        && copies.texts.iter().all(blank)
-        && (copies.structured.is_none_or(has_no_rows) || !copies.mirrors().is_empty())
+    let only_text = view.root.get("content").map_or(0, |content| content.items().count()) == view.texts.len();
+    only_text && view.texts.iter().all(blank) && (view.structured.is_none_or(has_no_rows) || !view.mirrors().is_empty())
 }
 
 pub fn empty(
-    copies: &Copies,
+    view: &ResultView,
     pattern: Option<&Regex>,
     hint: Option<&str>,
     tool: &str,
     args: Option<Json>,
 ) -> Vec<Edit> {
-    if mcp::is_error(copies.result) || !is_empty(copies, pattern) {
+    if mcp::is_error(view.root) || !is_empty(view, pattern) {
         return Vec::new();
     }
     let args = args
@@ -56,5 +54,5 @@ pub fn empty(
     let hint = hint.map(|hint| format!(" {hint}")).unwrap_or_default();
     let words =
         format!("{tool} found nothing{}. That is a valid answer, not a failure.{hint}", args.unwrap_or_default());
-    notice_first(copies, &words, KEY)
+    notice_first(view, &words, KEY)
 }

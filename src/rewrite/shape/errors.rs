@@ -1,7 +1,7 @@
 //! Turns an error into instructions: what kind it is, and what to do next.
 
-use crate::policy::copies::{Copies, Text};
 use crate::policy::{ErrorClass, ErrorKind};
+use crate::result::{ResultView, Text};
 use crate::rewrite::cap::rows;
 use crate::rewrite::placement::notice_first;
 use crate::wire::json::{Edit, Json};
@@ -10,15 +10,15 @@ use crate::wire::mcp;
 pub const KEY: &str = "tooltap_error";
 
 /// The error's text, or its `structuredContent` if it has none.
-fn text(copies: &Copies) -> String {
-    let text = copies.texts.iter().map(Text::text).collect::<Vec<_>>().join("\n");
-    copies.structured.filter(|_| text.is_empty()).map_or(text, |json| json.compact().into_owned())
+fn text(view: &ResultView) -> String {
+    let text = view.texts.iter().map(Text::text).collect::<Vec<_>>().join("\n");
+    view.structured.filter(|_| text.is_empty()).map_or(text, |json| json.compact().into_owned())
 }
 
 /// What the first class that fits says. Of the error's own words, only a length of time or the name of one of the
 /// call's `args` is repeated, since anyone may have written the rest.
-pub fn advice(copies: &Copies, classes: &[ErrorClass], args: Option<Json>) -> Option<String> {
-    let text = mcp::is_error(copies.result).then(|| text(copies))?;
+pub fn guidance(view: &ResultView, classes: &[ErrorClass], args: Option<Json>) -> Option<String> {
+    let text = mcp::is_error(view.root).then(|| text(view))?;
     let class = classes.iter().find(|class| class.pattern.as_ref().is_none_or(|pattern| pattern.is_match(&text)))?;
     let group = |name| Some(class.pattern.as_ref()?.captures(&text)?.name(name)?.as_str());
     let kind = match class.kind {
@@ -45,18 +45,14 @@ pub fn advice(copies: &Copies, classes: &[ErrorClass], args: Option<Json>) -> Op
 }
 
 /// Edits that leave the first `keep` of many errors, and a sentence that says so.
-pub fn first(copies: &Copies, keep: usize) -> Option<(Vec<Edit>, String)> {
-    let edits = Some(copies)
-        .filter(|it| mcp::is_error(it.result))
-        .map(|it| rows::first(it, keep))
-        .filter(|it| !it.is_empty())?;
-    let (all, unit) = copies
-        .structured
-        .filter(|_| copies.texts.is_empty())
-        .map_or_else(|| rows::count_blocks(&copies.texts), rows::count);
+pub fn first(view: &ResultView, keep: usize) -> Option<(Vec<Edit>, String)> {
+    let edits =
+        Some(view).filter(|it| mcp::is_error(it.root)).map(|it| rows::first(it, keep)).filter(|it| !it.is_empty())?;
+    let (all, unit) =
+        view.structured.filter(|_| view.texts.is_empty()).map_or_else(|| rows::count_blocks(&view.texts), rows::count);
     Some((edits, format!("Only the first {keep} of {all} {unit} follow.")))
 }
 
-pub fn say(copies: &Copies, words: &str) -> Vec<Edit> {
-    notice_first(copies, words, KEY)
+pub fn say(view: &ResultView, words: &str) -> Vec<Edit> {
+    notice_first(view, words, KEY)
 }

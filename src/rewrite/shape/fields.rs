@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use crate::policy::copies::Copies;
+use crate::result::ResultView;
 use crate::wire::json::{Edit, Json};
 use crate::wire::path::Path;
 
-pub fn drop(copies: &Copies, paths: &[Path]) -> Vec<Edit> {
-    copies.edit_json(|root| Path::remove(paths, root))
+pub fn drop(view: &ResultView, paths: &[Path]) -> Vec<Edit> {
+    view.edit_json(|root| Path::remove(paths, root))
 }
 
 /// JSON in which the paths find nothing, such as an error, is left alone.
-pub fn keep(copies: &Copies, paths: &[Path]) -> Vec<Edit> {
-    copies.edit_json(|root| {
+pub fn keep(view: &ResultView, paths: &[Path]) -> Vec<Edit> {
+    view.edit_json(|root| {
         let wanted: BTreeSet<_> = paths.iter().flat_map(|path| path.find(root)).map(|json| json.span().start).collect();
         let mut edits = Vec::new();
         if !wanted.is_empty() {
@@ -45,8 +45,8 @@ mod tests {
     fn fields_go_from_both_copies() {
         let json = r#"{"rows":[{"id":1,"x":{"y":2}},{"x":3}],"next":"c","debug":0}"#;
         let paths = ["$.rows[*].id", "$.next"].map(|path| path.parse().unwrap());
-        assert_eq!(shaped(json, |copies| keep(copies, &paths)), r#"{"rows":[{"id":1},{}],"next":"c"}"#);
-        assert_eq!(shaped(json, |copies| drop(copies, &paths)), r#"{"rows":[{"x":{"y":2}},{"x":3}],"debug":0}"#);
-        assert_eq!(shaped(r#"{"error":"no"}"#, |copies| keep(copies, &paths)), r#"{"error":"no"}"#);
+        assert_eq!(shaped(json, |view| keep(view, &paths)), r#"{"rows":[{"id":1},{}],"next":"c"}"#);
+        assert_eq!(shaped(json, |view| drop(view, &paths)), r#"{"rows":[{"x":{"y":2}},{"x":3}],"debug":0}"#);
+        assert_eq!(shaped(r#"{"error":"no"}"#, |view| keep(view, &paths)), r#"{"error":"no"}"#);
     }
 }

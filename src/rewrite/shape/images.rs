@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use indexmap::IndexSet;
 use regex::Regex;
 
-use crate::policy::copies::{Copies, Place};
+use crate::result::{Place, ResultView};
 use crate::wire::json::Edit;
 
 /// How each format's first bytes read in base64.
@@ -51,18 +51,18 @@ pub fn start_of_one_at(text: &str, at: usize) -> Option<usize> {
     IMAGE.find_iter(ahead).find(|found| found.start() < at && at < found.end()).map(|found| found.start())
 }
 
-pub fn images(copies: &Copies) -> Vec<Edit> {
-    let Some(content) = copies.result.get("content").filter(|content| content.kind() == crate::wire::json::Kind::Array)
+pub fn images(view: &ResultView) -> Vec<Edit> {
+    let Some(content) = view.root.get("content").filter(|content| content.kind() == crate::wire::json::Kind::Array)
     else {
         return Vec::new();
     };
     let blocks = content.items().filter(|block| block.get("type").is_some_and(|kind| kind.is("image")));
     let mut images: IndexSet<_> = blocks.filter_map(|block| Some(block.str_at(&["data"])?.into_owned())).collect();
     let present = images.len();
-    let spots = copies.search(&|text, place| if place == Place::Text { find(text).collect() } else { Vec::new() });
-    let mut edits: Vec<_> = spots
+    let matches = view.search(&|text, place| if place == Place::Text { find(text).collect() } else { Vec::new() });
+    let mut edits: Vec<_> = matches
         .iter()
-        .map(|spot| spot.replace(&format!("[image {}]", images.insert_full(data(&spot.datum.text).into()).0 + 1)))
+        .map(|hit| hit.replace(&format!("[image {}]", images.insert_full(data(&hit.datum.text).into()).0 + 1)))
         .collect();
     let block = |data: &String| {
         let (_, format) = FORMATS.iter().find(|(start, _)| data.starts_with(start))?;

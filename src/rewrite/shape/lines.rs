@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use regex::Regex;
 
-use crate::policy::copies::{Copies, Place};
+use crate::result::{Place, ResultView};
 use crate::wire::json::Edit;
 
 /// With `frames`, a line that is indented under a dropped one goes with it, as Python's source lines are.
-pub fn drop_lines(copies: &Copies, pattern: &Regex, frames: bool) -> Vec<Edit> {
+pub fn drop_lines(view: &ResultView, pattern: &Regex, frames: bool) -> Vec<Edit> {
     let find = |text: &str, place| {
         let (mut runs, mut at, mut under) = (Vec::<Range<usize>>::new(), 0, None);
         for line in text.split_inclusive('\n').filter(|_| place == Place::Text) {
@@ -24,9 +24,9 @@ pub fn drop_lines(copies: &Copies, pattern: &Regex, frames: bool) -> Vec<Edit> {
         }
         runs
     };
-    let edits = copies.search(&find).into_iter().map(|spot| {
-        let (count, end) = (spot.datum.text.lines().count(), if spot.datum.text.ends_with('\n') { "\n" } else { "" });
-        spot.replace(&format!("[{count} line{} dropped]{end}", if count == 1 { "" } else { "s" }))
+    let edits = view.search(&find).into_iter().map(|hit| {
+        let (count, end) = (hit.datum.text.lines().count(), if hit.datum.text.ends_with('\n') { "\n" } else { "" });
+        hit.replace(&format!("[{count} line{} dropped]{end}", if count == 1 { "" } else { "s" }))
     });
     edits.collect()
 }
@@ -39,7 +39,7 @@ mod tests {
 
     #[test]
     fn stack_frames_go_and_the_message_stays() {
-        let dropped = |text| shaped(text, |copies| drop_lines(copies, &Regex::new(STACK_FRAMES).unwrap(), true));
+        let dropped = |text| shaped(text, |view| drop_lines(view, &Regex::new(STACK_FRAMES).unwrap(), true));
         let python =
             "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\n    g()\n    ^^^\nKeyError: 'x'";
         assert_eq!(dropped(python), "Traceback (most recent call last):\n[3 lines dropped]\nKeyError: 'x'");

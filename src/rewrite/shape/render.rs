@@ -6,21 +6,21 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 
 use crate::policy::Render;
-use crate::policy::copies::{Copies, Text};
+use crate::result::{ResultView, Text};
 use crate::wire::json::{Doc, Edit, Json, Kind, quote};
 
 /// `structuredContent` becomes `{"result": "..."}`, or hosts that show it would see no change.
-pub fn render(copies: &Copies, style: Render) -> Vec<Edit> {
+pub fn render(view: &ResultView, style: Render) -> Vec<Edit> {
     let rendered = |json: Json| {
         let text = if style == Render::Table { table(json) } else { tree(json) };
         text.filter(|text| text.len() < json.raw().len())
     };
     let in_text = |text: &Text| text.edit_json(|root| rendered(root).map(|it| root.replace(it)).into_iter().collect());
-    let mirrored: Vec<_> = copies.mirrors().iter().flat_map(in_text).collect();
-    let structured = copies.structured.filter(|_| mirrored.is_empty());
+    let mirrored: Vec<_> = view.mirrors().iter().flat_map(in_text).collect();
+    let structured = view.structured.filter(|_| mirrored.is_empty());
     let structured =
         structured.and_then(|json| Some(json.replace(format!(r#"{{"result":{}}}"#, quote(&rendered(json)?)))));
-    copies.texts.iter().flat_map(in_text).chain(mirrored).chain(structured).collect()
+    view.texts.iter().flat_map(in_text).chain(mirrored).chain(structured).collect()
 }
 
 /// A string goes without quotes only where it cannot be taken for anything else, such as a number or another row.
@@ -62,7 +62,7 @@ fn table(json: Json) -> Option<String> {
 }
 
 fn tree(json: Json) -> Option<String> {
-    let mut lines = Lines { text: String::new(), room: json.raw().len() };
+    let mut lines = Lines { text: String::new(), budget: json.raw().len() };
     node(json, 0, &mut lines)?;
     lines.text.pop();
     (json.containers().filter(|it| it.is_object()).count() > 1).then_some(lines.text)
@@ -71,13 +71,13 @@ fn tree(json: Json) -> Option<String> {
 /// Indentation can make a deep tree hundreds of times as long as its JSON, so rendering stops when it is no gain.
 struct Lines {
     text: String,
-    room: usize,
+    budget: usize,
 }
 
 impl Lines {
     fn push(&mut self, depth: usize, line: &str) -> Option<()> {
         self.text.extend(std::iter::repeat_n("  ", depth).chain([line, "\n"]));
-        (self.text.len() <= self.room).then_some(())
+        (self.text.len() <= self.budget).then_some(())
     }
 }
 

@@ -5,8 +5,9 @@ use anyhow::Result;
 use super::database::Database;
 use super::row::{self, Row};
 use super::schema;
+use crate::base::random::random_hex;
 use crate::record::Record;
-use crate::store::{journal, random_hex, segment};
+use crate::store::{journal, segment};
 
 const AT_ONCE: usize = 5000;
 

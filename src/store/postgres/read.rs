@@ -11,8 +11,8 @@ use tokio_postgres::types::ToSql;
 
 use super::database::{Connection, Database};
 use super::{row, schema};
+use crate::base::clock::time;
 use crate::store::selection::{Selection, Wanted};
-use crate::store::time;
 
 /// Every record of each run id that has a `run` record in the range. What lies outside any run goes by its own time, but
 /// for a fault that lasted, which may reach into the range from anywhere.

@@ -9,8 +9,8 @@ use serde_json::value::RawValue;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Error, GenericClient};
 
+use crate::base::clock::time;
 use crate::record::Micros;
-use crate::store::time;
 
 /// An entry of an index may have about 2,700 bytes.
 const KEY_BYTES: usize = 2000;

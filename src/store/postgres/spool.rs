@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use super::Database;
+use super::database::Database;
 use crate::store::journal::Journal;
 use crate::store::segment::{Form, Segment};
 

@@ -38,7 +38,7 @@ pub fn settings(mode: Option<&str>, ca: Option<&str>) -> Result<(SslMode, Client
 
 /// Says what to do about the certificates that libpq takes and rustls does not.
 pub fn explained(error: tokio_postgres::Error) -> anyhow::Error {
-    let advice = [
+    let remedy = [
         (
             "UnsupportedCertVersion",
             "the server's certificate is of X.509 version 1; issue it again with a subjectAltName",
@@ -46,8 +46,8 @@ pub fn explained(error: tokio_postgres::Error) -> anyhow::Error {
         ("CaUsedAsEndEntity", "the server's certificate is a CA's; issue it again with basicConstraints=CA:FALSE"),
     ];
     let error = anyhow::Error::from(error);
-    match advice.into_iter().find(|(cause, _)| format!("{error:#}").contains(cause)) {
-        Some((_, advice)) => error.context(advice),
+    match remedy.into_iter().find(|(cause, _)| format!("{error:#}").contains(cause)) {
+        Some((_, remedy)) => error.context(remedy),
         None => error,
     }
 }

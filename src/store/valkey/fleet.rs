@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::ensure;
 use redis::pipe;
 
-use super::{Failure, Valkey, key, millis};
+use super::connection::Failure;
+use super::{Valkey, key, millis};
 use crate::engine::Edition;
 use crate::policy::Policy;
 

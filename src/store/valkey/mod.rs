@@ -8,17 +8,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use connection::Connection;
-pub use connection::{Failure, PASSWORD};
-pub use fleet::News;
 use redis::{Pipeline, pipe};
 use serde::{Deserialize, Serialize};
 
 use super::memory::{Entry, Memory, Note};
 use super::runs::Live;
+use crate::base::clock::now;
 use crate::engine::{Call, Stamp};
 use crate::policy::Policy;
 use crate::record::Micros;
 use crate::rewrite::cap::remainder::Remainder;
+
+pub use connection::{Failure, PASSWORD};
+pub use fleet::News;
 
 /// The log of calls in no run never goes idle, so it keeps about this many entries.
 const MOST_UNASSIGNED: usize = 1024;
@@ -151,7 +153,7 @@ impl Appends {
     pub fn remainder(&mut self, owner: Owner, handle: &str, remainder: &Remainder, call: &str) {
         let ([text, about], keep) = (owner.remainder(handle), millis(owner.policy.remainders.keep));
         self.0.cmd("SET").arg(text).arg(&remainder.text).arg("PX").arg(keep).ignore();
-        self.0.cmd("SET").arg(about).arg(spelled(&(remainder.structured, remainder.room, call)));
+        self.0.cmd("SET").arg(about).arg(spelled(&(remainder.structured, remainder.page_size, call)));
         self.0.arg("PX").arg(keep + millis(owner.policy.runs.idle)).ignore();
     }
 
@@ -208,7 +210,7 @@ impl Valkey {
             .arg(millis(owner.policy.runs.idle))
             .arg(call.unwrap_or_default())
             .arg(format!("({time}-{count}"))
-            .arg(super::now());
+            .arg(now());
         let ((stamp, born, seq, at, log),): (Answer,) = self.connection.send(&commands).await?;
         Ok(Visited {
             born: born.wrapping_add(self.connection.count()),

@@ -12,11 +12,11 @@ use serde::Deserialize;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
-use super::Guard;
 use super::body::{self, Body};
+use super::guard::Guard;
 use super::listen::{Purpose, is_draining, listen};
+use crate::base::clock::now;
 use crate::record::{Outcome, Record};
-use crate::store::now;
 use crate::transport::metrics::METRICS;
 use crate::transport::relay::Relay;
 

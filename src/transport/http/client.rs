@@ -6,7 +6,8 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method};
 use serde_json::{Value, json};
 
-use super::{Upstream, body};
+use super::body;
+use super::upstream::Upstream;
 use crate::transport::mirror;
 use crate::transport::relay::Catalog;
 use crate::wire::json::Doc;

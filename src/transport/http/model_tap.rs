@@ -13,13 +13,15 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use super::body::{self, Body};
+use super::guard::Guard;
+use super::json;
 use super::listen::{Purpose, listen};
 use super::target::Target;
-use super::upstream::ask_uncompressed;
-use super::{Guard, Upstream, json};
+use super::upstream::{Upstream, ask_uncompressed};
+use crate::base::clock::micros;
+use crate::base::clock::now;
 use crate::record::{Record, Turn};
 use crate::store::runs::Live;
-use crate::store::{micros, now};
 use crate::transport::relay::{LINGERS_AFTER, Link, Relay};
 use crate::wire::json::Doc;
 use crate::wire::model::{Api, UNANSWERED};

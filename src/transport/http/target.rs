@@ -5,7 +5,7 @@ use http::request::Parts;
 use percent_encoding::percent_decode_str;
 use url::Position;
 
-use super::Upstream;
+use super::upstream::Upstream;
 use crate::engine::Origin;
 use crate::wire::mcp;
 

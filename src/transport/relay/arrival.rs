@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{Link, Relay};
+use crate::base::clock::now;
 use crate::engine::{Call, Edition, Name, Origin, Run, TRIAL};
 use crate::record::{self, FaultKind, Micros, Record};
-use crate::store::now;
 use crate::store::runs::{Labels, Live};
 use crate::store::valkey::Failure;
 use crate::transport::limits::limits;

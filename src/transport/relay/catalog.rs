@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::ledger::{Pending, Purpose};
 use super::{Link, Relay};
+use crate::base::random::random_hex;
 use crate::engine::{Access, Engine, Run};
 use crate::wire::json::{Doc, Json, quote};
 use crate::wire::mcp;
@@ -126,7 +127,7 @@ impl Relay {
         let meta = meta.map(|meta| format!(r#""_meta":{}"#, meta.edited(meta.remove_keys(&["progressToken"]))));
         let mut cursor = None;
         for _ in 0..MOST_PAGES {
-            let raw = quote(&format!("tooltap-{}", crate::store::random_hex(16)));
+            let raw = quote(&format!("tooltap-{}", random_hex(16)));
             let Some(id) = Doc::parse(raw.as_str()).ok().and_then(|id| Id::read(id.root())) else { return };
             let params = meta.iter().chain(&cursor).cloned().collect::<Vec<_>>().join(",");
             let request = format!(r#"{{"jsonrpc":"2.0","id":{raw},"method":"tools/list","params":{{{params}}}}}"#);

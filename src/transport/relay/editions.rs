@@ -10,10 +10,11 @@ use parking_lot::Mutex;
 
 use super::Relay;
 use super::recall::Model;
+use crate::base::clock::micros;
+use crate::base::clock::now;
 use crate::engine::{Edition, Engine, Pins};
 use crate::policy::Policy;
 use crate::record::Micros;
-use crate::store::{micros, now};
 
 /// With the model of its `tooltap_ask`.
 type Loaded = (Weak<Edition>, Option<Arc<Model>>);

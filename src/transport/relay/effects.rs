@@ -1,14 +1,15 @@
 //! What must be kept before a result is released: what the run is to remember, what a cap cut, and the record.
 
-use super::unanswered::blame_the_wait;
-use super::{LEFT, Link, OpenCall, Relay};
+use super::ledger::OpenCall;
+use super::unanswered::{LEFT, blame_the_wait};
+use super::{Link, Relay};
+use crate::base::clock::now;
 use crate::engine::Treated;
 use crate::engine::delivery::Event;
 use crate::record::fault::REFUSED;
 use crate::record::state::Fact;
 use crate::record::{self, FaultKind, Record, Status};
 use crate::store::memory::{Note, stored_bytes};
-use crate::store::now;
 use crate::store::runs::Live;
 use crate::store::valkey::{Appends, Owner};
 use crate::transport::limits::{Limit, limits};

@@ -1,6 +1,7 @@
 //! Gives a call its place in its run's history, among parallel calls and among replicas.
 
-use super::{OpenCall, Relay};
+use super::Relay;
+use super::ledger::OpenCall;
 use crate::engine::Cell;
 use crate::engine::history::{Ending, History};
 use crate::record::FaultKind;

@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::Link;
+use crate::base::clock::now;
 use crate::engine::Call;
 use crate::record::{Micros, Status};
-use crate::store::now;
 use crate::store::runs::Live;
 use crate::transport::limits::Room;
 use crate::wire::rpc::{Id, IdKey};

@@ -9,11 +9,12 @@ use indexmap::IndexMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Link, OpenCall, Relay};
+use super::ledger::OpenCall;
+use super::{Link, Relay};
+use crate::base::clock::now;
 use crate::engine::{Cell, Engine, Origin};
 use crate::policy::{Policy, Source};
 use crate::record::{self, Record};
-use crate::store::now;
 use crate::store::runs::Live;
 use crate::wire::json::{Doc, Edit, Json};
 

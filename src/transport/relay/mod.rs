@@ -20,18 +20,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-pub use arrival::Arrival;
-pub use catalog::Catalog;
 use editions::Editions;
-pub use effects::Unkept;
-pub use fleet::Fleet;
-pub use inbound::{Forward, Inbound};
 use ledger::Ledger;
-pub use ledger::{OpenCall, Pending, Purpose};
-pub use outbound::Outbound;
-pub use unanswered::{LEFT, LINGERS_AFTER};
 
 use super::mirror::Mirrors;
+use crate::base::clock::micros;
+use crate::base::clock::now;
 use crate::engine::{Engine, Origin, Run};
 use crate::policy::Policy;
 use crate::record::Micros;
@@ -40,7 +34,15 @@ use crate::store::memory::Memory;
 use crate::store::remainders::Remainders;
 use crate::store::runs::{Live, Runs};
 use crate::store::write::Writer;
-use crate::store::{micros, now};
+
+pub use arrival::Arrival;
+pub use catalog::Catalog;
+pub use effects::Unkept;
+pub use fleet::Fleet;
+pub use inbound::{Forward, Inbound};
+pub use ledger::{OpenCall, Pending, Purpose};
+pub use outbound::Outbound;
+pub use unanswered::{LEFT, LINGERS_AFTER};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 

@@ -3,14 +3,16 @@
 
 use std::sync::Arc;
 
+use super::Relay;
 use super::arrival::Visit;
+use super::ledger::OpenCall;
 use super::outbound::UNFETCHED;
-use super::{OpenCall, Relay};
+use crate::base::clock::micros;
+use crate::base::clock::now;
 use crate::engine::{Call, Origin};
 use crate::record::Status;
 use crate::store::runs::Live;
 use crate::store::valkey::{Appends, Parked};
-use crate::store::{micros, now};
 
 impl Relay {
     fn to_park(&self, under: &str, open: &OpenCall) -> Appends {

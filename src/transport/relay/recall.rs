@@ -9,7 +9,10 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method};
 use serde_json::json;
 
-use super::{OpenCall, Pending, Purpose, Relay};
+use super::Relay;
+use super::ledger::{OpenCall, Pending, Purpose};
+use crate::base::clock::micros;
+use crate::base::clock::now;
 use crate::engine::history::Ending;
 use crate::engine::recall::{Recall, What, label_imitations};
 use crate::policy::Ask;
@@ -18,7 +21,6 @@ use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::cap::{ask, search};
 use crate::store::remainders::Found;
 use crate::store::valkey::{Cut, Failure};
-use crate::store::{micros, now};
 use crate::transport::http::{Upstream, body};
 use crate::wire::json::Doc;
 use crate::wire::{mcp, rpc};
@@ -176,7 +178,7 @@ impl Relay {
             }
         };
         let from = remainder.start_of(page).ok_or_else(|| agents(remainder.no_such_page()))?;
-        let room = remainder.room;
+        let room = remainder.page_size;
         let edition = open.live.as_ref().map_or_else(|| self.editions.current().clone(), |live| live.edition.clone());
         let text = match (what, self.editions.model(&edition)) {
             (What::Search { query, is_pattern }, _) => {

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::calls::{redirect_key, repeat_key};
-use super::{Link, OpenCall, Pending, Purpose, Relay};
+use super::ledger::{OpenCall, Pending, Purpose};
+use super::{Link, Relay};
+use crate::base::clock::micros;
+use crate::base::clock::now;
 use crate::record::fault::{NO_TOOLS, UNTREATED};
 use crate::record::{self, Begun, FaultKind, Micros, Record, Status};
-use crate::store::{micros, now};
 use crate::wire::rpc;
 
 /// How long a client has to follow a redirect.

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Json, escape, quote, string};
+use super::string::{self, escape, quote};
+use super::value::{Doc, Json};
 
 /// Puts `with` in the place of `range`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +56,12 @@ pub fn splice_shared(bytes: &Bytes, edits: Vec<Edit>) -> Vec<Bytes> {
     parts.push(short.into());
     parts.retain(|part: &Bytes| !part.is_empty());
     parts
+}
+
+impl Doc<'_> {
+    pub fn edited(&self, edits: Vec<Edit>) -> String {
+        splice(self.text(), 0..self.text().len(), edits)
+    }
 }
 
 impl<'a> Json<'a> {

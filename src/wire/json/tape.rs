@@ -1,8 +1,8 @@
 //! The span finder: one pass that checks a JSON text against RFC 8259 and notes where each value starts and ends.
 
-use super::{Json, Kind, string};
+use super::string;
 
-/// Deeper input is refused, which also bounds every recursion over a [`Json`].
+/// Deeper input is refused, which also bounds every recursion over a value.
 pub const MAX_DEPTH: usize = 512;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -11,6 +11,22 @@ pub enum ParseError {
     Syntax(usize),
     #[error("JSON is nested deeper than the limit of {0} levels (--max-depth)")]
     TooDeep(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Null,
+    Bool,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+impl Kind {
+    pub fn is_container(self) -> bool {
+        matches!(self, Self::Array | Self::Object)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -51,16 +67,6 @@ impl Tape {
             }
         }
         Self(scanner.nodes)
-    }
-
-    /// The outermost values. `text` is what the tape was made from.
-    pub fn roots<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Json<'a>> {
-        let within = |index: u32| ((index as usize) < self.0.len()).then_some(index);
-        std::iter::successors(within(0), move |&index| within(self.0[index as usize].next)).map(move |index| Json {
-            text,
-            nodes: &self.0,
-            index,
-        })
     }
 
     pub(super) fn nodes(&self) -> &[Node] {

@@ -1,10 +1,9 @@
 //! The part of a result's pass that adds handles and guidance.
 
-use super::data::Data;
 use super::result::{Carrier, Pass};
-use crate::policy::copies::Copies;
 use crate::policy::{Channel, Placement};
 use crate::record::FaultKind;
+use crate::result::{Edited, ResultView};
 use crate::rewrite::addition::Addition;
 use crate::rewrite::guidance::{self, Filled};
 use crate::rewrite::placement::{self, Obstacle};
@@ -13,7 +12,7 @@ use crate::wire::json::{Doc, Edit};
 
 impl<'a> Pass<'a> {
     /// Edits to `data`.
-    pub fn add(&mut self, values: &Values, data: &Data) -> Vec<Edit> {
+    pub fn add(&mut self, values: &Values, data: &Edited) -> Vec<Edit> {
         let (rules_applied, fences) = (self.record.applied.len(), self.gate.fences.len());
         let mut addition = self.arm.map(Addition::new);
         self.add_handles(values, &mut addition);
@@ -21,7 +20,7 @@ impl<'a> Pass<'a> {
         let Some(addition) = addition.filter(|addition| !addition.is_empty()) else { return Vec::new() };
         let addition = Addition { fenced: self.gate.fences.len() > fences, ..addition };
         let text = addition.text();
-        match data.with(|copies| self.place(copies, &addition, &text)) {
+        match data.with(|view| self.place(view, &addition, &text)) {
             Ok(edits) => {
                 self.record.shown = Some(self.engine.redactor.text_without(&text, &self.secrets(values)));
                 edits
@@ -43,9 +42,9 @@ impl<'a> Pass<'a> {
 
     /// Words that stood in one copy only would reach the model under some hosts and not under others, so they go into all
     /// copies or none. Only our own block settles for the text.
-    fn place(&mut self, copies: &Copies, addition: &Addition, text: &str) -> Result<Vec<Edit>, Obstacle> {
+    fn place(&mut self, view: &ResultView, addition: &Addition, text: &str) -> Result<Vec<Edit>, Obstacle> {
         let is_mcp = self.carrier == Carrier::Mcp;
-        let structured = match placement::in_structured(copies, addition) {
+        let structured = match placement::in_structured(view, addition) {
             Err(obstacle) if is_mcp && addition.arm.place == Placement::Block => {
                 let fault = format!("handles and guidance stood in the text only: {obstacle}; set delivery = \"text\"");
                 self.record.add_fault(FaultKind::Shortfall, fault);
@@ -54,7 +53,7 @@ impl<'a> Pass<'a> {
             placed => placed?,
         };
         let has_text = is_mcp || structured.is_none();
-        let in_text = if has_text { placement::in_text(copies, addition, text)? } else { None };
+        let in_text = if has_text { placement::in_text(view, addition, text)? } else { None };
         Ok(structured.into_iter().chain(in_text).collect())
     }
 
@@ -93,7 +92,7 @@ impl<'a> Pass<'a> {
             let Some(addition) = addition.as_mut().filter(is_shown) else { continue };
             match cited.iter().map(|picked| self.gate.clear(picked)).collect() {
                 Some(cited) => {
-                    addition.advice.push(Filled { policy, guidance, cited }.render(addition.arm));
+                    addition.guidance.push(Filled { policy, guidance, cited }.render(addition.arm));
                     self.record.applied.push(label);
                 }
                 None => self.record.withheld.push(label),

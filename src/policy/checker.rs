@@ -6,11 +6,11 @@ use indexmap::IndexMap;
 use miette::Severity;
 use regex::Regex;
 
-use crate::policy::matcher::ResultTest;
-use crate::policy::parse::{At, Places};
-use crate::policy::problems::{Problems, suggest};
-use crate::policy::template::Template;
-use crate::policy::{Glob, Pick};
+use super::matcher::ResultTest;
+use super::parse::{At, Places};
+use super::pick::{Glob, Pick};
+use super::problems::{Problems, suggest};
+use super::template::Template;
 use crate::wire::path::Path;
 
 pub struct Checker<'a> {

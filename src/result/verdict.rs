@@ -3,9 +3,9 @@
 
 use serde_json::{Value, json};
 
-use super::copies::Copies;
-use super::matcher::{ResultTest, Test};
-use super::{Pick, Policy};
+use super::view::ResultView;
+use crate::policy::matcher::{ResultTest, Test};
+use crate::policy::{Pick, Policy};
 use crate::record::redact::{Redactor, is_redacted};
 use crate::wire::json::{Doc, Json, Kind};
 
@@ -33,8 +33,8 @@ pub fn on_arguments(policy: &Policy, tool: &str, forms: &[Json]) -> impl Iterato
 }
 
 /// The same for the tests of results.
-pub fn on_result(policy: &Policy, copies: &Copies) -> impl Iterator<Item = (String, bool)> {
-    policy.result_tests.iter().filter_map(|test| Some((result_fingerprint(test), of_result(test, copies, &[])?)))
+pub fn on_result(policy: &Policy, view: &ResultView) -> impl Iterator<Item = (String, bool)> {
+    policy.result_tests.iter().filter_map(|test| Some((result_fingerprint(test), of_result(test, view, &[])?)))
 }
 
 /// Names tests in a trace by what they ask, so that a verdict is never taken for that of a test which has changed since.
@@ -57,11 +57,11 @@ pub fn result_fingerprint(test: &ResultTest) -> String {
     fingerprint(&of, &test.tests)
 }
 
-pub fn of_result(test: &ResultTest, copies: &Copies, keys: &[Redactor]) -> Option<bool> {
+pub fn of_result(test: &ResultTest, view: &ResultView, keys: &[Redactor]) -> Option<bool> {
     let passing = |found: Json| all(test.tests.iter().map(|test| passes(test, found, keys)));
     match &test.pick {
-        Some(pick) => any(copies.read(pick).iter().map(|datum| passing(Doc::parse(datum.spelled()).ok()?.root()))),
-        None => any(copies.texts.iter().map(|text| text.string).chain(copies.structured).map(passing)),
+        Some(pick) => any(view.read(pick).iter().map(|datum| passing(Doc::parse(datum.spelled()).ok()?.root()))),
+        None => any(view.texts.iter().map(|text| text.string).chain(view.structured).map(passing)),
     }
 }
 

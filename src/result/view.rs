@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use regex::Regex;
 
-use super::Pick;
+use crate::policy::Pick;
 use crate::record::state::Datum;
 use crate::wire::json::{Edit, Json, Kind, Tape, escape, quote};
 use crate::wire::mcp;
@@ -15,8 +15,8 @@ use crate::wire::mcp;
 /// How many levels of JSON within a string a search goes through.
 const MOST_LEVELS: usize = 4;
 
-pub struct Copies<'a> {
-    pub result: Json<'a>,
+pub struct ResultView<'a> {
+    pub root: Json<'a>,
     pub texts: Vec<Text<'a>>,
     pub structured: Option<Json<'a>>,
 }
@@ -29,7 +29,7 @@ pub struct Text<'a> {
 }
 
 /// A value, and where it stands.
-pub struct Spot {
+pub struct Match {
     pub datum: Datum,
     /// Within the quotes, for a string.
     pub range: Range<usize>,
@@ -68,10 +68,10 @@ pub fn by_pattern(pattern: &Regex, part: Part) -> impl Fn(&str, Place) -> Vec<Ra
     }
 }
 
-impl<'a> Copies<'a> {
+impl<'a> ResultView<'a> {
     pub fn new(result: Json<'a>) -> Self {
         let texts = blocks(result).filter_map(mcp::block_text).map(Text::new).collect();
-        Self { result, texts, structured: result.get(mcp::STRUCTURED).filter(|json| json.kind() != Kind::Null) }
+        Self { root: result, texts, structured: result.get(mcp::STRUCTURED).filter(|json| json.kind() != Kind::Null) }
     }
 
     /// The strings of `structuredContent` that repeat a text block. SDKs wrap a tool's text so: `{"result": "..."}`.
@@ -102,17 +102,17 @@ impl<'a> Copies<'a> {
                 let roots = self.structured.into_iter().chain(self.texts.iter().flat_map(Text::roots));
                 roots.flat_map(|root| path.find(root)).map(Datum::of).collect()
             }
-            Pick::Pattern(_) => self.spots(pick, Part::FirstGroup).into_iter().map(|spot| spot.datum).collect(),
+            Pick::Pattern(_) => self.matches(pick, Part::FirstGroup).into_iter().map(|hit| hit.datum).collect(),
         }
     }
 
     /// Where `pick` finds something.
-    pub fn spots(&self, pick: &Pick, part: Part) -> Vec<Spot> {
-        self.spots_of(pick, part, |_| true)
+    pub fn matches(&self, pick: &Pick, part: Part) -> Vec<Match> {
+        self.matches_of(pick, part, |_| true)
     }
 
     /// Where `pick` finds a text that is `wanted`.
-    pub fn spots_of(&self, pick: &Pick, part: Part, wanted: impl Fn(&str) -> bool) -> Vec<Spot> {
+    pub fn matches_of(&self, pick: &Pick, part: Part, wanted: impl Fn(&str) -> bool) -> Vec<Match> {
         let path = match pick {
             Pick::Path(path) => path,
             Pick::Pattern(pattern) => {
@@ -125,30 +125,30 @@ impl<'a> Copies<'a> {
         };
         let within = |root, level| {
             let found = path.find(root).into_iter().filter(|json| wanted(&json.to_text()));
-            found.map(|json| Spot::of(json, level)).collect::<Vec<_>>()
+            found.map(|json| Match::of(json, level)).collect::<Vec<_>>()
         };
-        let mut spots = self.structured.map(|json| within(json, 0)).unwrap_or_default();
+        let mut matches = self.structured.map(|json| within(json, 0)).unwrap_or_default();
         let mirrors = self.mirrors();
         for text in self.texts.iter().chain(&mirrors) {
             let mut found: Vec<_> = text.roots().flat_map(|root| within(root, 1)).collect();
-            text.string.locate(found.iter_mut().map(|spot| &mut spot.range));
-            spots.extend(found);
+            text.string.locate(found.iter_mut().map(|hit| &mut hit.range));
+            matches.extend(found);
         }
-        spots
+        matches
     }
 
     /// Searches every string of `structuredContent`, and then the text.
-    pub fn search(&self, search: Search) -> Vec<Spot> {
-        let mut spots: Vec<_> = self.structured.into_iter().flat_map(|json| search_json(json, search, 1)).collect();
-        spots.extend(self.texts.iter().flat_map(|text| text.search(search, 1)));
-        spots
+    pub fn search(&self, search: Search) -> Vec<Match> {
+        let mut matches: Vec<_> = self.structured.into_iter().flat_map(|json| search_json(json, search, 1)).collect();
+        matches.extend(self.texts.iter().flat_map(|text| text.search(search, 1)));
+        matches
     }
 
     /// Searches what else a host may show: the names and addresses of resources, and `_meta`.
-    pub fn search_rest(&self, search: Search) -> Vec<Spot> {
-        let holders = blocks(self.result).flat_map(|block| block.get("resource").into_iter().chain([block]));
+    pub fn search_rest(&self, search: Search) -> Vec<Match> {
+        let holders = blocks(self.root).flat_map(|block| block.get("resource").into_iter().chain([block]));
         let fields = holders.flat_map(|it| ["uri", "name", "title", "description", "_meta"].map(|key| it.get(key)));
-        fields.chain([self.result.get("_meta")]).flatten().flat_map(|json| search_json(json, search, 1)).collect()
+        fields.chain([self.root.get("_meta")]).flatten().flat_map(|json| search_json(json, search, 1)).collect()
     }
 }
 
@@ -157,24 +157,24 @@ fn blocks(result: Json<'_>) -> impl Iterator<Item = Json<'_>> {
 }
 
 /// `level` is that of the strings of `json`.
-pub fn search_json(json: Json, search: Search, level: usize) -> Vec<Spot> {
-    let (mut spots, mut in_keys) = (Vec::new(), Vec::new());
+pub fn search_json(json: Json, search: Search, level: usize) -> Vec<Match> {
+    let (mut matches, mut in_keys) = (Vec::new(), Vec::new());
     for (string, is_key) in json.strings_and_keys() {
         let text = string.to_text();
         if !is_key && may_hold_json(&text, level) {
-            spots.extend(Text { string, decoded: text.into(), tape: OnceCell::new() }.search(search, level));
+            matches.extend(Text { string, decoded: text.into(), tape: OnceCell::new() }.search(search, level));
             continue;
         }
         let found = search(&text, if is_key { Place::Key } else { Place::Text });
         if !found.is_empty() {
             let found = found.into_iter().filter(|range| !range.is_empty());
-            let mut found: Vec<_> = found.map(|range| Spot::within(&text, range, level)).collect();
-            string.locate(found.iter_mut().map(|spot| &mut spot.range));
-            (if is_key { &mut in_keys } else { &mut spots }).extend(found);
+            let mut found: Vec<_> = found.map(|range| Match::within(&text, range, level)).collect();
+            string.locate(found.iter_mut().map(|hit| &mut hit.range));
+            (if is_key { &mut in_keys } else { &mut matches }).extend(found);
         }
     }
-    spots.extend(in_keys);
-    spots
+    matches.extend(in_keys);
+    matches
 }
 
 /// A quick test that spares indexing most strings, which are a word or two.
@@ -202,34 +202,34 @@ impl<'a> Text<'a> {
         self.string.lift(self.roots().flat_map(edit).collect())
     }
 
-    pub fn search(&self, search: Search, level: usize) -> Vec<Spot> {
+    pub fn search(&self, search: Search, level: usize) -> Vec<Match> {
         let text = self.text();
         let roots: Vec<_> = if may_hold_json(text, level) { self.roots().collect() } else { Vec::new() };
-        let mut spots: Vec<_> = roots.iter().flat_map(|root| search_json(*root, search, level + 1)).collect();
+        let mut matches: Vec<_> = roots.iter().flat_map(|root| search_json(*root, search, level + 1)).collect();
         let json_end = roots.last().map_or(0, |root| root.span().end);
-        if spots.is_empty() && json_end > 0 {
+        if matches.is_empty() && json_end > 0 {
             let found: Vec<_> = search(text, Place::Spelling).into_iter().filter(|it| it.start < json_end).collect();
             let strings: Vec<_> =
                 roots.iter().filter(|_| !found.is_empty()).flat_map(|root| root.strings()).map(Json::span).collect();
-            spots.extend(found.into_iter().map(|range| {
+            matches.extend(found.into_iter().map(|range| {
                 let around = strings[..strings.partition_point(|it| it.start < range.start)].last();
                 let in_string = around.is_some_and(|string| range.end < string.end);
-                let mut spot = Spot::within(text, range, level + usize::from(in_string));
-                spot.datum.is_string = in_string || spot.datum.text.parse::<serde_json::Number>().is_err();
-                spot
+                let mut hit = Match::within(text, range, level + usize::from(in_string));
+                hit.datum.is_string = in_string || hit.datum.text.parse::<serde_json::Number>().is_err();
+                hit
             }));
         }
         let rest = search(&text[json_end..], Place::Text).into_iter();
-        spots.extend(rest.map(|range| Spot::within(text, json_end + range.start..json_end + range.end, level)));
-        spots.retain(|spot| !spot.range.is_empty());
-        if !spots.is_empty() {
-            self.string.locate(spots.iter_mut().map(|spot| &mut spot.range));
+        matches.extend(rest.map(|range| Match::within(text, json_end + range.start..json_end + range.end, level)));
+        matches.retain(|hit| !hit.range.is_empty());
+        if !matches.is_empty() {
+            self.string.locate(matches.iter_mut().map(|hit| &mut hit.range));
         }
-        spots
+        matches
     }
 }
 
-impl Spot {
+impl Match {
     fn of(json: Json, level: usize) -> Self {
         let (datum, span) = (Datum::of(json), json.span());
         let quotes = usize::from(datum.is_string);

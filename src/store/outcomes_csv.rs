@@ -31,13 +31,13 @@ fn column(name: &str) -> Option<Column> {
     })
 }
 
-pub struct Sheet {
+pub struct OutcomeTable {
     /// Each with its line.
     pub outcomes: Vec<(u64, Outcome)>,
     pub ignored_columns: Vec<String>,
 }
 
-pub fn read(bytes: &[u8]) -> Result<Sheet> {
+pub fn read(bytes: &[u8]) -> Result<OutcomeTable> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!malformed, "it is not UTF-8; save it as \"CSV UTF-8\"");
     let is_header = |row: &csv::StringRecord| {
@@ -86,7 +86,7 @@ pub fn read(bytes: &[u8]) -> Result<Sheet> {
     }
     let ignored_columns =
         header.iter().filter(|name| !name.is_empty() && column(name).is_none()).map(String::from).collect();
-    Ok(Sheet { outcomes: outcomes.into_values().collect(), ignored_columns })
+    Ok(OutcomeTable { outcomes: outcomes.into_values().collect(), ignored_columns })
 }
 
 fn fill(outcome: &mut Outcome, column: Column, field: &str) -> Result<()> {
@@ -138,7 +138,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sheet_as_it_is_saved_reads_as_a_clean_one() {
+    fn a_file_as_it_is_saved_reads_as_a_clean_one() {
         let clean = outcomes("run,completed,output_tokens,void\nr1,true,1200,\nr2,false,,crashed\n").unwrap();
         assert_eq!(
             (clean[0].completed, clean[0].output_tokens, clean[1].void.as_deref()),

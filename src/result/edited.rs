@@ -1,10 +1,10 @@
 //! A result's data, as the treatments so far have left it.
 
-use crate::policy::copies::Copies;
+use super::view::ResultView;
 use crate::wire::json::{Doc, Edit, ParseError};
 
-pub struct Data<'a, 'j> {
-    original: &'a Copies<'j>,
+pub struct Edited<'a, 'j> {
+    original: &'a ResultView<'j>,
     changed: Option<Changed>,
 }
 
@@ -13,12 +13,12 @@ self_cell::self_cell! {
     struct Changed {
         owner: Doc<'static>,
         #[not_covariant]
-        dependent: Copies,
+        dependent: ResultView,
     }
 }
 
-impl<'a, 'j> Data<'a, 'j> {
-    pub fn new(original: &'a Copies<'j>) -> Self {
+impl<'a, 'j> Edited<'a, 'j> {
+    pub fn new(original: &'a ResultView<'j>) -> Self {
         Self { original, changed: None }
     }
 
@@ -26,26 +26,25 @@ impl<'a, 'j> Data<'a, 'j> {
         self.changed.is_some()
     }
 
-    pub fn with<T>(&self, read: impl FnOnce(&Copies) -> T) -> T {
+    pub fn with<T>(&self, read: impl FnOnce(&ResultView) -> T) -> T {
         match &self.changed {
-            Some(changed) => changed.with_dependent(|_, copies| read(copies)),
+            Some(changed) => changed.with_dependent(|_, view| read(view)),
             None => read(self.original),
         }
     }
 
     /// Says whether the treatment changed anything.
-    pub fn change(&mut self, treat: impl FnOnce(&Copies) -> Vec<Edit>) -> Result<bool, ParseError> {
-        let edited =
-            self.with(|copies| Some(treat(copies)).filter(|it| !it.is_empty()).map(|it| copies.result.edited(it)));
+    pub fn change(&mut self, treat: impl FnOnce(&ResultView) -> Vec<Edit>) -> Result<bool, ParseError> {
+        let edited = self.with(|view| Some(treat(view)).filter(|it| !it.is_empty()).map(|it| view.root.edited(it)));
         let Some(edited) = edited else { return Ok(false) };
-        self.changed = Some(Changed::new(Doc::parse(edited)?, |doc| Copies::new(doc.root())));
+        self.changed = Some(Changed::new(Doc::parse(edited)?, |doc| ResultView::new(doc.root())));
         Ok(true)
     }
 
     /// Edits to the original message that give this data with `last` applied.
     pub fn finish(self, last: Vec<Edit>) -> Vec<Edit> {
         match self.changed {
-            Some(changed) => vec![self.original.result.replace(changed.borrow_owner().edited(last))],
+            Some(changed) => vec![self.original.root.replace(changed.borrow_owner().edited(last))],
             None => last,
         }
     }

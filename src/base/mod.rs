@@ -1,0 +1,4 @@
+//! What every part needs of the process: the clock, randomness and limits.
+
+pub mod clock;
+pub mod random;

@@ -1,0 +1,220 @@
+//! A JSON text with its index, and the values within it.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::string;
+use super::tape::{Kind, MAX_DEPTH, Node, ParseError, Tape};
+
+/// One JSON text with its index.
+pub struct Doc<'a> {
+    text: Cow<'a, str>,
+    tape: Tape,
+}
+
+impl<'a> Doc<'a> {
+    pub fn parse(text: impl Into<Cow<'a, str>>) -> Result<Self, ParseError> {
+        let text = text.into();
+        let tape = Tape::whole(&text, MAX_DEPTH)?;
+        Ok(Self { text, tape })
+    }
+
+    pub fn from_bytes(bytes: &'a [u8]) -> Result<Self, ParseError> {
+        Self::within(bytes, MAX_DEPTH)
+    }
+
+    /// Refuses what is nested more than `deepest` levels.
+    pub fn within(bytes: &'a [u8], deepest: usize) -> Result<Self, ParseError> {
+        let text = simdutf8::compat::from_utf8(bytes).map_err(|error| ParseError::Syntax(error.valid_up_to()))?;
+        Ok(Self { tape: Tape::whole(text, deepest.min(MAX_DEPTH))?, text: text.into() })
+    }
+
+    pub fn root(&self) -> Json<'_> {
+        Json { text: &self.text, nodes: self.tape.nodes(), index: 0 }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn into_text(self) -> Cow<'a, str> {
+        self.text
+    }
+}
+
+impl Tape {
+    /// The outermost values. `text` is what the tape was made from.
+    pub fn roots<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Json<'a>> {
+        let nodes = self.nodes();
+        let within = |index: u32| ((index as usize) < nodes.len()).then_some(index);
+        let starts = std::iter::successors(within(0), move |&index| within(nodes[index as usize].next));
+        starts.map(move |index| Json { text, nodes, index })
+    }
+}
+
+/// A value within a text.
+#[derive(Clone, Copy)]
+pub struct Json<'a> {
+    pub(super) text: &'a str,
+    nodes: &'a [Node],
+    index: u32,
+}
+
+impl<'a> Json<'a> {
+    pub(super) fn node(self) -> Node {
+        self.nodes[self.index as usize]
+    }
+
+    pub fn span(self) -> Range<usize> {
+        self.node().start as usize..self.node().end as usize
+    }
+
+    /// The value as it is spelled.
+    pub fn raw(self) -> &'a str {
+        &self.text[self.span()]
+    }
+
+    pub fn kind(self) -> Kind {
+        self.node().kind
+    }
+
+    pub fn is_object(self) -> bool {
+        self.kind() == Kind::Object
+    }
+
+    pub fn is_true(self) -> bool {
+        self.raw() == "true"
+    }
+
+    pub fn as_str(self) -> Option<Cow<'a, str>> {
+        let text = || if self.node().escaped { string::decode(self.inside()).into() } else { self.inside().into() };
+        (self.kind() == Kind::String).then(text)
+    }
+
+    pub fn as_f64(self) -> Option<f64> {
+        self.raw().parse().ok()
+    }
+
+    /// Whether this is the string `expected`, however it is escaped.
+    #[inline(always)]
+    pub fn is(self, expected: &str) -> bool {
+        match self.node() {
+            Node { kind: Kind::String, escaped: false, start, end, .. } => {
+                (end - start) as usize == expected.len() + 2
+                    && self.text.as_bytes()[start as usize + 1..].starts_with(expected.as_bytes())
+            }
+            Node { escaped, .. } => escaped && self.decodes_to(expected),
+        }
+    }
+
+    #[cold]
+    fn decodes_to(self, expected: &str) -> bool {
+        // No escape is more than six times as long as what it stands for.
+        self.raw().len() <= 2 + 6 * expected.len() && self.to_text() == expected
+    }
+
+    /// A string's text, or any other value's compact spelling.
+    pub fn to_text(self) -> Cow<'a, str> {
+        self.as_str().unwrap_or_else(|| self.compact())
+    }
+
+    /// What stands between the quotes or brackets.
+    pub(super) fn inside(self) -> &'a str {
+        let raw = self.raw();
+        &raw[1..raw.len() - 1]
+    }
+
+    /// Keys and values in turn for an object, items for an array.
+    pub(super) fn children(self) -> impl Iterator<Item = Json<'a>> {
+        self.walk(true, 0)
+    }
+
+    /// Its children if it `has` any, passing over `keys` leaves before each.
+    fn walk(self, has: bool, keys: u32) -> impl Iterator<Item = Json<'a>> {
+        let (mut index, end) = (self.index + 1, if has { self.node().next } else { 0 });
+        std::iter::from_fn(move || {
+            let child = (index < end).then_some(Json { index: index + keys, ..self })?;
+            index = child.node().next;
+            Some(child)
+        })
+    }
+
+    /// An object's keys and values; nothing for another kind.
+    pub fn members(self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> {
+        self.walk(self.is_object(), 1).map(|value| (Json { index: value.index - 1, ..value }, value))
+    }
+
+    /// An array's items; nothing for another kind.
+    pub fn items(self) -> impl Iterator<Item = Json<'a>> {
+        self.walk(self.kind() == Kind::Array, 0)
+    }
+
+    /// An array's items or an object's values.
+    pub fn values(self) -> impl Iterator<Item = Json<'a>> {
+        self.walk(true, self.is_object().into())
+    }
+
+    /// Of duplicate keys the last wins, as in JavaScript and Python.
+    pub fn get(self, key: &str) -> Option<Json<'a>> {
+        self.members().fold(None, |found, (name, value)| if name.is(key) { Some(value) } else { found })
+    }
+
+    pub fn at(self, keys: &[&str]) -> Option<Json<'a>> {
+        keys.iter().try_fold(self, |json, key| json.get(key))
+    }
+
+    /// The member `name` or, if there is none, the one that its dots lead to.
+    pub fn lookup(self, name: &str) -> Option<Json<'a>> {
+        self.get(name).or_else(|| name.split('.').try_fold(self, |json, key| json.get(key)))
+    }
+
+    pub fn str_at(self, keys: &[&str]) -> Option<Cow<'a, str>> {
+        self.at(keys)?.as_str()
+    }
+
+    /// This value and every array and object within it, in the order of the text.
+    pub fn containers(self) -> impl Iterator<Item = Json<'a>> {
+        (self.index..self.node().next)
+            .map(move |index| Json { index, ..self })
+            .filter(|json| json.kind().is_container())
+    }
+
+    /// Every string within this value, keys aside, in the order of the text.
+    pub fn strings(self) -> Vec<Json<'a>> {
+        self.strings_and_keys().filter(|(_, is_key)| !is_key).map(|(string, _)| string).collect()
+    }
+
+    /// The same with the keys, and whether each is one.
+    pub fn strings_and_keys(self) -> impl Iterator<Item = (Json<'a>, bool)> {
+        // In valid JSON, a key is a string that a colon follows.
+        let is_key =
+            move |json: Json| self.text.as_bytes()[json.span().end..].trim_ascii_start().first() == Some(&b':');
+        let all = (self.index..self.node().next).map(move |index| Json { index, ..self });
+        all.filter(|json| json.kind() == Kind::String).map(move |json| (json, json.index != self.index && is_key(json)))
+    }
+
+    /// The same spelling without the space between tokens.
+    pub fn compact(self) -> Cow<'a, str> {
+        let span = self.span();
+        let leaves = (self.index..self.node().next)
+            .map(|index| Json { index, ..self })
+            .filter(|json| !json.kind().is_container())
+            .map(Json::span)
+            .chain(std::iter::once(span.end..span.end));
+        let (mut out, mut copied, mut gap) = (String::new(), span.start, span.start);
+        for leaf in leaves {
+            for at in (gap..leaf.start).filter(|&at| self.text.as_bytes()[at].is_ascii_whitespace()) {
+                out.push_str(&self.text[copied..at]);
+                copied = at + 1;
+            }
+            gap = leaf.end;
+        }
+        if copied == span.start { Cow::Borrowed(self.raw()) } else { Cow::Owned(out + &self.text[copied..span.end]) }
+    }
+}
+
+impl std::fmt::Debug for Json<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.raw())
+    }
+}
