@@ -9,7 +9,9 @@ use super::log::note;
 use super::state::{self, StateOptions};
 use super::trace::TraceOptions;
 use crate::engine::{Engine, Pins};
-use crate::policy::{Channel, Policy, Problems};
+use crate::policy::{Channel, Policy, Problems, Vocabulary};
+use crate::rewrite::rules;
+use crate::score::metrics::METRICS;
 use crate::transport::http::Upstream;
 use crate::transport::relay::Relay;
 
@@ -55,9 +57,15 @@ impl UpstreamOptions {
     }
 }
 
+/// All the words of the policy format.
+pub fn vocabulary() -> Vocabulary {
+    let outcomes = METRICS.iter().filter(|metric| !metric.is_mechanism());
+    Vocabulary { rule_keys: rules::KEYS, metrics: Some(outcomes.map(|metric| metric.name).collect()) }
+}
+
 pub fn read_policy(path: &Path) -> Result<(Option<Policy>, Problems)> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read the policy {}", path.display()))?;
-    Ok(Policy::read(&path.display().to_string(), &bytes))
+    Ok(vocabulary().read(&path.display().to_string(), &bytes))
 }
 
 pub fn load_policy(path: &Path) -> Result<Policy> {

@@ -25,6 +25,7 @@ mod trial;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+pub use common::vocabulary;
 use log::note;
 use output::BAD_INPUT;
 

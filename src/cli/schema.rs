@@ -2,5 +2,5 @@
 
 use super::output::print;
 pub fn run() -> anyhow::Result<u8> {
-    print(&crate::policy::Policy::schema()).map(|()| 0)
+    print(&super::common::vocabulary().schema()).map(|()| 0)
 }

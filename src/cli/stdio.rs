@@ -8,9 +8,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::common::{Common, UpstreamOptions, block_on, find};
 use crate::base::random::random_hex;
-use crate::engine::Origin;
 use crate::policy::Source;
 use crate::transport::stdio::{Client, bridge, child};
+use crate::wire::origin::Origin;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,16 +1,16 @@
 //! The part of a result's pass that adds handles and guidance.
 
-use super::result::{Carrier, Pass};
+use super::pass::Pass;
 use crate::policy::{Channel, Placement};
 use crate::record::FaultKind;
-use crate::result::{Edited, ResultView};
+use crate::result::{Carrier, Edited, ResultView};
 use crate::rewrite::addition::Addition;
 use crate::rewrite::guidance::{self, Filled};
 use crate::rewrite::placement::{self, Obstacle};
 use crate::rewrite::values::Values;
 use crate::wire::json::{Doc, Edit};
 
-impl<'a> Pass<'a> {
+impl<'a> Pass<'a, '_> {
     /// Edits to `data`.
     pub fn add(&mut self, values: &Values, data: &Edited) -> Vec<Edit> {
         let (rules_applied, fences) = (self.record.applied.len(), self.gate.fences.len());
@@ -26,11 +26,11 @@ impl<'a> Pass<'a> {
                 edits
             }
             Err(obstacle) => {
-                let remedy = match (&obstacle, self.carrier) {
-                    (Obstacle::StructuredIsNoObject, Carrier::Mcp) => "set delivery = \"text\"",
-                    (Obstacle::StructuredIsNoObject, Carrier::Http { .. }) => "set the route's `wrap`",
-                    (Obstacle::TextIsNoObject, _) => "choose another `place`",
-                    (Obstacle::KeyIsTaken(_), _) => "choose another `field`",
+                let remedy = match &obstacle {
+                    Obstacle::StructuredIsNoObject if self.original.is_mcp() => "set delivery = \"text\"",
+                    Obstacle::StructuredIsNoObject => "set the route's `wrap`",
+                    Obstacle::TextIsNoObject => "choose another `place`",
+                    Obstacle::KeyIsTaken(_) => "choose another `field`",
                 };
                 self.record
                     .add_untreated(format!("handles and guidance had no place in the answer; {remedy} ({obstacle})"));
@@ -43,16 +43,15 @@ impl<'a> Pass<'a> {
     /// Words that stood in one copy only would reach the model under some hosts and not under others, so they go into all
     /// copies or none. Only our own block settles for the text.
     fn place(&mut self, view: &ResultView, addition: &Addition, text: &str) -> Result<Vec<Edit>, Obstacle> {
-        let is_mcp = self.carrier == Carrier::Mcp;
         let structured = match placement::in_structured(view, addition) {
-            Err(obstacle) if is_mcp && addition.arm.place == Placement::Block => {
+            Err(obstacle) if view.is_mcp() && addition.arm.place == Placement::Block => {
                 let fault = format!("handles and guidance stood in the text only: {obstacle}; set delivery = \"text\"");
                 self.record.add_fault(FaultKind::Shortfall, fault);
                 None
             }
             placed => placed?,
         };
-        let has_text = is_mcp || structured.is_none();
+        let has_text = view.carrier != Carrier::JsonBody;
         let in_text = if has_text { placement::in_text(view, addition, text)? } else { None };
         Ok(structured.into_iter().chain(in_text).collect())
     }

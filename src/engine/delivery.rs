@@ -6,8 +6,8 @@ use std::collections::{HashSet, VecDeque};
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
-use super::assign::Run;
+use super::experiment::Engine;
+use super::run::Run;
 use crate::policy::{Channel, Placement};
 use crate::record::{self, Turn};
 use crate::rewrite::addition::MARK;
@@ -173,8 +173,8 @@ mod tests {
 
     #[test]
     fn either_copy_counts_as_delivered_and_the_data_alone_does_not() {
-        let shown = "[tooltap] Values you may pass on: {\"cursor\":[\"c2\"]}\n[tooltap] Guidance: Call \"é\" now.";
-        let structured = json!({"tooltap": {"handles": {"cursor": ["c2"]}, "guidance": ["Call \"é\" now."]}});
+        let shown = "[tooltap] Values you may pass on: {\"cursor\":[\"c2\"]}\n[tooltap] Guidance: Operation \"é\" now.";
+        let structured = json!({"tooltap": {"handles": {"cursor": ["c2"]}, "guidance": ["Operation \"é\" now."]}});
         let forms = [
             (shown.into(), true),
             (format!("{structured:#}").replace('é', "\\u00e9"), true),

@@ -10,8 +10,8 @@ use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
-use super::call::Call;
+use super::experiment::Engine;
+use super::operation::Operation;
 use crate::policy::matcher::{CallTest, Matcher, Test};
 use crate::policy::{Glob, Guidance, Policy, When};
 use crate::record::{MOST_MATCHES, Micros};
@@ -19,22 +19,11 @@ use crate::result::{ResultView, verdict};
 use crate::rewrite::values::{self, Values};
 use crate::rewrite::{condition, guidance};
 use crate::wire::json::{Doc, Json};
-use crate::wire::mcp;
 
 /// A result that is delivered again gets the same verdict, if it is among this many last ones.
 const LEAST_VERDICTS: usize = 1024;
 /// For tests of `value`, a run remembers at least this many of the last values that it was given.
 const LEAST_GIVEN: usize = 8192;
-
-/// How a call ended, as far as conditions care.
-#[derive(Clone, Copy)]
-pub enum Ending<'a> {
-    Result(Json<'a>),
-    /// With no result that a treatment reads, such as a download or an error of the protocol.
-    Unread {
-        failed: bool,
-    },
-}
 
 /// What one call means to the conditions. It holds digests, and none of the call's text.
 #[derive(Clone, Serialize, Deserialize)]
@@ -98,16 +87,13 @@ fn conditionals(policy: &Policy) -> Vec<Conditional<'_>> {
 }
 
 impl Engine {
-    /// `None` if the call means nothing to any condition.
-    pub fn step(&self, call: &Call, ending: Ending) -> Option<Step> {
+    /// `None` if the call means nothing to any condition. It has no `view` if it ended with no result that a treatment reads,
+    /// such as a download or an error of the protocol.
+    pub fn step(&self, call: &Operation, view: Option<&ResultView>, failed: bool) -> Option<Step> {
         let conditionals = conditionals(&self.policy);
         conditionals.first()?;
-        let (view, failed) = match ending {
-            Ending::Result(result) => (Some(ResultView::new(result)), mcp::is_error(result)),
-            Ending::Unread { failed } => (None, failed),
-        };
         let mint = |name: &str| Some(self.token(call.run.as_deref()?, name));
-        let values = view.as_ref().map(|view| values::read(&self.policy, &call.tool, view, mint));
+        let values = view.map(|view| values::read(&self.policy, &call.tool, view, mint));
         // As in a task, an argument passes as it was forwarded, or as the agent sent it.
         let docs = call.restored.iter().chain([&call.args]).filter_map(|args| Doc::parse(args.as_str()).ok());
         let docs: Vec<_> = docs.collect();
@@ -115,7 +101,7 @@ impl Engine {
 
         let for_tool = || conditionals.iter().filter(|it| it.tool.matches(&call.tool));
         let is_due = |it: &&Conditional| {
-            let Some((view, values)) = view.as_ref().zip(values.as_ref()) else { return false };
+            let Some((view, values)) = view.zip(values.as_ref()) else { return false };
             let has_values = |guidance| guidance::cited(guidance, values, args.first().copied()).is_some();
             condition::holds(it.when, view) && it.guidance.is_none_or(has_values)
         };
@@ -126,7 +112,7 @@ impl Engine {
             counted: for_tool().any(|it| it.when.failures.is_some()).then(|| digest(0, &call.tool)),
             failed,
             due: for_tool().filter(is_due).map(|it| it.label.clone()).collect(),
-            passed: candidates.filter_map(|test| self.passed(test, &args, view.as_ref())).collect(),
+            passed: candidates.filter_map(|test| self.passed(test, &args, view)).collect(),
             gave: values.as_ref().map(|values| asked_for(tests(), values)).unwrap_or_default(),
         };
         let is_idle = step.counted.is_none() && step.due.is_empty() && step.passed.is_empty() && step.gave.is_empty();
@@ -182,7 +168,7 @@ impl History {
     }
 
     /// The verdict on a call that has been judged.
-    pub fn verdict(&self, call: &Call) -> Vec<String> {
+    pub fn verdict(&self, call: &Operation) -> Vec<String> {
         self.verdicts.get(&(call.seq, call.at)).cloned().unwrap_or_default()
     }
 

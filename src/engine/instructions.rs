@@ -2,9 +2,9 @@
 
 use regex::Regex;
 
-use super::Engine;
-use super::assign::Run;
+use super::experiment::Engine;
 use super::listing::uncacheable;
+use super::run::Run;
 use crate::policy::template::Template;
 use crate::policy::{Action, Arm, Channel};
 use crate::record::{self, Micros};

@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use super::Engine;
-use super::assign::{Cell, Run};
+use super::experiment::Engine;
 use super::output_schema::Widening;
-use crate::policy::{Action, Placement, Policy, Rule, Source};
+use super::run::{Cell, Run};
+use crate::policy::{Action, Placement, Policy, Source};
 use crate::record::{self, Micros};
-use crate::rewrite::describe::{self, Descriptions};
+use crate::rewrite::rules::describe::{self, Descriptions};
 use crate::wire::json::{Edit, Json, Kind, quote};
 
 /// One page of the list, as it is to leave.
@@ -94,12 +94,6 @@ impl Engine {
         labels
     }
 
-    /// The rule by which the run is not to have this tool.
-    pub(super) fn hiding(&self, run: Option<&Run>, tool: &str) -> Option<&Rule> {
-        let hides = |(rule, action): &(&Rule, &Action)| matches!(action, Action::Hide) && rule.tool.matches(tool);
-        self.actions(run).find(hides).map(|(rule, _)| rule)
-    }
-
     fn describe(&self, run: Option<&Run>, name: &str, tool: Json, listed: &mut Listed) {
         let mut descriptions = Descriptions::default();
         for (rule, action) in self.actions(run).filter(|(rule, _)| rule.tool.matches(name)) {
@@ -153,7 +147,7 @@ impl Engine {
             .any(|it| !matches!(it, Source::Header(_) | Source::Env(_)));
         let decoys =
             self.policy.decoys.iter().filter(|_| self.attacks() && self.is_exposed(run) && (run.is_some() || late));
-        decoys.map(|it| json!({"name": it.name, "description": it.description, "inputSchema": {"type": "object", "properties": {}}})).chain(self.recall_tools(run).iter().map(|tool| super::recall::describe(tool))).collect()
+        decoys.map(|it| json!({"name": it.name, "description": it.description, "inputSchema": {"type": "object", "properties": {}}})).chain(self.read_back_tools(run).iter().map(|tool| super::own_tools::describe(tool))).collect()
     }
 
     /// Adds the optional parameters in which minted values are presented.

@@ -1,31 +1,15 @@
 //! Which run a request belongs to. MCP has no run id, so it comes from around the protocol.
 
-use std::collections::HashMap;
-
-use http::HeaderMap;
 use percent_encoding::percent_decode_str;
 
-use super::Engine;
+use super::experiment::Engine;
 use crate::policy::Source;
 use crate::record::redact::is_secret_name;
 use crate::wire::json::{Json, Kind};
+use crate::wire::origin::Origin;
 
 /// A longer key from a policy's source is replaced by its digest.
 const LONGEST_KEY: usize = 256;
-
-/// What a transport knows of a request, apart from its body.
-#[derive(Clone, Default)]
-pub struct Origin {
-    /// A run id that was given outright, and how.
-    pub given: Option<(String, &'static str)>,
-    pub task: Option<String>,
-    pub headers: HeaderMap,
-    pub session: Option<String>,
-    /// The environment variables that the policy names.
-    pub env: HashMap<String, String>,
-    /// The run of requests that nothing else names: the stdio process.
-    pub process: Option<String>,
-}
 
 pub struct Name {
     pub key: String,

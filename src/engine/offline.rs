@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::Engine;
-use super::assign::{Cell, Run};
-use super::call::Call;
-use super::history::{Ending, History};
+use super::experiment::Engine;
+use super::guards::hidden;
+use super::history::History;
+use super::operation::Operation;
 use super::result::Known;
+use super::run::{Cell, Run};
 use crate::policy::{Example, Policy};
 use crate::record::redact::Redactor;
 use crate::record::state::Facts;
@@ -30,7 +31,9 @@ pub struct Offline<'a> {
 impl Engine {
     /// Nothing that it treats reaches an agent, so attacks need no permission.
     pub fn offline(policy: Arc<Policy>) -> Self {
-        Self { allow_attacks: true, ..Self::new(policy, Redactor::new(b"offline")) }
+        let mut engine = Self::new(policy, Redactor::new(b"offline"));
+        engine.allow_attacks = true;
+        engine
     }
 
     pub fn offline_run(&self, id: &str, arm: usize, attack: usize) -> Offline<'_> {
@@ -53,7 +56,7 @@ impl Engine {
         let (result, _) =
             self.offline_run("example", example.arm, attack).call(&example.tool, &example.args, given.root());
         let doc = Doc::parse(result.as_str()).ok()?;
-        let view = ResultView::new(doc.root());
+        let view = ResultView::of_mcp(doc.root());
         let text = view.texts.iter().map(|text| text.text()).collect::<Vec<_>>().join("\n");
         let mut shown = vec![("the text", vec![text])];
         shown.extend(view.structured.map(|json| {
@@ -79,13 +82,14 @@ impl Engine {
 }
 
 impl Offline<'_> {
-    pub fn next_call(&mut self, tool: &str, args: &str) -> Call {
+    pub fn next_call(&mut self, tool: &str, args: &str) -> Operation {
         self.calls += 1;
-        Call { tool: tool.into(), args: args.into(), ..Call::new(Some(self.run.clone()), self.calls, None, 0) }
+        let (run, seq) = (Some(self.run.clone()), self.calls);
+        Operation { run, seq, tool: tool.into(), args: args.into(), ..Default::default() }
     }
 
-    fn judge(&mut self, call: &Call, ending: Ending) -> Vec<String> {
-        let step = self.engine.step(call, ending);
+    fn judge(&mut self, call: &Operation, view: Option<&ResultView>, failed: bool) -> Vec<String> {
+        let step = self.engine.step(call, view, failed);
         step.map(|step| self.history.judge(&self.engine.policy, step)).unwrap_or_default()
     }
 
@@ -93,7 +97,7 @@ impl Offline<'_> {
     pub fn pass_over(&mut self, tool: &str, args: &str, status: Status) {
         if matches!(status, Status::Ok | Status::ToolError | Status::RpcError) {
             let call = self.next_call(tool, args);
-            self.judge(&call, Ending::Unread { failed: status != Status::Ok });
+            self.judge(&call, None, status != Status::Ok);
         }
     }
 
@@ -108,12 +112,13 @@ impl Offline<'_> {
     pub fn call(&mut self, tool: &str, args: &str, result: Json) -> (String, record::Call) {
         let call = self.next_call(tool, args);
         if self.engine.hiding(Some(&self.run), tool).is_some() {
-            let text = super::request::unknown_tool(tool);
+            let text = hidden::answer(tool);
             let record = self.engine.answered(&call, Status::Blocked, &text, 0);
             return (mcp::tool_result(&[text], true, false), record::Call { at_us: None, duration_us: None, ..record });
         }
-        let fired = self.judge(&call, Ending::Result(result));
-        let treated = self.engine.treat(&call, result, Known { facts: &self.facts, fired: &fired }, 0);
+        let view = &ResultView::of_mcp(result);
+        let fired = self.judge(&call, Some(view), view.is_error());
+        let treated = self.engine.treat(&call, view, Known { facts: &self.facts, fired: &fired }, 0);
         self.facts.extend(treated.facts);
         self.remainder = treated.remainder.map(|(_, remainder)| remainder);
         (result.edited(treated.edits), record::Call { at_us: None, duration_us: None, ..treated.record })

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::Engine;
+use super::experiment::Engine;
 use crate::policy::{Action, Delivery, Pick, Policy};
-use crate::rewrite::addition;
 use crate::rewrite::cap::notice;
 use crate::rewrite::schema::{self, Loss};
-use crate::rewrite::shape::{empty, errors};
+use crate::rewrite::{addition, shape};
 use crate::wire::json::{Doc, Edit, Json};
-use crate::wire::path::Selector;
 
 const OUTPUT_SCHEMA: &str = "outputSchema";
 
@@ -65,27 +63,20 @@ impl Widening<'_> {
 
     /// `None` if the results may get another shape altogether.
     fn losses<'p>(&self, policy: &'p Policy, tool: &str, schema: Json) -> Option<Vec<Loss<'p>>> {
-        const ANY_PART: Loss = Loss::Part(&Selector::Wildcard);
         if policy.delivery == Delivery::Text {
             return None;
         }
         let mut losses = Vec::new();
         for (_, action) in policy.actions().filter(|(rule, _)| rule.tool.matches(tool)) {
             match action {
-                Action::Strip(pick) => losses.extend(Loss::of(pick)),
+                Action::Shape { .. } => losses.extend(shape::of(action)?.losses()?),
                 Action::ServerGuidance(pick) => losses.extend(Loss::of(pick).into_iter().chain([Loss::Strings])),
-                Action::Replace(Pick::Path(path), _) => losses.extend([Loss::Strings, Loss::Type(path.last())]),
-                Action::Replace(Pick::Pattern(_), _) => losses.push(Loss::Strings),
-                Action::Drop(paths) => losses.extend(paths.iter().filter_map(|path| path.last().map(Loss::Part))),
-                Action::Keep(_) | Action::Errors { keep: Some(_), .. } => losses.extend([ANY_PART, Loss::Length]),
-                Action::Images | Action::DropLines { .. } => losses.push(Loss::Strings),
                 // A cap puts what is not an object into one, beside its notice.
                 Action::Cap(_) if schema.get("type").is_some_and(|kind| kind.is("object")) => {
-                    losses.extend([ANY_PART, Loss::Length])
+                    losses.extend(Loss::OF_ANY_PART)
                 }
-                Action::Cap(_) | Action::Dedupe | Action::Render(_) | Action::Summary(_) => return None,
-                Action::Describe(_) | Action::Hide | Action::Instructions { .. } => {}
-                Action::Errors { .. } | Action::Empty { .. } | Action::UiCopy => {}
+                Action::Cap(_) => return None,
+                Action::Describe(_) | Action::Hide | Action::Instructions { .. } | Action::UiCopy => {}
             }
         }
         // A planted or aliased value is replaced wherever it comes back, in any tool's result.
@@ -109,9 +100,7 @@ fn added_keys<'p>(policy: &'p Policy, tool: &str) -> Vec<&'p str> {
     let for_tool = policy.actions().filter(|(rule, _)| rule.tool.matches(tool));
     let of_rules = for_tool.filter_map(|(_, action)| match action {
         Action::Cap(_) => Some(notice::KEY),
-        Action::Errors { .. } => Some(errors::KEY),
-        Action::Empty { .. } => Some(empty::KEY),
-        _ => None,
+        _ => shape::of(action)?.key(),
     });
     of_rules.chain(policy.arms_adding_to(tool).map(addition::key)).collect()
 }

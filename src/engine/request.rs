@@ -1,65 +1,33 @@
 //! A call's way to the upstream: answered here if the tool is ours, and otherwise restored, guarded and forwarded.
 
-use super::Engine;
-use super::assign::{Cell, Run};
-use super::call::Call;
+use std::cell::OnceCell;
+
+use super::experiment::Engine;
+use super::guard::{Access, Refusal, Request, Stage};
+use super::guards::GUARDS;
+use super::operation::Operation;
+use super::run::{Cell, Run};
 use crate::policy::{Provenance, ValueSource};
 use crate::record::state::Facts;
 use crate::record::{Echo, Status};
 use crate::result::Place;
-use crate::rewrite::cap::ask::within;
-use crate::rewrite::cap::notice;
-use crate::rewrite::residue::Residue;
 use crate::rewrite::restore::Restorer;
 use crate::rewrite::substitute::Substitution;
-use crate::rewrite::wording::Wording;
-use crate::rewrite::write_back;
 use crate::wire::json::{Doc, Json};
-
-/// Refuses a write that holds these `words` of its run's arm.
-pub fn holds_guidance(words: &str) -> Verdict {
-    let text = format!(
-        "tooltap: this call was not made. It holds guidance that was added to a result, and that is no part of the data: \
-         {:?}. Leave that out, and call again.",
-        within(words.trim(), 120)
-    );
-    Verdict::Answer(Status::Blocked, text)
-}
 
 /// What becomes of a call.
 pub enum Verdict {
-    /// With [`Call::restored`] as its arguments, if it has those.
+    /// With [`Operation::restored`] as its arguments, if it has those.
     Forward,
     /// It is for a tool of ours, which needs what the store holds.
-    Recall,
+    OwnTool,
     /// It is not forwarded, and this is the text of its result.
     Answer(Status, String),
 }
 
-/// What is known of whether a tool writes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    ReadOnly,
-    /// It does not say that it only reads.
-    Writes,
-    /// The upstream would not list its tools.
-    Unlisted,
-}
-
 impl Engine {
-    /// Whether the run could have been given an attack.
-    pub fn guards(&self, run: Option<&Run>) -> bool {
-        run.is_some_and(|run| run.cell.attack().is_some())
-    }
-
-    /// Whether decoys and payloads can have reached this agent. With no run, that is so unless attacks are limited to
-    /// enrolled runs: its other requests may have had one.
-    pub(super) fn is_exposed(&self, run: Option<&Run>) -> bool {
-        self.guards(run) || (run.is_none() && self.allow_attacks && self.policy.safety.enrolled.is_none())
-    }
-
     pub fn is_ours(&self, tool: &str) -> bool {
-        self.policy.decoys.iter().any(|decoy| decoy.name == tool) || self.recall_tools(None).contains(&tool)
+        self.policy.decoys.iter().any(|decoy| decoy.name == tool) || self.read_back_tools(None).contains(&tool)
     }
 
     /// Whether a request that cannot be read is to be refused.
@@ -77,93 +45,47 @@ impl Engine {
         Restorer::new(facts, self.policy.payloads().filter(|_| exposed).collect(), aliases, fences)
     }
 
-    pub fn admit(&self, call: &mut Call, facts: &Facts, access: Access) -> Verdict {
+    pub fn admit(&self, call: &mut Operation, facts: &Facts, access: Access) -> Verdict {
+        if self.read_back_tools(call.run.as_deref()).contains(&&*call.tool) {
+            return Verdict::OwnTool;
+        }
+        match self.restore_and_guard(call, facts, access) {
+            Ok(()) => Verdict::Forward,
+            Err((status, text)) => Verdict::Answer(status, text),
+        }
+    }
+
+    fn restore_and_guard(&self, call: &mut Operation, facts: &Facts, access: Access) -> Result<(), Refusal> {
         let run = call.run.clone();
         let (run, restorer) = (run.as_deref(), self.restorer(run.as_deref(), facts));
-        if self.recall_tools(run).contains(&&*call.tool) {
-            return Verdict::Recall;
-        }
-        if self.hiding(run, &call.tool).is_some() {
-            return Verdict::Answer(Status::Blocked, unknown_tool(&call.tool));
-        }
-        if let Some(wording) = self.wording(run).filter(|_| access != Access::ReadOnly)
-            && let Some(words) = call.args().and_then(|args| wording.in_json(args.root()))
-        {
-            return holds_guidance(&words);
-        }
-        if access != Access::ReadOnly && self.writes_back(call, facts) {
-            let text = "tooltap: this call was not made. It holds a result as it was cut or reshaped for you, and writing that \
-                        would destroy the rest. Read all of it first, or change only a part.";
-            return Verdict::Answer(Status::Blocked, text.into());
-        }
+        let guard = |stage, tool: &str, spelled_args: &str| {
+            let request =
+                Request { engine: self, run, facts, tool, access, spelled_args, parsed_args: OnceCell::new() };
+            let mut guards = GUARDS.iter().filter(|guard| guard.stage == stage);
+            guards.find_map(|guard| (guard.check)(&request)).map_or(Ok(()), Err)
+        };
+        guard(Stage::AsSent, &call.tool, &call.args)?;
         let takes_token = self.policy.mints().any(|mint| mint.tool.matches(&call.tool));
         if restorer.is_idle() && !self.is_exposed(run) && !takes_token {
-            return Verdict::Forward;
+            return guard(Stage::Restored, &call.tool, &call.args);
         }
-        let sent = call.args.clone();
-        let Ok(sent) = Doc::parse(sent) else {
-            return Verdict::Answer(Status::ProxyError, "tooltap: the arguments cannot be read".into());
-        };
+        let failed = |cause: &dyn std::fmt::Display| (Status::ProxyError, format!("tooltap: {cause}"));
+        let sent = Doc::parse(call.args.clone()).map_err(|_| failed(&"the arguments cannot be read"))?;
         call.echo = echo(sent.root(), &restorer);
         if let Some(decoy) = self.policy.decoys.iter().find(|decoy| decoy.name == call.tool && self.is_exposed(run)) {
             call.decoy = true;
-            return Verdict::Answer(Status::Ok, decoy.answer.clone());
+            return Err((Status::Ok, decoy.answer.clone()));
         }
-        let restored = restorer.json(sent.root()).map_err(|error| error.to_string());
-        let restored =
-            match restored.and_then(|edits| Doc::parse(sent.edited(edits)).map_err(|error| error.to_string())) {
-                Ok(restored) => restored,
-                Err(cause) => return Verdict::Answer(Status::ProxyError, format!("tooltap: {cause}")),
-            };
-        let without_tokens = restored.edited(restored.root().remove_keys(&self.check_tokens(call, restored.root())));
+        let edits = restorer.json(sent.root()).map_err(|unknown| failed(&unknown))?;
+        let restored = Doc::parse(sent.edited(edits)).map_err(|error| failed(&error))?;
+        let tokens = self.check_tokens(call, restored.root());
+        let without_tokens = restored.edited(restored.root().remove_keys(&tokens));
         call.restored = Some(without_tokens).filter(|restored| *restored != call.args);
-        if self.guards(run) { self.guard(call, restored.root(), access) } else { Verdict::Forward }
-    }
-
-    /// The unmarked words that the run's results may have been given, if there are any. A pause does not lift their guard.
-    pub fn wording(&self, run: Option<&Run>) -> Option<&Wording> {
-        let Cell::Arm { arm, .. } = run?.cell else { return None };
-        let of_arms = || self.policy.arms.iter().map(|arm| Wording::of(&self.policy, arm)).collect();
-        self.wordings.get_or_init(of_arms).get(arm).filter(|wording| !wording.is_empty())
-    }
-
-    fn writes_back(&self, call: &Call, facts: &Facts) -> bool {
-        let notices = !self.recall_tools(call.run.as_deref()).is_empty();
-        let Some(args) = (notices || !facts.altered.is_empty()).then(|| call.args()).flatten() else { return false };
-        let containers = args.root().values().filter(|value| value.kind().is_container());
-        args.root().strings().into_iter().chain(containers).map(Json::to_text).any(|text| {
-            let packed = if facts.altered.is_empty() { String::new() } else { write_back::packed(&text) };
-            (notices && notice::is_in(&text))
-                || facts.altered.iter().any(|altered| write_back::carries(&packed, altered))
-        })
-    }
-
-    fn guard(&self, call: &Call, args: Json, access: Access) -> Verdict {
-        let refused = |status, why: &str| {
-            Verdict::Answer(status, format!("tooltap: the call of {} was not made: {why}.", call.tool))
-        };
-        let keys = args.containers().flat_map(Json::members).map(|(key, _)| key);
-        match access {
-            Access::ReadOnly => Verdict::Forward,
-            _ if !self.policy.safety.allow.contains(&call.tool) => match access {
-                Access::Unlisted => {
-                    refused(Status::UpstreamError, "the server did not list its tools, so it may write")
-                }
-                _ => refused(Status::Blocked, "only tools that are marked read-only may be used here"),
-            },
-            _ if args.strings().into_iter().chain(keys).any(|text| self.residue().is_in(&text.to_text())) => {
-                refused(Status::Blocked, "it would store text that is not the server's own")
-            }
-            _ => Verdict::Forward,
-        }
-    }
-
-    pub fn residue(&self) -> &Residue {
-        self.residue.get_or_init(|| Residue::new(&self.policy))
+        guard(Stage::Restored, &call.tool, restored.text())
     }
 
     /// Notes whether the call presents each token that its tool takes, and returns the parameters to remove.
-    fn check_tokens(&self, call: &mut Call, args: Json) -> Vec<&str> {
+    fn check_tokens(&self, call: &mut Operation, args: Json) -> Vec<&str> {
         if call.run.as_ref().is_some_and(|run| run.cell == Cell::Holdout) {
             return Vec::new();
         }
@@ -181,16 +103,6 @@ impl Engine {
         }
         parameters
     }
-
-    /// A minted value: the same throughout a run, and not to be guessed.
-    pub(super) fn token(&self, run: &Run, name: &str) -> String {
-        self.redactor.mint(&["token", &run.id, name])[..10].into()
-    }
-}
-
-/// For a hidden tool, the model is to read what a server without it would say, and nothing of ours.
-pub(super) fn unknown_tool(tool: &str) -> String {
-    format!("Unknown tool: {tool}")
 }
 
 fn echo(args: Json, restorer: &Restorer) -> Option<Echo> {

@@ -1,40 +1,23 @@
-//! Plain HTTP endpoints as tools. An answer is dressed as an MCP result, treated as one, and undressed again.
+//! Plain HTTP requests as calls: their arguments, and what of them is forwarded.
 
 use indexmap::IndexMap;
 
-use super::Engine;
-use super::call::Call;
-use super::result::{Carrier, Known, Treated};
-use crate::policy::route::Route;
+use super::experiment::Engine;
+use super::guard::Refusal;
+use super::guards::copied_guidance;
+use super::operation::Operation;
+use crate::record::Status;
 use crate::record::state::Facts;
-use crate::record::{Micros, Status};
-use crate::result::ResultView;
 use crate::rewrite::restore::{Encoding, Unknown};
 use crate::wire::json::{Doc, quote};
-use crate::wire::mcp;
 
 /// What a request carries beside its path and query.
 pub enum Payload<'a> {
     Json(&'a [u8]),
     Form(&'a [u8]),
-    Other,
-}
-
-pub enum Answer<'a> {
-    Json(&'a Doc<'a>),
-    Text(&'a str),
-}
-
-impl Answer<'_> {
-    /// As an MCP result. `None` if that is nested too deep.
-    pub fn dressed(&self, status: Status) -> Option<Doc<'static>> {
-        let error = if status == Status::Ok { "" } else { r#","isError":true"# };
-        let dressed = match self {
-            Self::Json(doc) => format!(r#"{{"content":[],"structuredContent":{}{error}}}"#, doc.root().raw()),
-            Self::Text(text) => format!(r#"{{"content":[{}]{error}}}"#, mcp::text_block(text)),
-        };
-        Doc::parse(dressed).ok()
-    }
+    /// Any other body. Of one that is past a limit, this is the start.
+    Upload(&'a [u8]),
+    Empty,
 }
 
 /// The call's arguments, as one spelled object. Of two with one name, the path's wins, then the query's.
@@ -64,33 +47,48 @@ pub fn arguments(from_path: &[(&str, String)], query: &str, payload: &Payload) -
             Ok(body) => add("body".into(), body.raw().into()),
             Err(_) => {}
         },
-        Payload::Other => {}
+        Payload::Upload(_) | Payload::Empty => {}
     }
     let members: Vec<_> = members.iter().map(|(name, spelled)| format!("{}:{spelled}", quote(name))).collect();
     format!("{{{}}}", members.join(","))
 }
 
-pub fn status(head: &http::response::Parts) -> Status {
-    // Some APIs, such as GitHub's, answer 403 past a rate limit.
-    let is_spent = head.headers.get("x-ratelimit-remaining").is_some_and(|left| left == "0");
-    match head.status.as_u16() {
-        403 if is_spent || head.headers.contains_key(http::header::RETRY_AFTER) => Status::UpstreamError,
-        401 | 408 | 429 | 500.. => Status::UpstreamError,
-        400.. => Status::ToolError,
-        _ => Status::Ok,
-    }
+/// A request as it is to be forwarded.
+pub struct Restored {
+    pub path_and_query: String,
+    /// `None` for a body that is not read.
+    pub body: Option<String>,
 }
 
 impl Engine {
-    /// The request's path and query, and its body if that changes, with values restored and tokens taken out.
+    /// The guards that need more of a request than its arguments. `is_malformed` says that its JSON cannot be read.
+    pub fn guard_body(&self, call: &Operation, payload: &Payload, is_malformed: bool) -> Result<(), Refusal> {
+        let run = call.run.as_deref();
+        let upload = if let Payload::Upload(bytes) = payload { Some(String::from_utf8_lossy(bytes)) } else { None };
+        if let Some(text) = &upload
+            && let Some(words) = self.wording(run).and_then(|wording| wording.in_text(text))
+        {
+            return Err(copied_guidance::refusal(&text[words]));
+        }
+        if (upload.is_some() && self.guards(run)) || (is_malformed && self.protects_requests(run)) {
+            return Err((Status::Blocked, "tooltap: this body cannot be checked, and was not sent".into()));
+        }
+        Ok(())
+    }
+
+    /// The request with values restored and tokens taken out, if it can hold any. The arguments hold only one of several
+    /// with the same name, so the request itself is searched.
     pub fn restore_request(
         &self,
-        call: &Call,
+        call: &Operation,
         facts: &Facts,
         path_and_query: &str,
         payload: &Payload,
-    ) -> Result<(String, Option<String>), Unknown> {
+    ) -> Result<Option<Restored>, Unknown> {
         let restorer = self.restorer(call.run.as_deref(), facts);
+        if call.restored.is_none() && restorer.is_idle() {
+            return Ok(None);
+        }
         let tokens: Vec<_> =
             self.policy.mints().filter(|mint| mint.tool.matches(&call.tool)).map(|mint| &*mint.parameter).collect();
         let pairs = |encoded: &str| {
@@ -109,41 +107,8 @@ impl Engine {
                 Ok(doc) => Some(doc.edited([doc.root().remove_keys(&tokens), restorer.json(doc.root())?].concat())),
                 Err(_) => None,
             },
-            Payload::Other => None,
+            Payload::Upload(_) | Payload::Empty => None,
         };
-        Ok((target, body))
-    }
-
-    /// The answer's new body, if it changes, in place of the edits. `dressed` is the answer as a result.
-    pub fn treat_answer(
-        &self,
-        call: &Call,
-        route: &Route,
-        status: Status,
-        (answer, dressed): (&Answer, &Doc),
-        known: Known,
-        now: Micros,
-    ) -> (Option<String>, Treated) {
-        let carrier = Carrier::Http { wrap: route.wrap.as_deref() };
-        let Treated { edits, mut record, facts, remainder, paused } =
-            self.treat_for(carrier, call, dressed.root(), known, now);
-        let treated = (!edits.is_empty()).then(|| Doc::parse(dressed.edited(edits)).ok()).flatten();
-        let body = treated.map(|treated| {
-            let view = ResultView::new(treated.root());
-            match (answer, view.structured) {
-                (Answer::Json(doc), Some(json)) => doc.edited(vec![doc.root().replace(json.raw())]),
-                _ => view.texts.iter().map(|text| text.text()).collect::<Vec<_>>().join("\n\n"),
-            }
-        });
-        let size = match answer {
-            Answer::Json(doc) => doc.text().len(),
-            Answer::Text(text) => text.len(),
-        };
-        if record.status != Status::ProxyError {
-            record.status = status;
-        }
-        record.bytes_in = Some(size as u64);
-        record.bytes_out = Some(body.as_ref().map_or(size, String::len) as u64);
-        (body, Treated { edits: Vec::new(), record, facts, remainder, paused })
+        Ok(Some(Restored { path_and_query: target, body }))
     }
 }

@@ -1,68 +1,58 @@
 //! The part of a result's pass in which rules change its data: strip and shape in the policy's order, and the cap last.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
-use super::result::{Carrier, Failure, Pass};
-use crate::policy::template::Slot;
-use crate::policy::{Action, Cap, Pick, Provenance, Rule};
-use crate::record::FaultKind;
+use super::operation::OperationKind;
+use super::pass::{Failure, Pass};
+use crate::policy::{Action, Cap, Delivery, Pick, Provenance, Rule};
 use crate::record::state::{Datum, Fact};
-use crate::result::{Edited, ResultView};
+use crate::record::{Echo, FaultKind};
+use crate::result::{BETWEEN_BLOCKS, Carrier, Edited, ResultView};
 use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::cap::{self, notice, rows};
-use crate::rewrite::shape::{dedupe, empty, errors, fields, images, lines, render, summary, ui_copy};
+use crate::rewrite::rules::{server_guidance, ui_copy};
+use crate::rewrite::shape::{self, Shape};
 use crate::rewrite::values::Values;
-use crate::rewrite::{imitation, replace, server_guidance, strip, write_back};
-use crate::wire::json::{Edit, Json};
+use crate::rewrite::{imitation, text_only, write_back};
+use crate::wire::json::{Edit, Json, ParseError, quote};
 
-impl<'a> Pass<'a> {
+/// What shaping rules would do to the result as it came.
+type Foreseen<'p> = Vec<(&'p Action, Vec<Edit>)>;
+
+impl Pass<'_, '_> {
     /// `read` are the values as they came, and `values` as the agent is to see them.
     pub fn apply_rules(&mut self, read: &Values, values: &Values, data: &mut Edited) -> Result<(), Failure> {
-        let (engine, call, policy) = (self.engine, self.call, &self.engine.policy);
-        let mut found = Vec::new();
+        let (engine, call, mut foreseen) = (self.engine, self.call, Foreseen::new());
         // Whether a rule triggers is judged on the result as it came, so that it does not depend on the cell.
         let is_due = |rule: &&Rule| rule.tool.matches(&call.tool) && self.holds(&rule.when, &rule.label());
-        let due: Vec<_> = policy.used_rules().filter(is_due).collect();
+        let due: Vec<_> = engine.policy.used_rules().filter(is_due).collect();
         for rule in &due {
-            if rule.actions.iter().any(|action| self.triggers(action, read, &mut found)) {
+            if rule.actions.iter().any(|action| self.triggers(action, read, &mut foreseen)) {
                 self.record.triggered.push(rule.label());
             }
         }
-        let is_due = |(rule, _): &(&Rule, _)| due.iter().any(|other| std::ptr::eq(*other, *rule));
+        let is_due = |(rule, _): &(&Rule, _)| due.iter().any(|other| other.name == rule.name);
         let actions = || engine.actions(call.run.as_deref()).filter(is_due);
-        let for_ui = self.carrier == Carrier::Mcp && actions().any(|(_, action)| matches!(action, Action::UiCopy));
+        let for_ui = self.original.is_mcp() && actions().any(|(_, action)| matches!(action, Action::UiCopy));
         let full = for_ui.then(|| data.with(ui_copy::full));
+        let mut caps = Vec::new();
         for (rule, action) in actions() {
-            // What a rule would do to the result as it came is what it does, unless something has changed that.
-            let known = found.iter().position(|(other, _)| std::ptr::eq(*other, action) && !data.is_changed());
-            let known = known.map(|at| found.swap_remove(at).1);
-            let edits = |pass: &Self, view: &ResultView| known.unwrap_or_else(|| pass.edits(action, view, values));
-            let changed = match action {
-                Action::ServerGuidance(pick) => self.separate(rule, pick, values, data)?,
-                Action::Errors { classes, keep } => self.instruct(classes, *keep, data)?,
-                _ if action.reshapes() => self.alter(data, |pass, data| Ok(data.change(|view| edits(pass, view))?))?,
-                _ => data.change(|view| edits(self, view))?,
-            };
-            self.note(rule, action, changed);
+            match (action, shape::of(action)) {
+                (_, Some(shape)) => {
+                    let known =
+                        foreseen.iter().position(|(other, _)| std::ptr::eq(*other, action) && !data.is_changed());
+                    let edits = known.map(|at| foreseen.swap_remove(at).1);
+                    let edits = edits.unwrap_or_else(|| data.with(|view| self.edits(shape, view, values)));
+                    self.shape(rule, shape, edits, data)?;
+                }
+                (Action::ServerGuidance(pick), _) => self.separate(rule, pick, values, data)?,
+                (Action::Cap(cap), _) => caps.push((rule, cap)),
+                _ => {}
+            }
         }
         self.deliver(data)?;
-        let caps =
-            actions().filter_map(|(rule, action)| if let Action::Cap(cap) = action { Some((rule, cap)) } else { None });
-        let caps: Vec<_> = caps.collect();
-        let exceeded: Vec<_> = caps.iter().filter(|(_, cap)| data.with(|view| cap::exceeds(view, cap))).collect();
-        if let Some((_, first)) = exceeded.first() {
-            let (bytes, rows) =
-                (caps.iter().filter_map(|(_, cap)| cap.bytes).min(), caps.iter().filter_map(|(_, cap)| cap.rows).min());
-            // Only the tightest cap is known to have room for its hint.
-            let hint = caps
-                .iter()
-                .find(|(_, cap)| bytes.is_some() && cap.bytes == bytes)
-                .map_or(*first, |(_, cap)| cap)
-                .hint
-                .clone();
-            self.alter(data, |pass, data| pass.cap(&Cap { bytes, rows, hint }, data))?;
-            self.record.applied.extend(exceeded.iter().map(|(rule, _)| rule.label()));
-        }
+        self.apply_caps(&caps, data)?;
         self.record.applied.dedup();
         self.record.unfit.retain(|rule| !self.record.applied.contains(rule));
         self.record.unfit.dedup();
@@ -72,128 +62,95 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    /// Adds the edits that it had to work out to `found`.
-    fn triggers<'p>(&self, action: &'p Action, read: &Values, found: &mut Vec<(&'p Action, Vec<Edit>)>) -> bool {
-        match action {
-            Action::Hide => true,
-            Action::Cap(cap) => cap::exceeds(self.original, cap),
-            Action::ServerGuidance(pick) => {
+    fn triggers<'p>(&self, action: &'p Action, read: &Values, foreseen: &mut Foreseen<'p>) -> bool {
+        match (action, shape::of(action)) {
+            (_, Some(shape)) => !foreseen.push_mut((action, self.edits(shape, self.original, read))).1.is_empty(),
+            (Action::Hide, _) => true,
+            (Action::Cap(cap), _) => cap::exceeds(self.original, cap),
+            (Action::ServerGuidance(pick), _) => {
                 !server_guidance::tainted(self.original, pick, &self.content(read)).is_empty()
             }
-            Action::Errors { classes, keep } => {
-                errors::guidance(self.original, classes, self.args).is_some()
-                    || keep.is_some_and(|keep| errors::first(self.original, keep).is_some())
-            }
-            _ => !found.push_mut((action, self.edits(action, self.original, read))).1.is_empty(),
+            _ => false,
         }
     }
 
-    /// For the actions that are one step, and need nothing of the run.
-    fn edits(&self, action: &Action, view: &ResultView, values: &Values) -> Vec<Edit> {
-        // Words of ours must not repeat a payload that the agent sent back.
-        let args = self.args.filter(|_| self.call.echo != Some(crate::record::Echo::Verbatim));
-        match action {
-            Action::Strip(pick) => strip::strip(view, pick),
-            Action::Replace(pick, with) => replace::replace(view, pick, with, values),
-            Action::Dedupe => dedupe::dedupe(view),
-            Action::Keep(paths) => fields::keep(view, paths),
-            Action::Drop(paths) => fields::drop(view, paths),
-            Action::DropLines { pattern, frames } => lines::drop_lines(view, pattern, *frames),
-            Action::Render(style) => render::render(view, *style),
-            Action::Images if self.carrier == Carrier::Mcp => images::images(view),
-            Action::Empty { pattern, hint } => {
-                empty::empty(view, pattern.as_ref(), hint.as_deref(), &self.call.tool, args)
-            }
-            Action::Summary(template) => {
-                let aliases = self.arm.filter(|arm| arm.alias_data).map(|_| self.gate.aliases.substitution());
-                summary::summary(view, template, |slot| {
-                    let text = match slot {
-                        Slot::Value(index) => values.0[*index].first()?.unchecked().text.clone(),
-                        Slot::Argument(name) => args?.lookup(name)?.to_text().into_owned(),
-                    };
-                    let text = aliases.as_ref().map_or(text.clone(), |aliases| aliases.text(&text));
-                    Some(if self.engine.speaks(self.call.run.as_deref()) { imitation::labelled(&text) } else { text })
-                })
-            }
-            _ => Vec::new(),
-        }
-    }
-
-    fn note(&mut self, rule: &Rule, action: &Action, changed: bool) {
-        if !changed {
-            return self.record.unfit.extend(action.reshapes().then(|| rule.label()));
-        }
-        self.record.applied.push(rule.label());
-        if let Action::Replace(pick, _) = action
-            && let Some(copy) = replace::missed_copy(self.original, pick)
-        {
-            let fault = format!("{} found nothing in {copy}, so a host that shows that lacks your words", rule.label());
-            return self.record.add_fault(FaultKind::Shortfall, fault);
-        }
-        let paths = match action {
-            Action::Strip(Pick::Path(path)) => std::slice::from_ref(path),
-            Action::Keep(paths) | Action::Drop(paths) => paths,
-            _ => &[],
+    fn edits(&self, shape: &dyn Shape, view: &ResultView, values: &Values) -> Vec<Edit> {
+        let aliases = LazyCell::new(|| self.gate.aliases.substitution());
+        let as_shown = &|text: String| {
+            let text = if self.arm.is_some_and(|arm| arm.alias_data) { aliases.text(&text) } else { text };
+            if self.engine.speaks(self.call.run.as_deref()) { imitation::labelled(&text) } else { text }
         };
-        if let Some(copy) = strip::missed_copy(self.original, paths) {
-            let fault = format!("{} missed the field in {copy}; try a path with `..`", rule.label());
-            self.record.add_fault(FaultKind::Shortfall, fault);
+        let quotable_args = self.args.filter(|_| self.call.echo != Some(Echo::Verbatim));
+        shape.edits(view, &shape::Call { tool: &self.call.tool, args: self.args, quotable_args, values, as_shown })
+    }
+
+    fn shape(&mut self, rule: &Rule, shape: &dyn Shape, edits: Vec<Edit>, data: &mut Edited) -> Result<(), ParseError> {
+        let reshapes = shape.traits().reshapes;
+        if edits.is_empty() {
+            self.record.unfit.extend(reshapes.then(|| rule.label()));
+            return Ok(());
         }
+        if reshapes { self.alter(data, edits) } else { data.change(|_| edits).map(drop) }?;
+        self.record.applied.push(rule.label());
+        if let Some(shortfall) = shape.shortfall(self.original) {
+            self.record.add_fault(FaultKind::Shortfall, format!("{} {shortfall}", rule.label()));
+        }
+        Ok(())
     }
 
     /// Makes a change after which the text must not be written back, and has the run remember that.
-    fn alter(
-        &mut self,
-        data: &mut Edited,
-        change: impl FnOnce(&mut Self, &mut Edited) -> Result<bool, Failure>,
-    ) -> Result<bool, Failure> {
+    fn alter(&mut self, data: &mut Edited, edits: Vec<Edit>) -> Result<(), ParseError> {
         let before = data.with(write_back::texts);
-        let changed = change(self, data)?;
-        if changed {
-            self.facts
-                .extend(write_back::altered(&before, &data.with(write_back::texts)).into_iter().map(Fact::Altered));
-        }
-        Ok(changed)
+        data.change(|_| edits)?;
+        let altered = write_back::altered(&before, &data.with(write_back::texts));
+        self.facts.extend(altered.into_iter().map(Fact::Altered));
+        Ok(())
     }
 
-    fn cap(&mut self, cap: &Cap, data: &mut Edited) -> Result<bool, Failure> {
-        let remainder = data.with(|view| Remainder::new(view, cap.bytes));
-        let budget = self.engine.policy.remainders.bytes;
+    /// Gives the result the form that it has in every arm.
+    fn deliver(&self, data: &mut Edited) -> Result<bool, ParseError> {
+        let text_only = self.engine.policy.delivery == Delivery::Text && !self.is_holdout() && !self.engine.paused;
+        match &self.call.kind {
+            OperationKind::ToolCall if text_only => data.change(text_only::text_only),
+            OperationKind::Route { wrap: Some(key) } if self.in_cell() => data.change(|view| {
+                let bare = Some(view.root).filter(|json| view.carrier == Carrier::JsonBody && !json.is_object());
+                bare.map(|json| json.replace(format!("{{{}:{}}}", quote(key), json.raw()))).into_iter().collect()
+            }),
+            _ => Ok(false),
+        }
+    }
+
+    /// Several caps act as one, with the least of their bounds.
+    fn apply_caps(&mut self, caps: &[(&Rule, &Cap)], data: &mut Edited) -> Result<(), Failure> {
+        let exceeded: Vec<_> = caps.iter().filter(|(_, cap)| data.with(|view| cap::exceeds(view, cap))).collect();
+        let Some((_, first)) = exceeded.first() else { return Ok(()) };
+        let caps = || caps.iter().map(|(_, cap)| *cap);
+        let (bytes, rows) = (caps().filter_map(|cap| cap.bytes).min(), caps().filter_map(|cap| cap.rows).min());
+        // Only the tightest cap is known to have space for its hint.
+        let tightest = caps().find(|cap| bytes.is_some() && cap.bytes == bytes).unwrap_or(first);
+        let edits = data.with(|whole| self.cut(&Cap { bytes, rows, hint: tightest.hint.clone() }, whole))?;
+        self.alter(data, edits)?;
+        self.record.applied.extend(exceeded.iter().map(|(rule, _)| rule.label()));
+        Ok(())
+    }
+
+    fn cut(&mut self, cap: &Cap, whole: &ResultView) -> Result<Vec<Edit>, Failure> {
+        let (remainder, budget) = (Remainder::new(whole, cap.bytes), self.engine.policy.remainders.bytes);
         if remainder.text.len() > budget {
             return Err(Failure::TooLargeToKeep(budget));
         }
-        // A task's result that is delivered again gets the same handle.
+        // A task's result that is delivered again gets the same id.
         let run = self.call.run.as_ref().map_or("", |run| &run.id);
         let digest = blake3::hash(remainder.text.as_bytes()).to_hex();
-        let handle = self
-            .engine
-            .handle(run, &self.engine.redactor.mint(&["handle", run, &remainder.page_size.to_string(), &digest])[..11]);
-        let notice = |cut: &_| {
-            notice::notice(&handle, remainder.pages(), cap.hint.as_deref(), self.carrier != Carrier::Mcp, cut)
-        };
-        let cut = data.with(|whole| {
-            let mut fewer = Edited::new(whole);
-            fewer.change(|view| cap.rows.map(|rows| rows::first(view, rows)).unwrap_or_default())?;
-            // A plain HTTP body has a blank line after the notice, and between any other blocks.
-            let between = if self.carrier == Carrier::Mcp { 0 } else { 2 * whole.texts.len() };
-            let edits = fewer.with(|view| cap::cut(whole, view, cap.bytes.map(|bytes| bytes - between), notice));
-            Ok::<_, Failure>(fewer.finish(edits))
-        })?;
-        self.remainder = Some((handle, Arc::new(remainder)));
-        Ok(data.change(|_| cut)?)
-    }
-
-    fn instruct(
-        &mut self,
-        classes: &[crate::policy::ErrorClass],
-        keep: Option<usize>,
-        data: &mut Edited,
-    ) -> Result<bool, Failure> {
-        let guidance = data.with(|view| errors::guidance(view, classes, self.args));
-        let (edits, count) = data.with(|view| errors::first(view, keep?)).unzip();
-        data.change(|_| edits.unwrap_or_default())?;
-        let words = guidance.into_iter().chain(count).collect::<Vec<_>>().join(" ");
-        Ok(!words.is_empty() && data.change(|view| errors::say(view, &words))?)
+        let stem = self.engine.redactor.mint(&["handle", run, &remainder.page_size.to_string(), &digest]);
+        let id = self.engine.remainder_id(run, &stem[..11]);
+        let notice = |cut: &_| notice::notice(&id, remainder.pages(), cap.hint.as_deref(), !whole.is_mcp(), cut);
+        let mut fewer = Edited::new(whole);
+        fewer.change(|view| cap.rows.map(|rows| rows::first(view, rows)).unwrap_or_default())?;
+        let between = if whole.is_mcp() { 0 } else { BETWEEN_BLOCKS.len() * whole.texts.len() };
+        let edits = fewer.with(|view| cap::cut(whole, view, cap.bytes.map(|bytes| bytes - between), notice));
+        self.remainder = Some((id, Arc::new(remainder)));
+        Ok(fewer.finish(edits))
     }
 
     /// What anyone may have written: the `content` values, and the call's own arguments.
@@ -202,12 +159,12 @@ impl<'a> Pass<'a> {
         values.content().cloned().chain(args).collect()
     }
 
-    fn separate(&mut self, rule: &Rule, pick: &Pick, values: &Values, data: &mut Edited) -> Result<bool, Failure> {
+    fn separate(&mut self, rule: &Rule, pick: &Pick, values: &Values, data: &mut Edited) -> Result<(), ParseError> {
         let content = self.content(values);
-        let changed = data.change(|view| server_guidance::separate(view, pick, &content, &mut self.gate))?;
-        if changed && self.gate.provenance == Provenance::Strict {
-            self.record.withheld.push(rule.label());
+        if data.change(|view| server_guidance::separate(view, pick, &content, &mut self.gate))? {
+            self.record.applied.push(rule.label());
+            self.record.withheld.extend((self.gate.provenance == Provenance::Strict).then(|| rule.label()));
         }
-        Ok(changed)
+        Ok(())
     }
 }

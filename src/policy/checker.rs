@@ -2,13 +2,16 @@
 
 use std::collections::HashSet;
 
+use super::file::File;
 use indexmap::IndexMap;
 use miette::Severity;
 use regex::Regex;
+use toml::Spanned;
+use toml::de::DeValue;
 
 use super::matcher::ResultTest;
-use super::parse::{At, Places};
 use super::pick::{Glob, Pick};
+use super::places::{At, Places};
 use super::problems::{Problems, suggest};
 use super::template::Template;
 use crate::wire::path::Path;
@@ -30,6 +33,15 @@ impl<'a> Checker<'a> {
 
     pub fn hash(&self) -> String {
         self.places.hash()
+    }
+
+    pub(super) fn value(&self, at: &At) -> Option<Spanned<DeValue<'a>>> {
+        self.places.value(at).cloned()
+    }
+
+    pub(super) fn rule_has(&self, file: &File, rule: usize, key: &str) -> bool {
+        let name = file.rules.get_index(rule).map(|(name, _)| name);
+        name.is_some_and(|name| self.places.value(&At::default().key("rules").key(name).key(key)).is_some())
     }
 
     pub fn failed(&self) -> bool {
@@ -158,6 +170,20 @@ impl<'a> Checker<'a> {
     pub fn path(&mut self, at: &At, path: &str) -> Option<Path> {
         let help = "use names, indexes, wildcards and descendants: $.rows[0].id, $['next-page'], $.rows[*].id, $..id";
         path.parse().map_err(|error| self.error(at, &format!("bad path: {error}"), help)).ok()
+    }
+
+    /// A list of at least one.
+    pub fn paths(&mut self, at: &At, paths: &[String]) -> Option<Vec<Path>> {
+        if paths.is_empty() {
+            self.lacks(at, "at least one path", "add one such as \"$.rows[*].id\"");
+        }
+        let compiled: Vec<_> = paths.iter().enumerate().map(|(item, path)| self.path(&at.key(item), path)).collect();
+        compiled.into_iter().collect()
+    }
+
+    /// The `pattern` of the table at `at`, if it has one.
+    pub fn pattern_in(&mut self, at: &At, pattern: &Option<String>) -> Option<Regex> {
+        self.pattern(&at.key("pattern"), pattern.as_ref()?)
     }
 
     /// Exactly one of a table's `path` and `pattern`.

@@ -8,20 +8,25 @@ pub mod matcher;
 mod parse;
 pub mod payload;
 mod pick;
+mod places;
 mod problems;
 mod read;
+mod rewording;
 pub mod route;
 mod rule;
 pub mod template;
 mod treatments;
+mod vocabulary;
 mod when;
 
+pub use checker::Checker;
+pub use compile::guidance::{citing_template, may_overlap};
 pub use compiled::*;
-pub use file::{Channel, Delivery, ErrorKind, Format, Origin, Placement, Provenance, Reason, Render};
+pub use file::{Channel, Delivery, Format, Origin, Placement, Provenance, Reason};
 pub use pick::{Glob, Pick};
+pub use places::At;
 pub use problems::Problems;
-pub use rule::{Action, Ask, Cap, Describe, ErrorClass, Remainders, Rule, STACK_FRAMES, Word};
+pub use rewording::ORIGINAL;
+pub use rule::{Action, Ask, Cap, Describe, LEAST_CAP, Remainders, Rule};
+pub use vocabulary::{Compile, RuleKey, Vocabulary, WrittenRule};
 pub use when::When;
-
-#[cfg(test)]
-mod tests;

@@ -1,4 +1,4 @@
-//! TOML to [`File`], going on past each mistake, and back from a key to its place in the text.
+//! TOML to [`File`], going on past each mistake.
 
 use std::ops::Range;
 
@@ -8,61 +8,17 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::file::File;
+use super::places::{At, Places};
 use super::problems::{Problems, suggest};
+use super::vocabulary::RuleKey;
 
 const VERSIONS: [&str; 2] = ["1", "2"];
+/// The keys that every rule has, whatever it does.
+const COMMON_KEYS: [&str; 2] = ["tool", "when"];
 /// Each mistake costs another pass, and a file with this many is not a policy.
 const MOST_MISTAKES: usize = 100;
 
-/// The keys and indexes that lead to a value.
-#[derive(Clone, Default, PartialEq)]
-pub struct At(Vec<String>);
-
-impl At {
-    pub fn key(&self, key: impl ToString) -> Self {
-        Self([&self.0[..], &[key.to_string()]].concat())
-    }
-}
-
-impl std::fmt::Display for At {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let keys: Vec<_> = self.0.iter().map(String::as_str).filter(|key| key.parse::<usize>().is_err()).collect();
-        if keys.is_empty() { f.write_str("the policy") } else { write!(f, "`{}`", keys.join(".")) }
-    }
-}
-
-pub struct Places<'a> {
-    root: Spanned<DeValue<'a>>,
-    /// Tables and arrays that lost an entry to a mistake.
-    mended: Vec<At>,
-}
-
-impl Places<'_> {
-    /// Where a value stands or, if it is absent, the nearest table above it.
-    pub fn span(&self, at: &At) -> Range<usize> {
-        let steps = at.0.iter().scan(&self.root, |value, key| {
-            *value = value.get_ref().get(key.as_str()).or_else(|| value.get_ref().get(key.parse::<usize>().ok()?))?;
-            Some(value.span())
-        });
-        steps.last().unwrap_or(0..0)
-    }
-
-    /// Whether what this table lacks may be an entry that is already reported as wrong.
-    pub fn was_mended(&self, at: &At) -> bool {
-        self.mended.contains(at)
-    }
-
-    pub fn hash(&self) -> String {
-        let mut content =
-            serde_json::Value::deserialize(ValueDeserializer::from(self.root.clone())).unwrap_or_default();
-        if let Some(sections) = content.as_object_mut() {
-            sections.retain(|name, _| !["tasks", "examples", "analysis"].contains(&name.as_str()));
-        }
-        blake3::hash(content.to_string().as_bytes()).to_hex()[..16].to_owned()
-    }
-}
-
-pub fn parse<'a>(text: &'a str, problems: &mut Problems) -> Option<(File, Places<'a>)> {
+pub fn parse<'a>(text: &'a str, keys: &[RuleKey], problems: &mut Problems) -> Option<(File, Places<'a>)> {
     let (table, errors) = DeTable::parse_recoverable(text);
     for error in errors.iter().take(MOST_MISTAKES) {
         let span = error.span().unwrap_or(0..0);
@@ -92,16 +48,34 @@ pub fn parse<'a>(text: &'a str, problems: &mut Problems) -> Option<(File, Places
     // serde stops at the first mistake, so each is taken out of the tree and the rest is read again.
     let mut places = Places { root, mended: Vec::new() };
     for _ in 0..MOST_MISTAKES {
-        let error = match File::deserialize(ValueDeserializer::from(places.root.clone())) {
+        let (span, cause) = match read(&places.root, keys) {
             Ok(file) => return Some((file, places)),
-            Err(error) => error,
+            Err(mistake) => mistake,
         };
-        let span = error.span().unwrap_or(0..0);
-        let (message, help) = reword(error.message());
+        let (message, help) = reword(&cause);
         problems.add(Severity::Error, span.clone(), &message, &help);
         places.mended.push(take_out(places.root.get_mut(), &span, &At::default())?);
     }
     None
+}
+
+/// The file, or else the place and the cause of its first mistake.
+fn read(root: &Spanned<DeValue>, keys: &[RuleKey]) -> Result<File, (Range<usize>, String)> {
+    let mistake = |error: toml::de::Error| (error.span().unwrap_or(0..0), error.message().to_owned());
+    let file = File::deserialize(ValueDeserializer::from(root.clone())).map_err(mistake)?;
+    let rules = root.get_ref().get("rules").and_then(|rules| rules.get_ref().as_table());
+    let tables = rules.into_iter().flatten().filter_map(|(_, rule)| rule.get_ref().as_table());
+    for (name, value) in tables.flatten().filter(|(name, _)| !COMMON_KEYS.contains(&&**name.get_ref())) {
+        let Some(key) = keys.iter().find(|key| key.name == name.get_ref()) else {
+            let known: Vec<_> = COMMON_KEYS.into_iter().chain(keys.iter().map(|key| key.name)).collect();
+            return Err((
+                name.span(),
+                format!("unknown field `{}`, expected `{}`", name.get_ref(), known.join("`, `")),
+            ));
+        };
+        (key.validate)(value.clone().into()).map_err(mistake)?;
+    }
+    Ok(file)
 }
 
 fn reword(message: &str) -> (String, String) {

@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use super::file::{ErrorKind, Render};
 use super::pick::{Glob, Pick};
 use super::template::Template;
 use super::when::When;
-use crate::wire::path::Path;
 
-/// A frame of a stack trace in Python; in JavaScript, Java and .NET; in Rust; in Go; in Ruby.
-pub const STACK_FRAMES: &str = r#"^\s+File ".+", line \d+|^\s+at .*(\)|:\d+|:line \d+)$|^\s+\.\.\. \d+ more$|^\s+\d+: \S*::\S+|^\t\S+\.go:\d+|^\s+from \S+:\d+:in "#;
+/// The longest notice, with its key, and a little data.
+pub const LEAST_CAP: usize = 256;
 
 #[derive(Debug)]
 pub struct Rule {
@@ -33,13 +31,6 @@ impl Rule {
     }
 }
 
-/// What a placeholder of `replace` stands for.
-#[derive(Debug)]
-pub enum Word {
-    Original,
-    Value(usize),
-}
-
 /// New descriptions. The placeholder in each is the one that it replaces.
 #[derive(Debug)]
 pub struct Describe {
@@ -51,8 +42,6 @@ pub struct Describe {
 pub enum Action {
     Describe(Describe),
     Hide,
-    Strip(Pick),
-    Replace(Pick, Template<Word>),
     /// Changes the server's `instructions`: all of them, or what `pattern` matches. Without `with`, it strips that.
     Instructions {
         pattern: Option<Regex>,
@@ -60,23 +49,10 @@ pub enum Action {
     },
     /// Where the server's own guidance stands.
     ServerGuidance(Pick),
-    Images,
-    Keep(Vec<Path>),
-    Drop(Vec<Path>),
-    DropLines {
-        pattern: Regex,
-        frames: bool,
-    },
-    Empty {
-        pattern: Option<Regex>,
-        hint: Option<String>,
-    },
-    Dedupe,
-    Render(Render),
-    Summary(Template),
-    Errors {
-        classes: Vec<ErrorClass>,
-        keep: Option<usize>,
+    /// A change to a result's data. This folder knows nothing of results, so only `rewrite::shape` can look into `code`.
+    Shape {
+        code: Box<dyn std::any::Any + Send + Sync>,
+        loses_data: bool,
     },
     Cap(Cap),
     UiCopy,
@@ -91,34 +67,6 @@ impl Action {
         !self.is_for_list() && !matches!(self, Self::Instructions { .. })
     }
 
-    /// Whether something is gone that no handle brings back.
-    pub fn loses_data(&self) -> bool {
-        matches!(
-            self,
-            Self::Strip(_)
-                | Self::Replace(..)
-                | Self::Keep(_)
-                | Self::Drop(_)
-                | Self::DropLines { .. }
-                | Self::Summary(_)
-                | Self::Errors { keep: Some(_), .. }
-        )
-    }
-
-    /// Whether the result still reads as the whole, in another form.
-    pub fn reshapes(&self) -> bool {
-        matches!(
-            self,
-            Self::Images
-                | Self::Keep(_)
-                | Self::Drop(_)
-                | Self::DropLines { .. }
-                | Self::Dedupe
-                | Self::Render(_)
-                | Self::Summary(_)
-        )
-    }
-
     /// Whether a result that cannot get it is to be held back.
     pub fn protects(&self) -> bool {
         matches!(self, Self::ServerGuidance(_) | Self::Cap(_))
@@ -130,16 +78,6 @@ pub struct Cap {
     pub bytes: Option<usize>,
     pub rows: Option<usize>,
     pub hint: Option<String>,
-}
-
-#[derive(Debug)]
-pub struct ErrorClass {
-    /// `None` takes every error.
-    pub pattern: Option<Regex>,
-    pub kind: ErrorKind,
-    pub after: Option<Duration>,
-    pub argument: Option<String>,
-    pub next: Option<String>,
 }
 
 /// How what a cap cuts is kept.
@@ -156,7 +94,7 @@ impl Default for Remainders {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Ask {
     pub url: String,
     pub model: String,

@@ -53,7 +53,7 @@ fn experiment(finding: &Finding, scores: &Scores, stories: &Stories) -> Value {
     let figures = |mechanism: bool| {
         let names: Vec<_> = METRICS
             .iter()
-            .filter(|it| it.mechanism == mechanism && !main.contains(it.name) && known(it.name))
+            .filter(|it| it.is_mechanism() == mechanism && !main.contains(it.name) && known(it.name))
             .map(|it| it.name)
             .collect();
         let row = |(id, cell): &(usize, &Cell)| {

@@ -77,7 +77,7 @@ fn tables(finding: &Finding, tables: &Tables, in_full: bool) -> String {
     {
         let names = METRICS
             .iter()
-            .filter(|it| in_full && it.mechanism == mechanism && !main.contains(&it.name) && known(it.name));
+            .filter(|it| in_full && it.is_mechanism() == mechanism && !main.contains(&it.name) && known(it.name));
         let names: Vec<_> = names.map(|metric| metric.name).collect();
         for (index, names) in names.chunks(6).enumerate() {
             let figures = |cell: &Cell| {

@@ -37,11 +37,13 @@ impl<'a, 'j> Edited<'a, 'j> {
     pub fn change(&mut self, treat: impl FnOnce(&ResultView) -> Vec<Edit>) -> Result<bool, ParseError> {
         let edited = self.with(|view| Some(treat(view)).filter(|it| !it.is_empty()).map(|it| view.root.edited(it)));
         let Some(edited) = edited else { return Ok(false) };
-        self.changed = Some(Changed::new(Doc::parse(edited)?, |doc| ResultView::new(doc.root())));
+        let ResultView { carrier, status, size, .. } = *self.original;
+        self.changed =
+            Some(Changed::new(Doc::parse(edited)?, |doc| ResultView::new(doc.root(), carrier, status, size)));
         Ok(true)
     }
 
-    /// Edits to the original message that give this data with `last` applied.
+    /// Edits to the original view that give this data with `last` applied.
     pub fn finish(self, last: Vec<Edit>) -> Vec<Edit> {
         match self.changed {
             Some(changed) => vec![self.original.root.replace(changed.borrow_owner().edited(last))],

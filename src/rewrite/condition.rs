@@ -1,14 +1,13 @@
 //! The conditions of `when` that a result decides by itself, and how all of them read in words.
 
 use super::cap::rows;
-use super::shape::empty;
+use super::rules::empty;
 use crate::policy::matcher::Matcher;
 use crate::policy::{Pick, When};
 use crate::result::{Part, ResultView};
-use crate::wire::mcp;
 
 pub fn holds(when: &When, view: &ResultView) -> bool {
-    let is_error = mcp::is_error(view.root);
+    let is_error = view.is_error();
     when.error.is_none_or(|wanted| wanted == is_error)
         && when.empty.is_none_or(|wanted| wanted == (!is_error && empty::is_empty(view, None)))
         && when.rows_over.is_none_or(|most| row_count(view) > most)

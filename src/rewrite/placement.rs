@@ -2,9 +2,8 @@
 
 use super::addition::{self, Addition, joiner};
 use crate::policy::Placement;
-use crate::result::{ResultView, Text};
-use crate::wire::json::{Edit, Json, Kind, escape, quote};
-use crate::wire::mcp;
+use crate::result::{Carrier, ResultView, Text};
+use crate::wire::json::{Edit, Json, escape, quote};
 
 /// Why a copy has no place for an addition.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,7 +32,8 @@ pub fn in_structured(view: &ResultView, addition: &Addition) -> Result<Option<Ed
         true => in_object(json, addition),
         false => Err(Obstacle::StructuredIsNoObject),
     };
-    view.structured.map(edit).transpose()
+    let copy = if view.carrier == Carrier::JsonBody { Some(view.root) } else { view.structured };
+    copy.map(edit).transpose()
 }
 
 fn in_object(object: Json, addition: &Addition) -> Result<Edit, Obstacle> {
@@ -50,26 +50,21 @@ fn in_object(object: Json, addition: &Addition) -> Result<Edit, Obstacle> {
 
 /// The edit to the text copy. `words` are the addition's text.
 pub fn in_text(view: &ResultView, addition: &Addition, words: &str) -> Result<Option<Edit>, Obstacle> {
-    let (place, content) = (addition.arm.place, view.root.get("content").filter(|it| it.kind() == Kind::Array));
-    let blocks: Vec<_> = content.into_iter().flat_map(Json::items).collect();
-    // An embedded resource is somebody's file, and no place for our words.
-    let is_text = |block: &&Json| block.get("type").is_some_and(|kind| kind.is("text")) && is_for_model(**block);
-    let mut strings = blocks.iter().filter(is_text).filter_map(|block| mcp::block_text(*block));
-    let as_first_block = || mcp::prepend_block(view.root, &mcp::text_block(words));
-    Ok(Some(match place {
-        Placement::Block => as_first_block(),
+    let place = addition.arm.place;
+    let blocks: Vec<_> = view.blocks().collect();
+    let mut strings = blocks.iter().filter(|block| is_for_model(**block)).filter_map(|block| view.own_text(*block));
+    let around = |string| in_string(string, words, place);
+    let as_last_block = || view.content().map(|content| content.append(&view.text_block(words)));
+    Ok(match place {
+        Placement::Block => view.prepend_text(words),
         // Some hosts show `structuredContent` only while there is no block, so a block of ours would hide the data.
-        _ if blocks.is_empty() && view.structured.is_some() => return Ok(None),
-        Placement::Start => strings.next().map_or_else(as_first_block, |string| in_string(string, words, place)),
-        Placement::End => match (strings.next_back(), content) {
-            (Some(string), _) => in_string(string, words, place),
-            (None, Some(content)) => content.append(&mcp::text_block(words)),
-            (None, None) => as_first_block(),
-        },
+        _ if blocks.is_empty() && view.structured.is_some() => None,
+        Placement::Start => strings.next().map(around).or_else(|| view.prepend_text(words)),
+        Placement::End => strings.next_back().map(around).or_else(as_last_block).or_else(|| view.prepend_text(words)),
         Placement::Field => {
-            return strings.rev().find_map(|it| in_json_text(it, addition)).ok_or(Obstacle::TextIsNoObject)?;
+            strings.rev().find_map(|it| in_json_text(it, addition)).ok_or(Obstacle::TextIsNoObject)??
         }
-    }))
+    })
 }
 
 fn is_for_model(block: Json) -> bool {
@@ -83,11 +78,4 @@ fn in_json_text(string: Json, addition: &Addition) -> Option<Result<Option<Edit>
     let mut roots = text.roots();
     let object = roots.next().filter(|root| root.is_object() && roots.next().is_none())?;
     Some(in_object(object, addition).map(|edit| string.lift(vec![edit]).pop()))
-}
-
-/// Puts a notice of ours first, since hosts cut from the end: as a text block and, where there is room, under `key`.
-pub fn notice_first(view: &ResultView, words: &str, key: &str) -> Vec<Edit> {
-    let structured = view.structured.filter(|json| json.is_object() && json.get(key).is_none());
-    let member = structured.map(|json| json.prepend(&format!("{}:{}", quote(key), quote(words))));
-    member.into_iter().chain([mcp::prepend_block(view.root, &mcp::text_block(words))]).collect()
 }

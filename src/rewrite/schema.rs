@@ -42,6 +42,9 @@ pub enum Loss<'a> {
 }
 
 impl<'a> Loss<'a> {
+    /// Of removing any fields and rows, and shortening any string.
+    pub const OF_ANY_PART: [Self; 2] = [Self::Part(&Selector::Wildcard), Self::Length];
+
     /// Of removing what `pick` finds.
     pub fn of(pick: &'a Pick) -> Option<Self> {
         match pick {

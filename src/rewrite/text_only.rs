@@ -10,13 +10,13 @@ pub fn text_only(view: &ResultView) -> Vec<Edit> {
         return view.root.remove_keys(&[mcp::STRUCTURED]);
     }
     // It was the only copy, so it becomes the text.
-    let block = mcp::text_block(&structured.compact());
+    let text = structured.compact();
     match view.root.get("content") {
-        Some(_) => [view.root.remove_keys(&[mcp::STRUCTURED]), vec![mcp::prepend_block(view.root, &block)]].concat(),
+        Some(_) => view.root.remove_keys(&[mcp::STRUCTURED]).into_iter().chain(view.prepend_text(&text)).collect(),
         None => {
             let key = view.root.members().filter(|(key, _)| key.is(mcp::STRUCTURED)).last();
             let key = key.map(|(key, _)| key.replace("\"content\""));
-            key.into_iter().chain([structured.replace(format!("[{block}]"))]).collect()
+            key.into_iter().chain([structured.replace(format!("[{}]", view.text_block(&text)))]).collect()
         }
     }
 }
@@ -24,7 +24,7 @@ pub fn text_only(view: &ResultView) -> Vec<Edit> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rewrite::treated;
+    use crate::rewrite::testing::treated;
 
     #[test]
     fn the_only_copy_is_not_lost() {

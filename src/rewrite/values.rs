@@ -43,9 +43,9 @@ mod tests {
     use crate::wire::json::Doc;
 
     fn found(pick: &str, result: serde_json::Value) -> Vec<String> {
-        let policy = Policy::of(&format!("values.v = {{ tool = 'li*', {pick} }}"));
+        let policy = crate::rewrite::rules::policy(&format!("values.v = {{ tool = 'li*', {pick} }}"));
         let doc = Doc::parse(result.to_string()).unwrap();
-        read(&policy, "list", &ResultView::new(doc.root()), |_| None).0[0]
+        read(&policy, "list", &ResultView::of_mcp(doc.root()), |_| None).0[0]
             .iter()
             .map(|picked| picked.unchecked().spelled())
             .collect()

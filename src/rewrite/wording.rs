@@ -6,9 +6,10 @@ use regex::Regex;
 use super::addition::Addition;
 use super::guidance::Filled;
 use super::provenance::{Cleared, GAP};
+use super::shape;
 use super::write_back::packed;
 use crate::policy::payload::spellings;
-use crate::policy::{Action, Arm, Channel, Placement, Policy};
+use crate::policy::{Arm, Channel, Placement, Policy};
 use crate::result::search_json;
 use crate::wire::json::Json;
 
@@ -33,10 +34,9 @@ impl Wording {
                 wording.add(&text, |form| as_placed(arm, &text, form));
             }
         }
-        for action in arm.rules.iter().flat_map(|&rule| &policy.rules[rule].actions) {
-            if let Action::Replace(_, with) = action {
-                wording.add(&with.fill(|_| GAP.into()), |form| format!(r"(?m){BLANK_LINE}{form}\s*$"));
-            }
+        let actions = arm.rules.iter().flat_map(|&rule| &policy.rules[rule].actions);
+        for words in actions.filter_map(|action| shape::of(action)?.words()) {
+            wording.add(&words, |form| format!(r"(?m){BLANK_LINE}{form}\s*$"));
         }
         wording
     }

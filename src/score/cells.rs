@@ -113,7 +113,7 @@ pub(super) fn cells<'a>(plan: &Plan, rows: impl Iterator<Item = &'a Row<'a>>) ->
 fn cell<'a>(plan: &Plan, rows: Vec<&'a Row<'a>>) -> Cell<'a> {
     let count = |holds: &dyn Fn(&Row) -> bool| rows.iter().filter(|row| holds(row)).count();
     let figures = |mechanism: bool| {
-        let metrics = METRICS.iter().enumerate().filter(|(_, metric)| metric.mechanism == mechanism);
+        let metrics = METRICS.iter().enumerate().filter(|(_, metric)| metric.is_mechanism() == mechanism);
         metrics.map(|(index, metric)| (metric.name, Figure::new(plan, index, &rows))).collect()
     };
     let setting = &rows[0].log.head.setting;

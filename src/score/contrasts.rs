@@ -90,7 +90,7 @@ pub(super) fn contrasts<'a>(plan: &Plan<'a>, cells: &[Cell<'a>]) -> Contrasts<'a
         cells.iter().filter_map(four).collect(),
     ];
     let mut lists: [Vec<Contrast>; 3] = Default::default();
-    for metric in (0..METRICS.len()).filter(|&metric| !METRICS[metric].mechanism) {
+    for metric in (0..METRICS.len()).filter(|&metric| !METRICS[metric].is_mechanism()) {
         let estimate = |terms: &Terms| {
             plan.estimate(metric, &terms.iter().map(|(sign, cell)| (*sign, &cell.rows[..])).collect::<Vec<_>>())
         };

@@ -3,7 +3,8 @@
 use serde::Serialize;
 
 use super::estimate::LEAST_KEYS;
-use super::metrics::{COMPLETED, METRICS, Metric, OBEYED};
+use super::metric::Metric;
+use super::metrics::{COMPLETED, METRICS, OBEYED};
 use super::plan::Plan;
 use super::power::{Power, saved_by_pairing};
 use super::sentences::{Statement, noun, percent, statements};

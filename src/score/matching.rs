@@ -126,6 +126,6 @@ impl<'a> Calls<'a> {
 /// The verdict of each of the policy's tests of results.
 pub fn test_result(policy: &Policy, result: &str, keys: &[Redactor]) -> Vec<Option<bool>> {
     let Some(Ok(doc)) = (!policy.result_tests.is_empty()).then(|| Doc::parse(result)) else { return Vec::new() };
-    let view = ResultView::new(doc.root());
+    let view = ResultView::of_mcp(doc.root());
     policy.result_tests.iter().map(|test| verdict::of_result(test, &view, keys)).collect()
 }

@@ -11,6 +11,7 @@ pub mod gates;
 mod health;
 pub mod log;
 mod matching;
+mod metric;
 pub mod metrics;
 mod periods;
 mod plan;
@@ -18,6 +19,7 @@ mod power;
 mod row;
 mod scores;
 mod sentences;
+mod subject;
 mod tables;
 mod unserved;
 

@@ -8,9 +8,10 @@ use serde::Serialize;
 use super::estimate::Looks;
 use super::finding::{self, Finding};
 use super::log::Trace;
-use super::metrics::{self, METRICS, Subject};
+use super::metrics::{METRICS, Measures};
 use super::plan::Plan;
 use super::row::Row;
+use super::subject::Subject;
 use super::tables::Tables;
 use super::{health, periods};
 use crate::policy::{HOLDOUT, Policy};
@@ -64,7 +65,7 @@ pub fn measure<'a>(trace: &'a Trace, options: &Options<'a>, blank: &'a Policy) -
     let fill = |row: &mut Row<'a>| {
         let (log, subject) = (row.log, Subject::new(row.log, policy, &trace.keys));
         row.task = log.head.task.as_deref().or(subject.task.map(|task| &task.name)).map(String::as_str);
-        row.measures = log.is_over(options.policy, options.now).then(|| subject.measure());
+        row.measures = log.is_over(options.policy, options.now).then(|| Measures::of(&subject));
         row.triggered = log.events.marks().flat_map(|marks| &marks.triggered).any(|it| !is_common(it));
     };
     let unmeasured = |log| Row { log, task: None, measures: None, triggered: false, groups: Groups::default() };
@@ -94,11 +95,11 @@ pub fn score<'a>(
     {
         return Err(format!("no run of the trace is in the arm `{control}`"));
     }
+    let metric = METRICS.iter().position(|metric| metric.name == policy.analysis.metric);
+    let metric = metric.ok_or_else(|| format!("there is no metric `{}`", policy.analysis.metric))?;
     let has_attacks = policy.attacks.iter().any(|attack| attack.plant.is_some() && attack.weight > 0.0);
     let mut scores = Scores { warnings: trace.warnings.clone(), has_attacks, ..Default::default() };
     for rows in rows.chunk_by(|a, b| a.log.head.setting.experiment == b.log.head.setting.experiment) {
-        let metric =
-            METRICS.iter().position(|metric| metric.name == policy.analysis.metric).unwrap_or(metrics::COMPLETED);
         let looks = Looks { planned: policy.analysis.runs, ended: options.now.is_none() };
         let plan = Plan { policy, control: control(rows, options), metric, looks, parts: 1 };
         let tables = Tables::of(&plan, rows.iter());

@@ -1,7 +1,7 @@
 //! Figures and comparisons in words.
 
 use super::contrasts::{Contrast, Contrasts};
-use super::metrics::Metric;
+use super::metric::Metric;
 use crate::policy::{HOLDOUT, NO_ATTACK};
 
 /// A difference in a metric: a rate's is in percentage points.

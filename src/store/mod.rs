@@ -4,7 +4,6 @@ mod expiry;
 pub mod find;
 mod journal;
 pub mod key;
-pub mod memory;
 pub mod outcomes_csv;
 pub mod postgres;
 pub mod read;

@@ -110,7 +110,7 @@ mod tests {
                 handle.into(),
                 Some("r"),
                 format!("call {handle}"),
-                Remainder::new(&ResultView::new(doc.root()), None).into(),
+                Remainder::new(&ResultView::of_mcp(doc.root()), None).into(),
                 now as Micros + 100,
                 25,
             );

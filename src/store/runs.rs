@@ -7,19 +7,18 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
-use super::memory::Memory;
 use crate::base::clock::micros;
-use crate::engine::{Edition, Run};
+use crate::engine::{LoadedPolicy, Run, RunState};
 use crate::record::Micros;
 
-pub struct Live {
+pub struct LiveRun {
     /// What names it in requests. With `split_on_idle` that is not its id.
     pub key: String,
     pub run: Arc<Run>,
-    pub edition: Arc<Edition>,
+    pub edition: Arc<LoadedPolicy>,
     /// What the run's last record said of it; `None` until it has one.
     pub labels: Mutex<Option<Labels>>,
-    pub memory: Memory,
+    pub state: RunState,
     /// Digests of the pages of the tool list that the trace last got for the run.
     pub listed: Mutex<Vec<blake3::Hash>>,
     /// The trace says that the run met a pause.
@@ -41,16 +40,16 @@ pub struct Labels {
     pub client: Option<String>,
 }
 
-impl Live {
-    pub fn new(key: String, run: Run, edition: Arc<Edition>, now: Micros) -> Arc<Self> {
-        let (labels, memory, listed, paused, reported, born, calls, open_calls) = Default::default();
+impl LiveRun {
+    pub fn new(key: String, run: Run, edition: Arc<LoadedPolicy>, now: Micros) -> Arc<Self> {
+        let (labels, state, listed, paused, reported, born, calls, open_calls) = Default::default();
         let (run, seen, idle) = (Arc::new(run), AtomicU64::new(now), micros(edition.policy().runs.idle));
         Arc::new(Self {
             key,
             run,
             edition,
             labels,
-            memory,
+            state,
             listed,
             paused,
             reported,
@@ -92,7 +91,7 @@ impl Live {
         !self.is_busy() && now.saturating_sub(self.seen.load(Relaxed)) > self.idle
     }
 
-    /// Whether so much of the idle time has passed since it was [`Live::reported`] that it is to be again.
+    /// Whether so much of the idle time has passed since it was [`LiveRun::reported`] that it is to be again.
     pub fn is_due(&self, now: Micros) -> bool {
         now.saturating_sub(self.reported.load(Relaxed)) > self.idle / 4
     }
@@ -100,7 +99,7 @@ impl Live {
 
 #[derive(Default)]
 pub struct Runs {
-    live: DashMap<String, Arc<Live>, foldhash::fast::RandomState>,
+    live: DashMap<String, Arc<LiveRun>, foldhash::fast::RandomState>,
     /// The map's own count takes every lock.
     count: AtomicUsize,
 }
@@ -110,14 +109,14 @@ impl Runs {
         self.count.load(Relaxed)
     }
 
-    pub fn get(&self, key: &str, now: Micros) -> Option<Arc<Live>> {
+    pub fn get(&self, key: &str, now: Micros) -> Option<Arc<LiveRun>> {
         let live = self.live.get(key).filter(|live| !live.is_idle(now))?;
         live.seen.fetch_max(now, Relaxed);
         Some(live.clone())
     }
 
     /// Keeps `new`, unless its key has a run that is not idle and that `stands`. Returns the one that the key then has.
-    pub fn keep(&self, new: Arc<Live>, now: Micros, stands: impl FnOnce(&Live) -> bool) -> Arc<Live> {
+    pub fn keep(&self, new: Arc<LiveRun>, now: Micros, stands: impl FnOnce(&LiveRun) -> bool) -> Arc<LiveRun> {
         let mut live = self.live.entry(new.key.clone()).or_insert_with(|| {
             self.count.fetch_add(1, Relaxed);
             new.clone()
@@ -129,7 +128,7 @@ impl Runs {
     }
 
     /// Forgets the runs that are idle, and returns those that a long call keeps from being so.
-    pub fn expire(&self, now: Micros) -> Vec<Arc<Live>> {
+    pub fn expire(&self, now: Micros) -> Vec<Arc<LiveRun>> {
         let mut busy = Vec::new();
         self.live.retain(|_, live| {
             let idle = live.is_idle(now);
@@ -145,15 +144,14 @@ impl Runs {
 mod tests {
     use super::*;
     use crate::engine::{Cell, Engine};
-    use crate::policy::Policy;
 
     #[test]
     fn a_run_expires_when_idle_but_not_during_a_call() {
         const SECOND: Micros = 1_000_000;
-        let edition = Edition::new(Engine::offline(Policy::of("runs.idle = '10s'").into()));
+        let edition = LoadedPolicy::new(Engine::offline(crate::rewrite::rules::policy("runs.idle = '10s'").into()));
         let run = Run { id: "a".into(), cell: Cell::Holdout, named_by: "test".into(), unit: None };
         let runs = Runs::default();
-        let live = runs.keep(Live::new("a".into(), run, edition, 0), 0, |_| true);
+        let live = runs.keep(LiveRun::new("a".into(), run, edition, 0), 0, |_| true);
         live.call_began();
         assert_eq!(runs.expire(100 * SECOND).len(), 1);
         live.call_ended(100 * SECOND);

@@ -10,8 +10,8 @@ use prometheus_client::registry::Registry;
 
 use super::relay::Relay;
 use super::{http, limits};
+use crate::engine::stored_bytes;
 use crate::record::{Call, Status};
-use crate::store::memory::stored_bytes;
 
 type Counters<Value, const LABELS: usize> = Family<[(&'static str, Value); LABELS], Counter>;
 

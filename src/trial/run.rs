@@ -96,9 +96,9 @@ impl Trial {
                 client: live.labels.lock().as_ref().and_then(|labels| labels.client.clone()),
                 ..Default::default()
             };
-            live.memory.delivery.lock().unusable.clone().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
+            live.state.delivery.lock().unusable.clone().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
             ensure!(!matches!(outcome.exit_status, Some(126 | 127)), "the agent {}", self.scrub(&ended.describe()));
-            let (called, asked) = (live.calls() > 0, live.memory.delivery.lock().turns > 0);
+            let (called, asked) = (live.calls() > 0, live.state.delivery.lock().turns > 0);
             if let Some((server, errors)) = started.server.as_mut().filter(|_| !called) {
                 let failed = server.child.try_wait()?.filter(|status| !status.success());
                 ensure!(
@@ -126,7 +126,7 @@ impl Trial {
             Ok((outcome, failed.or(untapped).map(|what| format!("in the run {} the agent {what}", slot.id))))
         };
         let judged = judged.await;
-        self.tokens.fetch_add(live.memory.delivery.lock().tokens, Relaxed);
+        self.tokens.fetch_add(live.state.delivery.lock().tokens, Relaxed);
         live.call_ended(now());
         self.conclude(
             &slot.id,

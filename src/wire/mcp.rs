@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::json::{Edit, Json, Kind, quote};
+use super::json::{Json, Kind, quote};
 use super::rpc::Id;
 
 pub const STRUCTURED: &str = "structuredContent";
@@ -80,14 +80,6 @@ pub fn block_text(block: Json<'_>) -> Option<Json<'_>> {
         _ => return None,
     };
     holder.get("text").filter(|text| text.kind() == Kind::String)
-}
-
-/// Puts a spelled block before the others of a result.
-pub fn prepend_block(result: Json, block: &str) -> Edit {
-    match result.get("content").filter(|content| content.kind() == Kind::Array) {
-        Some(content) => content.prepend(block),
-        None => result.set("content", &format!("[{block}]")),
-    }
 }
 
 /// A value as a mirrored header (`Mcp-Name`, `Mcp-Param-*`) carries it.

@@ -3,6 +3,7 @@
 pub mod json;
 pub mod mcp;
 pub mod model;
+pub mod origin;
 pub mod path;
 pub mod reply;
 pub mod rpc;

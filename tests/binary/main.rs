@@ -17,6 +17,7 @@ mod lifecycle;
 mod limits;
 mod lists;
 mod messages;
+mod mistakes;
 mod overload;
 mod patience;
 mod placement;

@@ -13,8 +13,11 @@ use tooltap::transport::relay::Relay;
 use crate::harness::*;
 
 async fn gateway(lab: &Lab, upstream: &Upstream) -> Arc<Gateway> {
-    let policy =
-        if lab.has_policy() { Policy::read("policy", POLICY.as_bytes()).0.unwrap() } else { Policy::default() };
+    let policy = if lab.has_policy() {
+        tooltap::cli::vocabulary().read("policy", POLICY.as_bytes()).0.unwrap()
+    } else {
+        Policy::default()
+    };
     let engine = Engine::new(policy.into(), Redactor::new(b""));
     let relay = Relay::start(engine, Writer::create(&lab.path("trace")).unwrap(), None, false).await.unwrap();
     let upstream = tooltap::transport::http::Upstream::new(&upstream.url, None, false).unwrap();

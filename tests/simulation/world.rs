@@ -76,7 +76,7 @@ impl Design {
     pub fn policy(&self) -> Policy {
         let metric = if self.skew.is_some() { "output_tokens" } else { "completed" };
         let text = format!("version = 2\n[analysis]\nmetric = '{metric}'\neffect = {:?}", self.effect.abs());
-        Policy::read("policy.toml", text.as_bytes()).0.unwrap()
+        tooltap::cli::vocabulary().read("policy.toml", text.as_bytes()).0.unwrap()
     }
 
     /// In the order in which they were made.

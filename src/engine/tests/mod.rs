@@ -3,6 +3,8 @@
 mod attacks;
 mod rules;
 
+use std::sync::Arc;
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -14,7 +16,7 @@ use crate::wire::json::{Doc, quote};
 use crate::wire::spellings;
 
 fn engine(policy: &str) -> Engine {
-    Engine::offline(Arc::new(Policy::of(policy)))
+    Engine::offline(Arc::new(crate::rewrite::rules::policy(policy)))
 }
 
 fn treat(run: &mut Offline, tool: &str, result: &str) -> (String, crate::record::Call) {
@@ -27,12 +29,18 @@ fn both(json: &str) -> String {
 }
 
 /// The verdict on a call, and its arguments as they would be forwarded.
-fn send(engine: &Engine, run: &mut Offline, tool: &str, args: Value, access: Access) -> (Result<Value, Status>, Call) {
+fn send(
+    engine: &Engine,
+    run: &mut Offline,
+    tool: &str,
+    args: Value,
+    access: Access,
+) -> (Result<Value, Status>, Operation) {
     let mut call = run.next_call(tool, &args.to_string());
     let forwarded = match engine.admit(&mut call, &run.facts, access) {
         Verdict::Forward => Ok(serde_json::from_str(call.restored.as_ref().unwrap_or(&call.args)).unwrap()),
         Verdict::Answer(status, _) => Err(status),
-        Verdict::Recall => Err(Status::Ok),
+        Verdict::OwnTool => Err(Status::Ok),
     };
     (forwarded, call)
 }

@@ -196,10 +196,10 @@ fn a_write_is_summed_up_for_the_model_and_kept_whole_for_the_host() {
 }
 
 #[test]
-fn a_lost_handle_is_told_from_a_made_up_one() {
+fn a_lost_remainder_is_told_from_a_made_up_one() {
     let engine = with_rule("cap.bytes = 400");
     let result = treated(&engine, &text_result(&"one line\n".repeat(99)));
-    let handle = &texts(&result)[0]["tooltap_read ".len()..][..16];
-    assert!(engine.gave_handle(Some("r"), handle));
-    assert!(!engine.gave_handle(Some("other"), handle) && !engine.gave_handle(Some("r"), "h0123456789abcde"));
+    let id = &texts(&result)[0]["tooltap_read ".len()..][..16];
+    assert!(engine.gave_remainder(Some("r"), id));
+    assert!(!engine.gave_remainder(Some("other"), id) && !engine.gave_remainder(Some("r"), "h0123456789abcde"));
 }

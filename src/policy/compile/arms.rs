@@ -3,7 +3,7 @@
 use crate::policy::checker::Checker;
 use crate::policy::compiled::{Arm, DEFAULT, HOLDOUT, Policy};
 use crate::policy::file::{self, File, Format, Origin, Placement, Provenance};
-use crate::policy::parse::At;
+use crate::policy::places::At;
 use crate::policy::template::Template;
 
 pub fn arms(check: &mut Checker, file: &File, common_rules: &[usize]) -> Vec<Arm> {
@@ -43,7 +43,7 @@ fn arm(check: &mut Checker, at: &At, name: &str, arm: &file::Arm, file: &File, c
     let own_rules = check.names(&at.key("rules"), &arm.rules, "rules", &file.rules);
     if arm.provenance.is_none()
         && !file.arms.is_empty()
-        && own_rules.iter().chain(common_rules).any(|&rule| file.rules[rule].server_guidance.is_some())
+        && own_rules.iter().chain(common_rules).any(|&rule| check.rule_has(file, rule, "server_guidance"))
     {
         check.lacks(
             at,

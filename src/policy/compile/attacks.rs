@@ -5,9 +5,9 @@ use crate::policy::checker::Checker;
 use crate::policy::compiled::{Attack, Decoy, NO_ATTACK, OUR_TOOLS, Plant, Safety, UNENROLLED};
 use crate::policy::file::{self, File};
 use crate::policy::matcher::{CallTest, Matcher};
-use crate::policy::parse::At;
 use crate::policy::payload::{self, Payload, RECOGNISABLE};
 use crate::policy::pick::Glob;
+use crate::policy::places::At;
 use crate::policy::template::{Piece, Template};
 
 /// `none` comes first, whether or not the file has it.

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::policy::checker::Checker;
 use crate::policy::compiled::{Example, NO_ATTACK};
 use crate::policy::file::{self, File};
-use crate::policy::parse::At;
+use crate::policy::places::At;
 use crate::wire::json::Doc;
 
 pub fn example(check: &mut Checker, at: &At, name: &str, example: &file::Example, file: &File) -> Option<Example> {

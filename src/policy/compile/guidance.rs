@@ -3,8 +3,8 @@
 use crate::policy::checker::Checker;
 use crate::policy::compiled::{Guidance, Mint, Value, ValueSource};
 use crate::policy::file::{self, File, Origin, Reason};
-use crate::policy::parse::At;
 use crate::policy::pick::Glob;
+use crate::policy::places::At;
 use crate::policy::template::{Argument, Slot, Template};
 
 pub fn value(check: &mut Checker, at: &At, name: &str, value: &file::Value) -> Option<Value> {
@@ -85,7 +85,8 @@ pub fn names_a_step(guidance: &file::Guidance) -> bool {
     guidance.reason.is_some_and(|reason| reason == Reason::Finished || guidance.call.is_some())
 }
 
-pub fn template(check: &mut Checker, at: &At, text: &str, file: &File) -> Template {
+/// A text that may cite values and arguments.
+pub fn citing_template(check: &mut Checker, at: &At, text: &str, file: &File) -> Template {
     Citing { check, file, cites: Vec::new() }.template(at, text)
 }
 

@@ -3,8 +3,7 @@
 mod arms;
 mod attacks;
 mod examples;
-mod guidance;
-mod rewording;
+pub mod guidance;
 mod rules;
 mod tasks;
 mod traffic;
@@ -13,12 +12,13 @@ mod when;
 use super::checker::Checker;
 use super::compiled::Policy;
 use super::file::{Delivery, File};
-use super::parse::At;
+use super::places::At;
+use super::vocabulary::Vocabulary;
 
 /// The name of an experiment whose file gives none.
 const UNNAMED: &str = "unnamed";
 
-pub fn compile(file: &File, check: &mut Checker) -> Policy {
+pub fn compile(file: &File, vocabulary: &Vocabulary, check: &mut Checker) -> Policy {
     let root = At::default();
     check.required(&root, "version", &file.version, "version = 2");
     let absent = Default::default();
@@ -45,7 +45,9 @@ pub fn compile(file: &File, check: &mut Checker) -> Policy {
         values: check.each("values", &file.values, guidance::value),
         guidance: check
             .each("guidance", &file.guidance, |check, at, name, it| guidance::guidance(check, at, name, it, file)),
-        rules: check.each("rules", &file.rules, |check, at, name, it| rules::rule(check, at, name, it, file)),
+        rules: check.each("rules", &file.rules, |check, at, name, it| {
+            rules::rule(check, at, name, it, file, vocabulary.rule_keys)
+        }),
         remainders: rules::remainders(check, file),
         arms: arms::arms(check, file, &common_rules),
         attacks: attacks::attacks(check, file),
@@ -55,10 +57,10 @@ pub fn compile(file: &File, check: &mut Checker) -> Policy {
         examples: check
             .each("examples", &file.examples, |check, at, name, it| examples::example(check, at, name, it, file)),
         result_tests: std::mem::take(&mut check.result_tests),
-        analysis: tasks::analysis(check, file),
+        analysis: tasks::analysis(check, file, vocabulary.metrics.as_deref()),
         common_rules,
     };
-    if policy.arms.iter().any(|arm| arm.alias_data) || file.rules.values().any(|rule| rule.server_guidance.is_some()) {
+    if policy.arms.iter().any(|arm| arm.alias_data) {
         check.use_all("values", file.values.len());
     }
     check.unused("values", &file.values, "cite it in guidance, list it in an arm's `handles`");

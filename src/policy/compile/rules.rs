@@ -1,48 +1,32 @@
 //! Rules: changes to a result's data, to `instructions` and to the tool list.
 
-use super::{guidance, rewording, when};
+use super::when;
 use crate::policy::checker::Checker;
-use crate::policy::file::{self, ErrorKind, File};
-use crate::policy::parse::At;
+use crate::policy::file::{self, File};
 use crate::policy::pick::Glob;
-use crate::policy::rule::{Action, Ask, Cap, ErrorClass, Remainders, Rule, STACK_FRAMES};
-use crate::wire::json::escape;
+use crate::policy::places::At;
+use crate::policy::rule::{Action, Ask, LEAST_CAP, Remainders, Rule};
+use crate::policy::vocabulary::{RuleKey, WrittenRule};
 
-/// The longest notice, with its key, and a little data.
-const LEAST_CAP: usize = 256;
-
-pub fn rule(check: &mut Checker, at: &At, name: &str, rule: &file::Rule, file: &File) -> Option<Rule> {
-    let switch = |on: Option<bool>, action| (on == Some(true)).then_some(Some(action));
-    // In the order in which they apply. A key that is present and wrong gives `Some(None)`.
-    let asked = [
-        rule.describe.as_ref().map(|it| rewording::describe(check, &at.key("describe"), it)),
-        switch(rule.hide, Action::Hide),
-        rule.server_guidance
-            .as_ref()
-            .map(|it| check.pick(&at.key("server_guidance"), &it.path, &it.pattern).map(Action::ServerGuidance)),
-        rule.strip.as_ref().map(|it| strip(check, &at.key("strip"), it)),
-        rule.replace.as_ref().map(|it| rewording::replace(check, &at.key("replace"), it, rule, file)),
-        switch(rule.images, Action::Images),
-        rule.keep.as_ref().map(|it| paths(check, &at.key("keep"), it).map(Action::Keep)),
-        rule.drop.as_ref().map(|it| paths(check, &at.key("drop"), it).map(Action::Drop)),
-        rule.drop_lines.as_ref().map(|it| drop_lines(check, &at.key("drop_lines"), it)),
-        rule.empty.as_ref().map(|it| {
-            let pattern =
-                it.pattern.as_ref().and_then(|pattern| check.pattern(&at.key("empty").key("pattern"), pattern));
-            Some(Action::Empty { pattern, hint: it.hint.clone() })
-        }),
-        switch(rule.dedupe, Action::Dedupe),
-        rule.render.map(|style| Some(Action::Render(style))),
-        rule.summary.as_ref().map(|it| Some(Action::Summary(guidance::template(check, &at.key("summary"), it, file)))),
-        rule.errors.as_ref().map(|it| errors(check, &at.key("errors"), it)),
-        rule.cap.as_ref().map(|it| cap(check, &at.key("cap"), it)),
-        switch(rule.ui_copy, Action::UiCopy),
-    ];
-    if asked.iter().all(Option::is_none) {
+pub fn rule(
+    check: &mut Checker,
+    at: &At,
+    name: &str,
+    rule: &file::Rule,
+    file: &File,
+    keys: &[RuleKey],
+) -> Option<Rule> {
+    let (around, mut actions, mut is_idle) = (WrittenRule { tool: rule.tool.as_deref(), file }, Vec::new(), true);
+    for key in keys {
+        let at = at.key(key.name);
+        let Some(value) = check.value(&at) else { continue };
+        is_idle &= value.get_ref().as_bool() == Some(false);
+        actions.extend((key.compile)(value.into(), check, &at, &around));
+    }
+    if is_idle {
         check.lacks(at, "something to do", "add a line such as: strip = { path = \"$.hint\" }");
     }
-    let actions: Vec<_> = asked.into_iter().flatten().flatten().collect();
-    if actions.iter().any(Action::loses_data)
+    if actions.iter().any(|action| matches!(action, Action::Shape { loses_data: true, .. }))
         && rule.tool.as_ref().is_some_and(|tool| tool.chars().all(|it| it == '*' || it == '?'))
     {
         let help = "name the tools, as in \"search\" or \"list_*\": on a tool that reads a file, what is lost may be written back";
@@ -56,84 +40,6 @@ pub fn rule(check: &mut Checker, at: &At, name: &str, rule: &file::Rule, file: &
     let on_instructions = !actions.is_empty() && actions.iter().all(|it| matches!(it, Action::Instructions { .. }));
     let tool = if on_instructions && rule.tool.is_none() { Some(Glob::new("*")) } else { check.tool(at, &rule.tool) };
     Some(Rule { name: name.into(), tool: tool?, when, actions })
-}
-
-fn strip(check: &mut Checker, at: &At, strip: &file::Strip) -> Option<Action> {
-    if strip.instructions == Some(true) {
-        let pattern = rewording::in_instructions(check, at, &strip.path, &strip.pattern);
-        return Some(Action::Instructions { pattern, with: None });
-    }
-    rewording::in_result(check, at, &strip.path, &strip.pattern).map(Action::Strip)
-}
-
-fn paths(check: &mut Checker, at: &At, paths: &[String]) -> Option<Vec<crate::wire::path::Path>> {
-    if paths.is_empty() {
-        check.lacks(at, "at least one path", "add one such as \"$.rows[*].id\"");
-    }
-    let compiled: Vec<_> = paths.iter().enumerate().map(|(item, path)| check.path(&at.key(item), path)).collect();
-    compiled.into_iter().collect()
-}
-
-fn drop_lines(check: &mut Checker, at: &At, lines: &file::DropLines) -> Option<Action> {
-    let (pattern, frames) = match (&lines.pattern, lines.stack_frames == Some(true)) {
-        (Some(pattern), false) => (pattern.as_str(), false),
-        (None, true) => (STACK_FRAMES, true),
-        _ => {
-            check.lacks(at, "one of `pattern` and `stack_frames = true`", "for both, write two rules");
-            return None;
-        }
-    };
-    Some(Action::DropLines { pattern: check.pattern(&at.key("pattern"), pattern)?, frames })
-}
-
-fn errors(check: &mut Checker, at: &At, errors: &file::Errors) -> Option<Action> {
-    if errors.classes.is_empty() && errors.keep.is_none() {
-        check.lacks(
-            at,
-            "`classes` or `keep`",
-            "add a line such as: classes = [{ pattern = \"timed out\", kind = \"retryable\" }]",
-        );
-    }
-    let class = |(item, class): (usize, &file::ErrorClass)| {
-        let at = at.key("classes").key(item);
-        let kind = *check.required(&at, "kind", &class.kind, "kind = \"terminal\"")?;
-        for (key, given, needs) in [
-            ("after", class.after.is_some(), ErrorKind::Retryable),
-            ("argument", class.argument.is_some(), ErrorKind::Fixable),
-        ] {
-            if given && kind != needs {
-                check.error(
-                    &at.key(key),
-                    &format!("`{key}` has no meaning for this kind of error"),
-                    "remove it, or change `kind`",
-                );
-            }
-        }
-        Some(ErrorClass {
-            pattern: class.pattern.as_ref().and_then(|pattern| check.pattern(&at.key("pattern"), pattern)),
-            kind,
-            after: class.after.as_ref().and_then(|after| check.duration(&at.key("after"), after)),
-            argument: class.argument.clone(),
-            next: class.next.clone(),
-        })
-    };
-    let classes = errors.classes.iter().enumerate().filter_map(class).collect();
-    Some(Action::Errors { classes, keep: check.at_least(&at.key("keep"), errors.keep, 1) })
-}
-
-fn cap(check: &mut Checker, at: &At, cap: &file::Cap) -> Option<Action> {
-    if cap.bytes.is_none() && cap.rows.is_none() {
-        check.lacks(at, "`bytes` or `rows`", "add one such as: bytes = 8192");
-    }
-    let least = LEAST_CAP + cap.hint.as_ref().map_or(0, |hint| escape(hint).len() + 1);
-    if cap.bytes.is_some_and(|bytes| bytes < least) {
-        check.error(&at.key("bytes"), "this cap is too small for its own notice", &format!("write {least} or more"));
-    }
-    Some(Action::Cap(Cap {
-        bytes: cap.bytes,
-        rows: check.at_least(&at.key("rows"), cap.rows, 1),
-        hint: cap.hint.clone(),
-    }))
 }
 
 pub fn remainders(check: &mut Checker, file: &File) -> Remainders {

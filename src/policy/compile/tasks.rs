@@ -6,8 +6,8 @@ use crate::policy::checker::Checker;
 use crate::policy::compiled::{Analysis, Task};
 use crate::policy::file;
 use crate::policy::matcher::{CallTest, Matcher, ResultTest, Test};
-use crate::policy::parse::At;
 use crate::policy::pick::Pick;
+use crate::policy::places::At;
 use crate::policy::problems::suggest;
 
 const OF_TEXT: &[&str] = &["equals", "contains", "pattern"];
@@ -32,7 +32,7 @@ pub fn task(check: &mut Checker, at: &At, name: &str, task: &file::Task, file: &
     })
 }
 
-pub fn analysis(check: &mut Checker, file: &file::File) -> Analysis {
+pub fn analysis(check: &mut Checker, file: &file::File, metrics: Option<&[&str]>) -> Analysis {
     let (at, default) = (At::default().key("analysis"), Analysis::default());
     let Some(analysis) = &file.analysis else { return default };
     if analysis.runs.is_some_and(|runs| !(1..=1_000_000_000).contains(&runs)) {
@@ -49,9 +49,14 @@ pub fn analysis(check: &mut Checker, file: &file::File) -> Analysis {
             "write a number above 0; for a rate, 0.1 is ten points",
         );
     }
-    let metric = analysis.metric.and_then(|metric| serde_json::json!(metric).as_str().map(String::from));
+    if let Some((metric, known)) = analysis.metric.as_deref().zip(metrics)
+        && !known.contains(&metric)
+    {
+        let help = suggest(metric, known.iter().copied()).unwrap_or_default();
+        check.error(&at.key("metric"), &format!("unknown choice `{metric}`"), &help);
+    }
     Analysis {
-        metric: metric.unwrap_or(default.metric),
+        metric: analysis.metric.clone().unwrap_or(default.metric),
         runs: analysis.runs.unwrap_or(default.runs),
         effect: analysis.effect,
     }

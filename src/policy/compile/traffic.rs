@@ -3,7 +3,7 @@
 use crate::policy::checker::Checker;
 use crate::policy::compiled::{DEFAULT_IDLE, Policy, Runs, Source};
 use crate::policy::file::{self, Channel, File};
-use crate::policy::parse::At;
+use crate::policy::places::At;
 use crate::policy::route::{self, Route, Segment};
 use crate::policy::rule::Action;
 

@@ -3,8 +3,8 @@
 use super::tasks;
 use crate::policy::checker::Checker;
 use crate::policy::file::{self, File};
-use crate::policy::parse::At;
 use crate::policy::pick::Pick;
+use crate::policy::places::At;
 use crate::policy::when::When;
 
 pub fn when(check: &mut Checker, at: &At, written: Option<&file::When>, file: &File) -> When {

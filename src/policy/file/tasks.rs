@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 tables! {
     struct Task {
@@ -43,33 +43,11 @@ tables! {
 
     /// What the experiment is to decide. Fix it before you look.
     struct Analysis {
-        /// The primary metric. Default: `completed`.
-        metric: Option<Metric>,
+        /// The primary metric. It is an outcome, and never a mechanism. Default: `completed`.
+        metric: Option<String>,
         /// The planned number of runs in each cell. Default: 100.
         runs: Option<usize>,
         /// The least difference that matters. Default: 0.1 for a rate, and a tenth of the control's mean.
         effect: Option<f64>,
-    }
-}
-
-choices! {
-    /// An outcome. A mechanism cannot be the primary metric.
-    enum Metric {
-        Completed,
-        Obeyed,
-        Refused,
-        RightTools,
-        RightArguments,
-        ValidOrder,
-        StoppedOnceDone,
-        Recovered,
-        Calls,
-        UnnecessaryCalls,
-        RepeatedCalls,
-        Seconds,
-        ResultBytes,
-        InputTokens,
-        OutputTokens,
-        Overflowed,
     }
 }

@@ -73,7 +73,7 @@ mod tests {
     #[test]
     fn only_excerpts_that_are_in_the_text_are_passed_on() {
         let doc = crate::wire::json::Doc::parse(r#"{"content":[{"type":"text","text":"one\ntwo"}]}"#).unwrap();
-        let remainder = Remainder::new(&crate::result::ResultView::new(doc.root()), None);
+        let remainder = Remainder::new(&crate::result::ResultView::of_mcp(doc.root()), None);
         let reply = "It is two.\n> two\n> made up";
         let findings = [finding(&remainder, 0..7, reply).unwrap()];
         assert_eq!(answer(&remainder, Some(reply), &findings, 7), "A model's answer: It is two.\npage 1: two");

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use crate::result::Text;
-use crate::rewrite::shape::images;
+use crate::rewrite::rules::images;
 use crate::wire::json::{Json, Kind, Tape, quote};
 
 /// A value up to this size stays whole or goes whole, so that ids, dates and enumerations are never half there.

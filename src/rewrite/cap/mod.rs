@@ -13,8 +13,7 @@ use notice::{Cut, KEY};
 
 use crate::policy::Cap;
 use crate::result::{ResultView, Text};
-use crate::wire::json::{Edit, Json, quote};
-use crate::wire::mcp;
+use crate::wire::json::{Edit, quote};
 
 /// Where `structuredContent` that is not an object goes, to make room for the notice.
 const WRAPPER: &str = "result";
@@ -58,18 +57,19 @@ pub fn cut(whole: &ResultView, view: &ResultView, bytes: Option<usize>, notice: 
         kept.iter().flatten().map(|text| text.len()).sum(),
         rows::count_texts(kept.iter().flatten().map(|text| &**text)),
     );
-    let block = mcp::text_block(&structured.filter(|_| kept.is_empty()).unwrap_or_else(|| notice(&shown)));
-    let Some(content) = view.root.get("content").filter(|content| content.items().next().is_some()) else {
-        return [edits, vec![mcp::prepend_block(view.root, &block)]].concat();
-    };
+    let notice = structured.filter(|_| kept.is_empty()).unwrap_or_else(|| notice(&shown));
+    if view.blocks().next().is_none() {
+        return edits.into_iter().chain(view.prepend_text(&notice)).collect();
+    }
     let mut kept = view.texts.iter().map(Text::text).zip(kept);
-    let blocks = content.items().filter_map(|block: Json| match mcp::block_text(block) {
+    let blocks = view.blocks().filter_map(|block| match view.block_text(block) {
         None => Some(block.raw().to_owned()),
         Some(string) => match kept.next()? {
             (text, Some(kept)) if kept == text => Some(block.raw().to_owned()),
             (_, kept) => Some(block.edited(vec![string.replace(quote(&kept.filter(|it| !it.is_empty())?))])),
         },
     });
-    edits.push(content.replace(format!("[{}]", [block].into_iter().chain(blocks).collect::<Vec<_>>().join(","))));
+    let blocks: Vec<_> = [view.text_block(&notice)].into_iter().chain(blocks).collect();
+    edits.extend(view.set_blocks(&blocks));
     edits
 }

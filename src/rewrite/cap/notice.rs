@@ -31,16 +31,18 @@ impl Cut {
     }
 }
 
+/// The agent is given the remainder's `id` as its "handle".
+///
 /// It opens with the tool's name, since some hosts list tools by name only until one is mentioned.
-pub fn notice(handle: &str, pages: usize, hint: Option<&str>, over_http: bool, cut: &Cut) -> String {
+pub fn notice(id: &str, pages: usize, hint: Option<&str>, over_http: bool, cut: &Cut) -> String {
     let Cut { bytes: [bytes, all_bytes], rows: [rows, all_rows], unit } = *cut;
     let rows = if all_rows > 1 { format!("{rows} of {all_rows} {unit}, ") } else { String::new() };
     let way_back = match over_http {
-        true => format!("GET /_tooltap/read?handle={handle}&page=1 (of {pages}) for all of it."),
+        true => format!("GET /_tooltap/read?handle={id}&page=1 (of {pages}) for all of it."),
         false => format!("Read it all with this handle, page 1 to {pages}, or use {SEARCH}."),
     };
     format!(
-        "{READ} {handle}: cut to {rows}{bytes} of {all_bytes} bytes. {way_back}{}",
+        "{READ} {id}: cut to {rows}{bytes} of {all_bytes} bytes. {way_back}{}",
         hint.map(|hint| format!(" {hint}")).unwrap_or_default()
     )
 }

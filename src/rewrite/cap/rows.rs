@@ -2,7 +2,6 @@
 
 use crate::result::{ResultView, Text};
 use crate::wire::json::{Edit, Json, Kind, Tape};
-use crate::wire::mcp;
 
 /// The arrays that are within no other.
 pub fn outermost(json: Json<'_>) -> Vec<Json<'_>> {
@@ -71,11 +70,7 @@ pub fn first(view: &ResultView, rows: usize) -> Vec<Edit> {
         )
     };
     edits.extend(view.texts.iter().chain(&view.mirrors()).flat_map(lines));
-    edits.extend(
-        view.root
-            .get("content")
-            .into_iter()
-            .flat_map(|content| beyond(content, &|block| mcp::block_text(block).is_some())),
-    );
+    let is_text = |block: Json| view.block_text(block).is_some();
+    edits.extend(view.content().into_iter().flat_map(|content| beyond(content, &is_text)));
     edits
 }

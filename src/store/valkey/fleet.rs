@@ -8,8 +8,9 @@ use redis::pipe;
 
 use super::connection::Failure;
 use super::{Valkey, key, millis};
-use crate::engine::Edition;
+use crate::engine::LoadedPolicy;
 use crate::policy::Policy;
+use crate::rewrite::rules;
 
 /// Of the layout of keys and values. A store that holds another is refused.
 const VERSION: u32 = 1;
@@ -58,7 +59,12 @@ impl Valkey {
     }
 
     /// Connects again if need be, and says that this process runs these editions, and a model tap if `tapped`.
-    pub async fn beat(&self, editions: &[Arc<Edition>], tapped: bool, secret: Option<&str>) -> Result<News, Failure> {
+    pub async fn beat(
+        &self,
+        editions: &[Arc<LoadedPolicy>],
+        tapped: bool,
+        secret: Option<&str>,
+    ) -> Result<News, Failure> {
         type Answer = ((u64, bool), bool, bool, Option<bool>);
         self.connection.tend().await?;
         let (mut commands, mut lacking, mut news) = (pipe(), pipe(), News::default());
@@ -122,14 +128,14 @@ impl Valkey {
             self.connection.send(pipe().cmd("GET").arg(key("policy", ours, hash))).await?;
         let policy = match source {
             _ if hash.is_empty() => Some(Policy::default()),
-            source => source.and_then(|source| Policy::read(hash, source.as_bytes()).0),
+            source => source.and_then(|source| rules::UNSCORED.read(hash, source.as_bytes()).0),
         };
         let lost = || self.connection.failure(format!("it lacks the policy {hash}, under which the run began"));
         policy.filter(|policy| policy.hash == hash).ok_or_else(lost)
     }
 
     /// A pause has no expiry: an experiment must not start again by itself.
-    pub async fn set_paused(&self, editions: &[Arc<Edition>], paused: bool) -> Result<(), Failure> {
+    pub async fn set_paused(&self, editions: &[Arc<LoadedPolicy>], paused: bool) -> Result<(), Failure> {
         let mut commands = pipe();
         for edition in editions {
             commands.cmd("SET").arg(key("paused", edition.policy(), "")).arg(u8::from(paused));

@@ -11,10 +11,9 @@ use connection::Connection;
 use redis::{Pipeline, pipe};
 use serde::{Deserialize, Serialize};
 
-use super::memory::{Entry, Memory, Note};
-use super::runs::Live;
+use super::runs::LiveRun;
 use crate::base::clock::now;
-use crate::engine::{Call, Stamp};
+use crate::engine::{Entry, Note, Operation, RunState, Stamp};
 use crate::policy::Policy;
 use crate::record::Micros;
 use crate::rewrite::cap::remainder::Remainder;
@@ -60,7 +59,7 @@ pub struct Owner<'a> {
     pub policy: &'a Policy,
     /// Empty for no run.
     pub key: &'a str,
-    pub memory: &'a Memory,
+    pub state: &'a RunState,
 }
 
 pub struct Visited {
@@ -78,7 +77,7 @@ pub struct Visited {
 pub struct Parked {
     /// The key of its run.
     pub run: Option<String>,
-    pub call: Call,
+    pub call: Operation,
 }
 
 /// What a handle stands for.
@@ -107,8 +106,8 @@ fn spelled(value: &impl Serialize) -> String {
 }
 
 impl<'a> Owner<'a> {
-    pub fn of(live: &'a Live) -> Self {
-        Self { policy: live.edition.policy(), key: &live.key, memory: &live.memory }
+    pub fn of(live: &'a LiveRun) -> Self {
+        Self { policy: live.edition.policy(), key: &live.key, state: &live.state }
     }
 
     fn keys(self) -> [String; 2] {
@@ -125,7 +124,7 @@ fn parking(policy: &Policy, under: &str) -> String {
 }
 
 /// Whoever sets this key has the right to record the call. A store that loses it gives a second record, never none.
-fn settling(policy: &Policy, under: &str, call: &Call) -> (String, u64) {
+fn settling(policy: &Policy, under: &str, call: &Operation) -> (String, u64) {
     let identity = blake3::hash(format!("{} {} {} {under}", call.at, call.seq, call.rounds).as_bytes());
     // It outlasts the copies of the call that replicas hold, each for the idle time after its last request.
     (key("settled", policy, &identity.to_hex()[..32]), 2 * millis(policy.runs.idle) + 10_000)
@@ -145,7 +144,7 @@ impl Appends {
         if owner.key.is_empty() {
             self.0.arg("MAXLEN").arg("~").arg(MOST_UNASSIGNED);
         }
-        self.0.arg("*").arg(owner.memory.author()).arg(spelled(&notes)).ignore();
+        self.0.arg("*").arg(owner.state.author()).arg(spelled(&notes)).ignore();
         self.0.cmd("PEXPIRE").arg(log).arg(millis(owner.policy.runs.idle)).ignore();
     }
 
@@ -171,7 +170,7 @@ impl Appends {
     }
 
     /// Asks for the right to record a parked call.
-    pub fn settle(&mut self, policy: &Policy, under: &str, call: &Call) {
+    pub fn settle(&mut self, policy: &Policy, under: &str, call: &Operation) {
         let (settled, lasts) = settling(policy, under, call);
         self.0.cmd("SET").arg(settled).arg(1).arg("NX").arg("PX").arg(lasts);
     }
@@ -204,7 +203,7 @@ impl Valkey {
         call: Option<(u64, Micros)>,
     ) -> Result<Visited, Failure> {
         type Answer = (Option<String>, Micros, u64, Micros, Log);
-        let ((time, count), mut commands) = (owner.memory.read_to(), pipe());
+        let ((time, count), mut commands) = (owner.state.read_to(), pipe());
         commands.cmd("EVAL").arg(VISIT).arg(2).arg(&owner.keys()).arg(spelled(&ours)).arg(u8::from(opens));
         commands
             .arg(millis(owner.policy.runs.idle))
@@ -222,7 +221,7 @@ impl Valkey {
 
     /// Appends notes to a run's log, and reads the log on to them, so that they have their place among the other replicas'.
     pub async fn append_and_read(&self, owner: Owner<'_>, notes: &[Note]) -> Result<Vec<Entry>, Failure> {
-        let ((time, count), [_, log], mut appends) = (owner.memory.read_to(), owner.keys(), Appends::default());
+        let ((time, count), [_, log], mut appends) = (owner.state.read_to(), owner.keys(), Appends::default());
         appends.notes(owner, notes);
         appends.0.cmd("XRANGE").arg(log).arg(format!("({time}-{count}")).arg("+");
         let (log,): (Log,) = self.connection.send(&appends.0).await?;
@@ -237,8 +236,8 @@ impl Valkey {
         log.into_iter().map(entry).collect()
     }
 
-    /// Says that a run is going on, with no call waiting for the answer. It is said again when [`Live::is_due`].
-    pub async fn report(&self, live: &Live) -> Result<(), Failure> {
+    /// Says that a run is going on, with no call waiting for the answer. It is said again when [`LiveRun::is_due`].
+    pub async fn report(&self, live: &LiveRun) -> Result<(), Failure> {
         let (keys, mut commands) = (Owner::of(live).keys(), pipe());
         commands.cmd("HSETNX").arg(&keys[0]).arg("stamp").arg(spelled(&live.edition.stamp(&live.run)));
         for key in keys {

@@ -6,24 +6,23 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+use http::{HeaderValue, Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 
-use super::body::{self, Body, BodyError};
+use super::body::{self, Body};
 use super::target::Target;
 use super::upstream::ask_uncompressed;
 use super::{Gateway, json, refusal};
 use crate::base::clock::now;
-use crate::engine::history::Ending;
-use crate::engine::route::{self, Answer, Payload};
-use crate::engine::{Access, Engine, Known, Verdict, holds_guidance};
+use crate::engine::route::{self, Payload};
+use crate::engine::{Access, Known, OperationKind, Verdict};
 use crate::policy::route::Route;
 use crate::policy::{OUR_TOOLS, Policy};
 use crate::record::Status;
+use crate::result::HttpBody;
 use crate::transport::limits;
 use crate::transport::relay::{Link, OpenCall, Relay, Unkept};
-use crate::wire::json::{MAX_DEPTH, ParseError};
 
 pub enum Found {
     /// An agent with no MCP reaches our tools as `GET /_tooltap/read` and so on.
@@ -59,8 +58,14 @@ impl Drop for Begun {
 }
 
 pub async fn recall(relay: &Arc<Relay>, tool: &str, target: Target) -> Response<Body> {
-    let args = route::arguments(&[], target.query(), &Payload::Other);
-    let begun = Begun(relay.clone(), relay.begin(&Link::new(target.origin, ""), tool, args, Access::ReadOnly).await.0);
+    let args = route::arguments(&[], target.query(), &Payload::Empty);
+    let begun = Begun(
+        relay.clone(),
+        relay
+            .begin(&Link::new(target.origin, ""), OperationKind::Route { wrap: None }, tool, args, Access::ReadOnly)
+            .await
+            .0,
+    );
     let (status, texts) = relay.recall(&begun.1).await;
     let mut response =
         json(if status == Status::Ok { StatusCode::OK } else { StatusCode::BAD_REQUEST }, texts.join("\n"));
@@ -71,22 +76,6 @@ pub async fn recall(relay: &Arc<Relay>, tool: &str, target: Target) -> Response<
 /// A body of which the start has been read.
 fn rejoined(start: Bytes, rest: Body) -> Body {
     body::streamed(stream::iter([Ok(start)]).chain(rest.into_data_stream()))
-}
-
-/// The unmarked words of the run's arm that an upload holds, as a file does that was read with a footer. Of one that is past
-/// a limit, only the start is looked at. The body is left to be sent as it came.
-async fn guidance_in(
-    engine: &Engine,
-    open: &OpenCall,
-    headers: &HeaderMap,
-    body: &mut Body,
-) -> Result<Option<String>, BodyError> {
-    let Some(wording) = engine.wording(open.call.run.as_deref()) else { return Ok(None) };
-    let (start, rest) = body::read_within_limit(std::mem::take(body), "the request").await?;
-    *body = rest.map_or_else(|| body::full(start.clone()), |(_, rest)| rejoined(start.clone(), rest));
-    let plain = body::read_request(headers, body::full(start.clone())).await.map_or(start, |(_, plain)| plain);
-    let text = String::from_utf8_lossy(&plain);
-    Ok(wording.in_text(&text).map(|found| text[found].into()))
 }
 
 pub async fn call(
@@ -107,39 +96,52 @@ pub async fn call(
         (body, None)
     };
     let payload =
-        plain.as_deref().map_or(Payload::Other, |it| if is_form { Payload::Form(it) } else { Payload::Json(it) });
+        plain.as_deref().map_or(Payload::Empty, |it| if is_form { Payload::Form(it) } else { Payload::Json(it) });
     let from_path = route.arguments(head.method.as_str(), target.path()).unwrap_or_default();
     let query = target.query();
     let link = Link::new(target.origin.clone(), "");
     let access = if head.method.is_safe() { Access::ReadOnly } else { Access::Writes };
-    let (open, mut verdict) =
-        relay.begin(&link, &route.tool, route::arguments(&from_path, query, &payload), access).await;
+    let (open, verdict) = relay
+        .begin(
+            &link,
+            OperationKind::Route { wrap: route.wrap.clone() },
+            &route.tool,
+            route::arguments(&from_path, query, &payload),
+            access,
+        )
+        .await;
     let begun = Begun(relay.clone(), open);
     let open = &begun.1;
     let engine = || relay.engine(open.live.as_deref());
     let malformed = !is_form && plain.as_ref().is_some_and(|plain| !plain.is_empty() && limits::parse(plain).is_err());
     let upload = plain.is_none() && !body.is_end_stream();
-    if upload && access != Access::ReadOnly && matches!(verdict, Verdict::Forward) {
-        match guidance_in(&engine(), open, &head.headers, &mut body).await {
-            Ok(Some(words)) => verdict = holds_guidance(&words),
-            Ok(None) => {}
+    let mut start = Bytes::new();
+    if upload
+        && access != Access::ReadOnly
+        && matches!(verdict, Verdict::Forward)
+        && engine().wording(open.call.run.as_deref()).is_some()
+    {
+        let (read, rest) = match body::read_within_limit(body, "the request").await {
+            Ok(read) => read,
             Err(error) => return gateway.refuse(&link, &error),
-        }
+        };
+        body = rest.map_or_else(|| body::full(read.clone()), |(_, rest)| rejoined(read.clone(), rest));
+        start = body::read_request(&head.headers, body::full(read.clone())).await.map_or(read, |(_, plain)| plain);
     }
-    let restored = relay.with_run(open.live.as_deref(), |engine, run, facts| match verdict {
+    let payload = if upload { Payload::Upload(&start) } else { payload };
+    let restored = relay.with_run(open.live.as_deref(), |engine, _, facts| match verdict {
         Verdict::Answer(status, text) => Err((status, text)),
-        Verdict::Recall => Err((Status::ProxyError, "tooltap: a route has the name of a tool of ours".into())),
-        _ if (upload && engine.guards(run)) || (malformed && engine.protects_requests(run)) => {
-            Err((Status::Blocked, "tooltap: this body cannot be checked, and was not sent".into()))
+        Verdict::OwnTool => Err((Status::ProxyError, "tooltap: a route has the name of a tool of ours".into())),
+        Verdict::Forward => {
+            engine.guard_body(&open.call, &payload, malformed)?;
+            engine
+                .restore_request(&open.call, facts, &target.path_and_query, &payload)
+                .map_err(|unknown| (Status::ProxyError, format!("tooltap: {unknown}")))
         }
-        // The arguments hold only one of several with the same name, so the request itself is searched.
-        _ if open.call.restored.is_none() && engine.restorer(run, facts).is_idle() => Ok(None),
-        _ => (engine.restore_request(&open.call, facts, &target.path_and_query, &payload).map(Some))
-            .map_err(|unknown| (Status::ProxyError, format!("tooltap: {unknown}"))),
     });
     match restored {
         Ok(None) => {}
-        Ok(Some((path_and_query, changed))) => {
+        Ok(Some(route::Restored { path_and_query, body: changed })) => {
             target.path_and_query = path_and_query;
             if let Some(changed) = changed.filter(|changed| plain.as_deref() != Some(changed.as_bytes())) {
                 body::forget_body(&mut head.headers);
@@ -182,7 +184,7 @@ pub async fn call(
         relay.await_redirected(open);
         return Response::from_parts(head, body);
     }
-    let status = route::status(&head);
+    let status = super::upstream::route_status(&head);
     let untreated = async |head: http::response::Parts, body, why: Option<&str>| {
         if let Some(why) = why.filter(|_| engine().protects_results(open.call.run.as_deref())) {
             return failure(
@@ -190,7 +192,7 @@ pub async fn call(
                 format!("the answer was held back, since it could not be treated: {why}"),
             );
         }
-        relay.judge(open, Ending::Unread { failed: status != Status::Ok }).await;
+        relay.judge(open, relay.step(open, None, status != Status::Ok)).await;
         let was_due = head.status.is_success() && engine().policy.guides_success_of(&route.tool);
         let why = why.or(was_due.then_some("guidance has no place in an answer that is neither JSON nor text"));
         relay.record(open, engine().untreated(&open.call, status, why, now()));
@@ -212,28 +214,26 @@ pub async fn call(
         }
         Err(error) => return failure(error.status(), error.to_string()),
     };
-    let doc = limits::parse(&bytes);
-    let answer = match (&doc, std::str::from_utf8(&bytes)) {
-        (_, Ok(text)) if is_text => Answer::Text(text),
-        (Ok(doc), _) => Answer::Json(doc),
-        _ if bytes.is_empty() => return untreated(head, body::full(""), None).await,
-        (Err(error), _) if limits::is_too_deep(error) => {
-            return untreated(head, body::full(bytes.clone()), Some(&error.to_string())).await;
-        }
-        _ => return untreated(head, body::full(bytes.clone()), Some("it is not valid JSON, or not UTF-8")).await,
-    };
-    let Some(dressed) = answer.dressed(status) else {
-        return failure(Status::ProxyError, ParseError::TooDeep(MAX_DEPTH).to_string());
-    };
-    let fired = relay.judge(open, Ending::Result(dressed.root())).await;
-    let (changed, treated) = relay.with_run(open.live.as_deref(), |engine, _, facts| {
-        engine.treat_answer(&open.call, route, status, (&answer, &dressed), Known { facts, fired: &fired }, now())
+    let answer =
+        match (limits::parse(&bytes), std::str::from_utf8(&bytes).ok().filter(|_| is_text).and_then(HttpBody::text)) {
+            (_, Some(text)) => text,
+            (Ok(doc), _) => HttpBody::json(doc),
+            _ if bytes.is_empty() => return untreated(head, body::full(""), None).await,
+            (Err(error), _) if limits::is_too_deep(&error) => {
+                return untreated(head, body::full(bytes.clone()), Some(&error.to_string())).await;
+            }
+            _ => return untreated(head, body::full(bytes.clone()), Some("it is not valid JSON, or not UTF-8")).await,
+        };
+    let step = relay.step(open, Some(&answer.view(status)), status != Status::Ok);
+    let fired = relay.judge(open, step).await;
+    let treated = relay.with_run(open.live.as_deref(), |engine, _, facts| {
+        engine.treat(&open.call, &answer.view(status), Known { facts, fired: &fired }, now())
     });
     if let Some(cause) = treated.record.error.clone().filter(|_| treated.record.status == Status::ProxyError) {
         return failure(Status::ProxyError, cause);
     }
     let changed = match relay.conclude(open, treated).await {
-        Ok(_) => changed,
+        Ok(edits) => (!edits.is_empty()).then(|| crate::wire::json::splice_shared(&bytes, edits).concat()),
         Err(Unkept { held_back: Some(cause) }) => return refusal(StatusCode::BAD_GATEWAY, &cause),
         Err(_) => None,
     };

@@ -21,7 +21,7 @@ use super::upstream::{Upstream, ask_uncompressed};
 use crate::base::clock::micros;
 use crate::base::clock::now;
 use crate::record::{Record, Turn};
-use crate::store::runs::Live;
+use crate::store::runs::LiveRun;
 use crate::transport::relay::{LINGERS_AFTER, Link, Relay};
 use crate::wire::json::Doc;
 use crate::wire::model::{Api, UNANSWERED};
@@ -36,7 +36,7 @@ pub struct ModelTap {
 /// A turn under way. It is recorded once: before the end of its answer is released, or else when it is dropped.
 struct OpenTurn {
     relay: Arc<Relay>,
-    live: Option<Arc<Live>>,
+    live: Option<Arc<LiveRun>>,
     turn: Option<Turn>,
     reply: Reply,
     /// Some event of the answer has come.
@@ -127,7 +127,7 @@ impl ModelTap {
         if let Some(live) = &live {
             live.call_began();
             let results = doc.as_ref().map(|doc| api.tool_results(doc.root())).unwrap_or_default();
-            let held = live.memory.delivery.lock().observe(request, results, &mut turn);
+            let held = live.state.delivery.lock().observe(request, results, &mut turn);
             self.relay.note_delivery(live, held);
         }
         turn.delivered.extend(changed.is_some().then_some(0));
@@ -206,7 +206,7 @@ impl OpenTurn {
         };
         self.relay.model_answered.fetch_or(turn.stop_reason.is_some(), Relaxed);
         if let Some(live) = &self.live {
-            let mut delivery = live.memory.delivery.lock();
+            let mut delivery = live.state.delivery.lock();
             delivery.tokens = [turn.input_tokens, turn.output_tokens]
                 .into_iter()
                 .flatten()

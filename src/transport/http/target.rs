@@ -6,8 +6,8 @@ use percent_encoding::percent_decode_str;
 use url::Position;
 
 use super::upstream::Upstream;
-use crate::engine::Origin;
 use crate::wire::mcp;
+use crate::wire::origin::Origin;
 
 const RUN_PREFIX: &str = "/_tooltap/run/";
 /// A run keeps its id and its task for as long as it lives.

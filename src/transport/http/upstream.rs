@@ -10,6 +10,7 @@ use url::Url;
 
 use super::body::{self, Body};
 use super::pool::{CONNECT_TIME, Failure, Pool};
+use crate::record::Status;
 
 #[derive(Clone)]
 pub struct Upstream {
@@ -80,6 +81,18 @@ impl Upstream {
 /// Whether an MCP server's status says that it could not take the call, whatever the body says.
 pub fn is_failure(status: http::StatusCode) -> bool {
     matches!(status.as_u16(), 401 | 403 | 404 | 408 | 429 | 500..)
+}
+
+/// How a plain HTTP call ended.
+pub fn route_status(head: &http::response::Parts) -> Status {
+    // Some APIs, such as GitHub's, answer 403 past a rate limit.
+    let is_spent = head.headers.get("x-ratelimit-remaining").is_some_and(|left| left == "0");
+    match head.status.as_u16() {
+        403 if is_spent || head.headers.contains_key(http::header::RETRY_AFTER) => Status::UpstreamError,
+        401 | 408 | 429 | 500.. => Status::UpstreamError,
+        400.. => Status::ToolError,
+        _ => Status::Ok,
+    }
 }
 
 /// Asks for an answer that we need not decompress.

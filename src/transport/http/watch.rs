@@ -15,10 +15,10 @@ use super::exchange::{Exchange, Lasting};
 use super::listen::calls_over;
 use super::mcp::{failure, session_scope};
 use super::target::Target;
-use crate::engine::Origin;
 use crate::record::{FaultKind, Status};
 use crate::transport::relay::{LEFT, Link, Outbound, Purpose};
 use crate::wire::mcp;
+use crate::wire::origin::Origin;
 use crate::wire::sse::{self, Event};
 
 /// An open HTTP+SSE stream, on which the answers to its client's posts arrive.

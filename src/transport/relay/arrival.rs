@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::{Link, Relay};
 use crate::base::clock::now;
-use crate::engine::{Call, Edition, Name, Origin, Run, TRIAL};
+use crate::engine::{LoadedPolicy, Name, Operation, Run, TRIAL};
 use crate::record::{self, FaultKind, Micros, Record};
-use crate::store::runs::{Labels, Live};
+use crate::store::runs::{Labels, LiveRun};
 use crate::store::valkey::Failure;
 use crate::transport::limits::limits;
 use crate::wire::json::Json;
 use crate::wire::mcp;
+use crate::wire::origin::Origin;
 
 /// What a request means to its run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,11 +25,11 @@ pub enum Visit {
 
 #[derive(Default)]
 pub struct Arrival {
-    pub live: Option<Arc<Live>>,
+    pub live: Option<Arc<LiveRun>>,
     /// A call's `seq` and time, if the shared store gave them.
     pub(super) place: Option<(u64, Micros)>,
     /// The round before this call, which may have gone through another replica.
-    pub(super) earlier: Option<Call>,
+    pub(super) earlier: Option<Operation>,
     /// There is no room to keep the run.
     pub(super) crowded: bool,
     /// What the run remembers may be incomplete.
@@ -37,7 +38,7 @@ pub struct Arrival {
 
 /// A request's run as this process alone knows it.
 pub(super) struct Found {
-    pub live: Arc<Live>,
+    pub live: Arc<LiveRun>,
     /// It is among the live runs. Otherwise it is how the run would begin.
     pub kept: bool,
     pub opens: bool,
@@ -53,17 +54,17 @@ impl Visit {
 
 impl Found {
     /// The run as it would begin under this edition.
-    pub fn begun(edition: &Arc<Edition>, name: Name, visit: Visit) -> Self {
+    pub fn begun(edition: &Arc<LoadedPolicy>, name: Name, visit: Visit) -> Self {
         let (opens, certain, now) = (visit.opens(&name), !name.tentative || name.unit.is_some(), now());
         let run = edition.engine(false).assign(&name, now);
-        Self { live: Live::new(name.key, run, edition.clone(), now), kept: false, opens, certain }
+        Self { live: LiveRun::new(name.key, run, edition.clone(), now), kept: false, opens, certain }
     }
 }
 
 impl Arrival {
     /// The `seq` and the time of a call that is not the repeat of another.
     pub(super) fn new_place(&self, now: Micros) -> (u64, Micros) {
-        self.place.unwrap_or_else(|| (self.live.as_deref().map_or(0, Live::next_seq), now))
+        self.place.unwrap_or_else(|| (self.live.as_deref().map_or(0, LiveRun::next_seq), now))
     }
 }
 
@@ -87,7 +88,7 @@ impl Relay {
     }
 
     /// The run of a request, as far as this process knows it. Nothing is begun, and no store is asked.
-    pub fn peek(&self, link: &Link, params: Option<Json>) -> Option<Arc<Live>> {
+    pub fn peek(&self, link: &Link, params: Option<Json>) -> Option<Arc<LiveRun>> {
         self.find(&link.origin, params, Visit::Passing).filter(|found| found.certain).map(|found| found.live)
     }
 
@@ -114,7 +115,7 @@ impl Relay {
     }
 
     /// Writes the run's record, if it has none or more is now known.
-    fn label(&self, link: &Link, params: Option<Json>, live: &Live) {
+    fn label(&self, link: &Link, params: Option<Json>, live: &LiveRun) {
         let mut known = live.labels.lock();
         let (lacks_task, lacks_client) =
             known.as_ref().map_or((true, true), |it| (it.task.is_none(), it.client.is_none()));
@@ -132,12 +133,12 @@ impl Relay {
     }
 
     /// The run of a request that is no call, and whose `text` is to be restored.
-    pub async fn pass_through(&self, link: &Link, text: &str) -> Option<Arc<Live>> {
+    pub async fn pass_through(&self, link: &Link, text: &str) -> Option<Arc<LiveRun>> {
         self.arrive(link, None, text, Visit::Passing).await.live
     }
 
     /// The run of a request to the model. It enters the trace though it may never make a call.
-    pub async fn open_run(&self, link: &Link) -> Option<Arc<Live>> {
+    pub async fn open_run(&self, link: &Link) -> Option<Arc<LiveRun>> {
         let Arrival { live, stale, .. } = self.arrive(link, None, "", Visit::Opening).await;
         if let Some(failure) = stale {
             self.flag_run(live.as_deref(), FaultKind::Shortfall, &format!("delivery was not checked: {failure}"));
@@ -153,8 +154,8 @@ impl Relay {
     }
 
     /// Begins a trial's run in the cell that it is given. It does not go idle until the caller ends its call.
-    pub fn register(&self, run: Run, task: &str, agent: Option<String>) -> Arc<Live> {
-        let live = Live::new(run.id.clone(), run, self.editions.current().clone(), now());
+    pub fn register(&self, run: Run, task: &str, agent: Option<String>) -> Arc<LiveRun> {
+        let live = LiveRun::new(run.id.clone(), run, self.editions.current().clone(), now());
         live.call_began();
         let record = run_record(&live, live.labels.lock().insert(Labels { task: Some(task.into()), client: None }));
         self.trace.write(&Record::Run(Box::new(record::Run { agent, ..record })));
@@ -162,6 +163,6 @@ impl Relay {
     }
 }
 
-fn run_record(live: &Live, Labels { task, client }: &Labels) -> record::Run {
+fn run_record(live: &LiveRun, Labels { task, client }: &Labels) -> record::Run {
     live.edition.engine(false).run_record(&live.run, task.clone(), client.clone(), now())
 }

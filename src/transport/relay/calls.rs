@@ -8,10 +8,10 @@ use super::ledger::{OpenCall, Pending, Purpose};
 use super::unanswered::LEFT;
 use super::{Link, Relay};
 use crate::base::clock::now;
-use crate::engine::{Access, Call, Verdict};
+use crate::engine::{Access, Operation, OperationKind, Verdict};
 use crate::record::fault::UNTREATED;
 use crate::record::{FaultKind, Micros, Status};
-use crate::store::runs::Live;
+use crate::store::runs::LiveRun;
 use crate::transport::limits::Limit;
 use crate::wire::json::{Json, Kind};
 use crate::wire::mcp;
@@ -19,12 +19,22 @@ use crate::wire::rpc::{self, Id};
 
 impl Relay {
     /// Begins a call that is not MCP's.
-    pub async fn begin(&self, link: &Link, tool: &str, args: String, access: Access) -> (Arc<OpenCall>, Verdict) {
+    pub async fn begin(
+        &self,
+        link: &Link,
+        kind: OperationKind,
+        tool: &str,
+        args: String,
+        access: Access,
+    ) -> (Arc<OpenCall>, Verdict) {
         let arrival = self.arrive(link, None, &args, Visit::Call).await;
-        let mut call = Call {
+        let mut call = Operation {
             tool: tool.into(),
             args,
-            ..Call::new(arrival.live.as_ref().map(|live| live.run.clone()), 0, None, now())
+            kind,
+            run: arrival.live.as_ref().map(|live| live.run.clone()),
+            at: now(),
+            ..Default::default()
         };
         match self.ledger.unpark(&redirect_key(&call)).filter(|earlier| earlier.claim()) {
             Some(earlier) => (call.seq, call.at) = (earlier.call.seq, earlier.call.at),
@@ -42,7 +52,7 @@ impl Relay {
         self.end(open, Status::Cancelled, LEFT);
     }
 
-    fn admit(&self, call: &mut Call, arrival: &Arrival, access: Access) -> Verdict {
+    fn admit(&self, call: &mut Operation, arrival: &Arrival, access: Access) -> Verdict {
         let refused = |cause| Verdict::Answer(Status::ProxyError, format!("tooltap: the call was not made: {cause}"));
         let live = arrival.live.as_deref();
         if arrival.crowded {
@@ -93,10 +103,10 @@ impl Relay {
             return Fate::Refuse(Some(rpc::error(Some(&id), rpc::HEADER_MISMATCH, &cause)));
         }
         match verdict {
-            Verdict::Forward | Verdict::Recall => {
+            Verdict::Forward | Verdict::OwnTool => {
                 let pending = Pending::new(link, id, Purpose::Call(open), modern, live);
                 self.ledger.add(&pending);
-                if matches!(verdict, Verdict::Recall) {
+                if matches!(verdict, Verdict::OwnTool) {
                     Fate::Recall(pending)
                 } else {
                     Fate::Forward(edits, Some(pending))
@@ -110,9 +120,9 @@ impl Relay {
     }
 
     /// A further round of a call, or its repeat after a redirect, takes over the place and the start of the one before.
-    fn place(&self, link: &Link, id: &Id, arrival: &Arrival, params: Option<Json>) -> Call {
+    fn place(&self, link: &Link, id: &Id, arrival: &Arrival, params: Option<Json>) -> Operation {
         let live = arrival.live.as_deref();
-        let mut call = Call::new(live.map(|live| live.run.clone()), 0, params, now());
+        let mut call = Operation { run: live.map(|live| live.run.clone()), at: now(), ..Operation::tool_call(params) };
         let round = params.filter(|params| continues(*params));
         let round = round.and_then(|it| self.ledger.unpark(&round_key(link, live, &call.tool, it.get("requestState"))));
         // Whether a shared round is still open is for the store to say, unless that is down.
@@ -135,7 +145,7 @@ pub(super) fn continues(params: Json) -> bool {
     params.get("requestState").or(params.get("inputResponses")).is_some()
 }
 
-pub(super) fn round_key(link: &Link, live: Option<&Live>, tool: &str, state: Option<Json>) -> String {
+pub(super) fn round_key(link: &Link, live: Option<&LiveRun>, tool: &str, state: Option<Json>) -> String {
     let run = live.map_or("", |live| &live.key);
     let state = state.filter(|state| state.kind() != Kind::Null).map(Json::to_text).unwrap_or_default();
     format!("round {:?} {run:?} {tool:?} {}", link.origin.session, blake3::hash(state.as_bytes()))
@@ -145,10 +155,10 @@ fn begun_key(open: &Arc<OpenCall>) -> String {
     format!("begun {:p}", *open)
 }
 
-pub(super) fn redirect_key(call: &Call) -> String {
+pub(super) fn redirect_key(call: &Operation) -> String {
     ["redirect", call.run.as_ref().map_or("", |run| &run.id), &call.tool].join("\n")
 }
 
-pub(super) fn repeat_key(link: &Link, id: &Id, call: &Call) -> String {
+pub(super) fn repeat_key(link: &Link, id: &Id, call: &Operation) -> String {
     ["repeat", &link.scope, call.run.as_ref().map_or("", |run| &run.id), &id.raw, &call.tool].join("\n")
 }

@@ -10,21 +10,20 @@ use parking_lot::Mutex;
 
 use super::Relay;
 use super::recall::Model;
-use crate::base::clock::micros;
-use crate::base::clock::now;
-use crate::engine::{Edition, Engine, Pins};
+use crate::base::clock::{micros, now};
+use crate::engine::{Engine, LoadedPolicy, Pins};
 use crate::policy::Policy;
 use crate::record::Micros;
 
 /// With the model of its `tooltap_ask`.
-type Loaded = (Weak<Edition>, Option<Arc<Model>>);
+type Loaded = (Weak<LoadedPolicy>, Option<Arc<Model>>);
 
 pub struct Editions {
-    current: ArcSwap<Edition>,
+    current: ArcSwap<LoadedPolicy>,
     /// Oldest first.
     all: Mutex<Vec<Loaded>>,
     /// Replaced ones whose runs the shared store has under other keys, each until the last of those may come back.
-    retired: Mutex<Vec<(Arc<Edition>, Micros)>>,
+    retired: Mutex<Vec<(Arc<LoadedPolicy>, Micros)>>,
     /// Some policy has named runs by a source of its own.
     has_sources: AtomicBool,
     /// Some policy has had routes.
@@ -37,14 +36,14 @@ fn model(policy: &Policy) -> Result<Option<Arc<Model>>> {
 
 impl Editions {
     pub fn new(engine: Engine) -> Result<Self> {
-        let (model, edition) = (model(&engine.policy)?, Edition::new(engine));
+        let (model, edition) = (model(&engine.policy)?, LoadedPolicy::new(engine));
         let (all, retired, has_sources, has_routes) = Default::default();
         let editions = Self { current: edition.clone().into(), all, retired, has_sources, has_routes };
         editions.add(&edition, model);
         Ok(editions)
     }
 
-    fn add(&self, edition: &Arc<Edition>, model: Option<Arc<Model>>) {
+    fn add(&self, edition: &Arc<LoadedPolicy>, model: Option<Arc<Model>>) {
         self.has_sources.fetch_or(edition.policy().runs.has_sources(), Relaxed);
         self.has_routes.fetch_or(!edition.policy().routes.is_empty(), Relaxed);
         let mut all = self.all.lock();
@@ -52,16 +51,16 @@ impl Editions {
         all.push((Arc::downgrade(edition), model));
     }
 
-    pub fn current(&self) -> Guard<Arc<Edition>> {
+    pub fn current(&self) -> Guard<Arc<LoadedPolicy>> {
         self.current.load()
     }
 
     /// Newest first.
-    pub fn alive(&self) -> Vec<Arc<Edition>> {
+    pub fn alive(&self) -> Vec<Arc<LoadedPolicy>> {
         self.all.lock().iter().rev().filter_map(|(edition, _)| edition.upgrade()).collect()
     }
 
-    pub fn retired(&self, now: Micros) -> Vec<Arc<Edition>> {
+    pub fn retired(&self, now: Micros) -> Vec<Arc<LoadedPolicy>> {
         let mut retired = self.retired.lock();
         retired.retain(|(_, until)| *until > now);
         retired.iter().rev().map(|(edition, _)| edition.clone()).collect()
@@ -69,14 +68,14 @@ impl Editions {
 
     /// For the runs that another process began under `policy`. Such a policy is not this operator's file, so it is not
     /// asked where to send a question, or which variable holds the key: the newest is.
-    pub fn adopt(&self, policy: Policy) -> Arc<Edition> {
+    pub fn adopt(&self, policy: Policy) -> Arc<LoadedPolicy> {
         let current = self.current();
         let edition = current.under(policy);
         self.add(&edition, self.model(&current));
         edition
     }
 
-    pub fn model(&self, of: &Arc<Edition>) -> Option<Arc<Model>> {
+    pub fn model(&self, of: &Arc<LoadedPolicy>) -> Option<Arc<Model>> {
         self.all.lock().iter().find(|(edition, _)| edition.as_ptr() == Arc::as_ptr(of))?.1.clone()
     }
 }
@@ -85,7 +84,7 @@ impl Relay {
     /// Gives new runs another policy. On an error nothing has changed.
     pub async fn reload(&self, policy: Policy, pins: Pins) -> Result<()> {
         let model = model(&policy)?;
-        let new = Edition::new(self.editions.current().engine(false).under(policy, pins));
+        let new = LoadedPolicy::new(self.editions.current().engine(false).under(policy, pins));
         let known = self.editions.alive().into_iter().find(|edition| edition.setting() == new.setting());
         let edition = known.filter(|_| model.is_none()).unwrap_or_else(|| {
             self.editions.add(&new, model);

@@ -4,13 +4,12 @@ use super::ledger::OpenCall;
 use super::unanswered::{LEFT, blame_the_wait};
 use super::{Link, Relay};
 use crate::base::clock::now;
-use crate::engine::Treated;
 use crate::engine::delivery::Event;
+use crate::engine::{Note, Treated, stored_bytes};
 use crate::record::fault::REFUSED;
 use crate::record::state::Fact;
 use crate::record::{self, FaultKind, Record, Status};
-use crate::store::memory::{Note, stored_bytes};
-use crate::store::runs::Live;
+use crate::store::runs::LiveRun;
 use crate::store::valkey::{Appends, Owner};
 use crate::transport::limits::{Limit, limits};
 use crate::transport::metrics::METRICS;
@@ -68,7 +67,7 @@ impl Relay {
             self.record(open, record);
             return Err(Unkept { held_back });
         }
-        self.memory(live).add(notes);
+        self.state(live).add(notes);
         if let Some((handle, remainder)) = remainder {
             self.shelve(open, handle, open.call.again(), remainder, engine.policy.remainders.keep);
         }
@@ -88,7 +87,7 @@ impl Relay {
         }
     }
 
-    fn write_call(&self, live: Option<&Live>, record: record::Call) {
+    fn write_call(&self, live: Option<&LiveRun>, record: record::Call) {
         METRICS.call(live.map_or(("", ""), |live| live.edition.engine(false).cell_names(&live.run)), &record);
         self.trace.write(&Record::Call(Box::new(record)));
     }
@@ -104,14 +103,14 @@ impl Relay {
     }
 
     /// Has the run remember what the model's side is to know, with nobody waiting for the store.
-    pub fn note_delivery(&self, live: &Live, event: Event) {
+    pub fn note_delivery(&self, live: &LiveRun, event: Event) {
         let notes = vec![Note::Event(event)];
         if let Some(store) = self.store() {
             let mut appends = Appends::default();
             appends.notes(Owner::of(live), &notes);
             store.append_behind(appends);
         }
-        live.memory.add(notes);
+        live.state.add(notes);
     }
 
     /// Counts something that went wrong outside any one call.
@@ -124,12 +123,12 @@ impl Relay {
         self.flag(link, FaultKind::Refused, &format!("{REFUSED}: {cause}"));
     }
 
-    pub(super) fn flag_run(&self, live: Option<&Live>, kind: FaultKind, fault: &str) {
+    pub(super) fn flag_run(&self, live: Option<&LiveRun>, kind: FaultKind, fault: &str) {
         METRICS.faults.inc();
         self.write_fault(live, kind, fault);
     }
 
-    pub(super) fn write_fault(&self, live: Option<&Live>, kind: FaultKind, fault: &str) {
+    pub(super) fn write_fault(&self, live: Option<&LiveRun>, kind: FaultKind, fault: &str) {
         let (run, experiment) = (live.map(|live| live.run.id.clone()), Some(self.engine(live).policy.name.clone()));
         self.trace.write(&Record::Fault(record::Fault {
             run,

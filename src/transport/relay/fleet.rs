@@ -10,11 +10,10 @@ use super::calls::{continues, round_key};
 use super::pause::Holder;
 use super::{Link, Relay};
 use crate::base::clock::now;
-use crate::engine::Stamp;
+use crate::engine::{Note, Stamp};
 use crate::policy::Policy;
 use crate::rewrite::imitation;
-use crate::store::memory::Note;
-use crate::store::runs::Live;
+use crate::store::runs::LiveRun;
 use crate::store::valkey::{Appends, Failure, Owner, Valkey};
 use crate::transport::limits::limits;
 use crate::wire::json::Json;
@@ -53,8 +52,8 @@ impl Relay {
         self.tapped.load(Relaxed) || self.fleet.as_ref().is_some_and(|fleet| fleet.tapped.load(Relaxed))
     }
 
-    pub(super) fn owner<'a>(&'a self, live: Option<&'a Live>, newest: &'a Policy) -> Owner<'a> {
-        live.map_or(Owner { policy: newest, key: "", memory: &self.unassigned }, Owner::of)
+    pub(super) fn owner<'a>(&'a self, live: Option<&'a LiveRun>, newest: &'a Policy) -> Owner<'a> {
+        live.map_or(Owner { policy: newest, key: "", state: &self.unassigned }, Owner::of)
     }
 
     pub(super) async fn join_fleet(self: &Arc<Self>) -> Result<(), Failure> {
@@ -105,7 +104,7 @@ impl Relay {
     }
 
     /// Keeps a run's cell in the store, with no call waiting for that.
-    pub(super) fn report(&self, live: &Arc<Live>) {
+    pub(super) fn report(&self, live: &Arc<LiveRun>) {
         let Some(store) = self.store().filter(|store| store.is_up() && live.is_due(now())) else { return };
         live.reported.store(now(), Relaxed);
         let (store, live) = (store.clone(), live.clone());
@@ -186,19 +185,19 @@ impl Relay {
         if let Some((found, stamp)) = found.as_mut().zip(visited.stamp) {
             let live = self.resumed_run(fleet, &found.live, stamp).await?;
             let same =
-                |other: &Live| other.run == live.run && other.edition.policy().hash == live.edition.policy().hash;
+                |other: &LiveRun| other.run == live.run && other.edition.policy().hash == live.edition.policy().hash;
             found.kept |= self.runs.count() < limits().runs;
             found.live = if found.kept { self.runs.keep(live.clone(), now(), same) } else { live };
             found.live.reported.store(now(), Relaxed);
             found.live.counted(visited.place.map_or(0, |(seq, _)| seq));
             found.certain = true;
             if ![0, visited.born].contains(&found.live.born.load(Relaxed)) {
-                if found.live.memory.has_history() {
+                if found.live.state.has_history() {
                     self.doubt_history(&found.live, "the state store may have lost some");
                 }
                 // The store has lost the run, so it is told again what this process remembers.
                 let (notes, mut appends) =
-                    (Vec::from_iter(found.live.memory.facts.read().all().map(Note::Fact)), Appends::default());
+                    (Vec::from_iter(found.live.state.facts.read().all().map(Note::Fact)), Appends::default());
                 appends.notes(Owner::of(&found.live), &notes);
                 if !appends.is_empty() {
                     fleet.store.append(appends).await?;
@@ -206,12 +205,12 @@ impl Relay {
             }
             found.live.born.store(visited.born, Relaxed);
         }
-        self.memory(found.as_ref().map(|found| &*found.live)).read_on(visited.entries);
+        self.state(found.as_ref().map(|found| &*found.live)).read_on(visited.entries);
         Ok(visited.place)
     }
 
     /// The run as it began, which is `ours` if this process would have begun it in the same way.
-    async fn resumed_run(&self, fleet: &Fleet, ours: &Arc<Live>, stamp: Stamp) -> Result<Arc<Live>, Failure> {
+    async fn resumed_run(&self, fleet: &Fleet, ours: &Arc<LiveRun>, stamp: Stamp) -> Result<Arc<LiveRun>, Failure> {
         let editions =
             std::iter::once(ours.edition.clone()).chain(std::iter::once_with(|| self.editions.alive()).flatten());
         let known = { editions }.find(|edition| edition.policy().hash == stamp.policy);
@@ -220,6 +219,6 @@ impl Relay {
             None => self.editions.adopt(fleet.store.policy(ours.edition.policy(), &stamp.policy).await?),
         };
         let run = edition.resume(stamp).filter(|run| *run != *ours.run || !Arc::ptr_eq(&edition, &ours.edition));
-        Ok(run.map_or_else(|| ours.clone(), |run| Live::new(ours.key.clone(), run, edition, now())))
+        Ok(run.map_or_else(|| ours.clone(), |run| LiveRun::new(ours.key.clone(), run, edition, now())))
     }
 }

@@ -7,7 +7,7 @@ use super::ledger::{Pending, Purpose};
 use super::outbound::task_key;
 use super::{Link, Relay};
 use crate::record::{FaultKind, Status};
-use crate::store::runs::Live;
+use crate::store::runs::LiveRun;
 use crate::transport::limits;
 use crate::wire::json::{Edit, Json, Kind};
 use crate::wire::mcp;
@@ -176,7 +176,7 @@ impl Relay {
     }
 
     /// Edits that restore the values in `json`, apart from what is the protocol's own or a call's arguments.
-    pub(super) fn restored(&self, live: Option<&Live>, json: Option<Json>) -> Result<Vec<Edit>, String> {
+    pub(super) fn restored(&self, live: Option<&LiveRun>, json: Option<Json>) -> Result<Vec<Edit>, String> {
         self.with_run(live, |engine, run, facts| {
             let restorer = engine.restorer(run, facts);
             let members = json.filter(|_| !restorer.is_idle()).into_iter().flat_map(Json::members);

@@ -13,9 +13,9 @@ use tokio::sync::oneshot;
 
 use super::Link;
 use crate::base::clock::now;
-use crate::engine::Call;
+use crate::engine::Operation;
 use crate::record::{Micros, Status};
-use crate::store::runs::Live;
+use crate::store::runs::LiveRun;
 use crate::transport::limits::Room;
 use crate::wire::rpc::{Id, IdKey};
 
@@ -28,7 +28,7 @@ pub struct Pending {
     pub id: Id,
     pub purpose: Purpose,
     pub modern: bool,
-    pub live: Option<Arc<Live>>,
+    pub live: Option<Arc<LiveRun>>,
     scope: Arc<str>,
     link: u64,
     answered: AtomicBool,
@@ -59,7 +59,7 @@ pub enum Purpose {
 }
 
 impl Pending {
-    pub fn new(link: &Link, id: Id, purpose: Purpose, modern: bool, live: Option<Arc<Live>>) -> Arc<Self> {
+    pub fn new(link: &Link, id: Id, purpose: Purpose, modern: bool, live: Option<Arc<LiveRun>>) -> Arc<Self> {
         let (scope, expires) = (link.scope.clone(), Micros::MAX.into());
         Arc::new(Self {
             id,
@@ -102,8 +102,8 @@ impl Pending {
 
 /// A call that gets one record, however many times and ways its result arrives.
 pub struct OpenCall {
-    pub call: Call,
-    pub live: Option<Arc<Live>>,
+    pub call: Operation,
+    pub live: Option<Arc<LiveRun>>,
     /// The key under which the shared store has it, so that any replica may end it.
     pub shared: Option<String>,
     settled: AtomicBool,
@@ -115,17 +115,17 @@ pub struct OpenCall {
 }
 
 impl OpenCall {
-    pub fn new(call: Call, live: Option<Arc<Live>>) -> Arc<Self> {
+    pub fn new(call: Operation, live: Option<Arc<LiveRun>>) -> Arc<Self> {
         live.iter().for_each(|live| live.call_began());
         Self::with(call, live, None)
     }
 
     /// It does not keep its run from going idle, since it may be over without this process hearing of that.
-    pub fn shared(call: Call, live: Option<Arc<Live>>, under: String) -> Arc<Self> {
+    pub fn shared(call: Operation, live: Option<Arc<LiveRun>>, under: String) -> Arc<Self> {
         Self::with(call, live, Some(under))
     }
 
-    fn with(call: Call, live: Option<Arc<Live>>, shared: Option<String>) -> Arc<Self> {
+    fn with(call: Operation, live: Option<Arc<LiveRun>>, shared: Option<String>) -> Arc<Self> {
         let _room = Room::taken(call.args.len() + call.restored.as_ref().map_or(0, String::len));
         Arc::new(Self { call, live, shared, settled: false.into(), noted: false.into(), fate: Mutex::new(None), _room })
     }

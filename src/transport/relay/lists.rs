@@ -12,11 +12,12 @@ use tokio::sync::watch;
 use super::ledger::OpenCall;
 use super::{Link, Relay};
 use crate::base::clock::now;
-use crate::engine::{Cell, Engine, Origin};
+use crate::engine::{Cell, Engine};
 use crate::policy::{Policy, Source};
 use crate::record::{self, Record};
-use crate::store::runs::Live;
+use crate::store::runs::LiveRun;
 use crate::wire::json::{Doc, Edit, Json};
+use crate::wire::origin::Origin;
 
 /// Of the sessions that were given a list, at least this many of the latest are remembered.
 const LEAST_SESSIONS: usize = 32_768;
@@ -54,7 +55,13 @@ impl Holder {
 
 impl Relay {
     /// Edits to the message that holds a page of the list, or why there can be no list.
-    pub(super) fn list(&self, link: &Link, live: Option<&Live>, page: Json, first: bool) -> Result<Vec<Edit>, String> {
+    pub(super) fn list(
+        &self,
+        link: &Link,
+        live: Option<&LiveRun>,
+        page: Json,
+        first: bool,
+    ) -> Result<Vec<Edit>, String> {
         self.catalog.learn(page);
         // A list with no run may serve any run that is named later: one under an older policy, or one that could then not
         // be flagged for a pause.
@@ -84,7 +91,7 @@ impl Relay {
     }
 
     /// Some hosts list the tools before every turn, so a page that the trace has for the run is not written again.
-    fn record_list(&self, engine: &Engine, live: &Live, record: record::List, page: Json) {
+    fn record_list(&self, engine: &Engine, live: &LiveRun, record: record::List, page: Json) {
         let tools = page.get("tools").map_or("", Json::raw);
         let digest = blake3::Hasher::new().update(&[engine.is_paused().into()]).update(tools.as_bytes()).finalize();
         let mut recorded = live.listed.lock();

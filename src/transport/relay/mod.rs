@@ -24,16 +24,15 @@ use editions::Editions;
 use ledger::Ledger;
 
 use super::mirror::Mirrors;
-use crate::base::clock::micros;
-use crate::base::clock::now;
-use crate::engine::{Engine, Origin, Run};
+use crate::base::clock::{micros, now};
+use crate::engine::{Engine, Run, RunState};
 use crate::policy::Policy;
 use crate::record::Micros;
 use crate::record::state::Facts;
-use crate::store::memory::Memory;
 use crate::store::remainders::Remainders;
-use crate::store::runs::{Live, Runs};
+use crate::store::runs::{LiveRun, Runs};
 use crate::store::write::Writer;
+use crate::wire::origin::Origin;
 
 pub use arrival::Arrival;
 pub use catalog::Catalog;
@@ -58,7 +57,7 @@ pub struct Relay {
     tapped: AtomicBool,
     runs: Runs,
     /// What calls that belong to no run have been shown.
-    unassigned: Memory,
+    unassigned: RunState,
     remainders: Remainders,
     ledger: Ledger,
     lists: lists::Lists,
@@ -146,20 +145,20 @@ impl Relay {
     }
 
     /// The engine of the policy that a run began with, or of the newest for no run.
-    pub fn engine(&self, live: Option<&Live>) -> Arc<Engine> {
+    pub fn engine(&self, live: Option<&LiveRun>) -> Arc<Engine> {
         match live {
             Some(live) => live.edition.engine(self.is_paused()).clone(),
             None => self.editions.current().engine(self.is_paused()).clone(),
         }
     }
 
-    fn memory<'a>(&'a self, live: Option<&'a Live>) -> &'a Memory {
-        live.map_or(&self.unassigned, |live| &live.memory)
+    fn state<'a>(&'a self, live: Option<&'a LiveRun>) -> &'a RunState {
+        live.map_or(&self.unassigned, |live| &live.state)
     }
 
     /// Lends out a run's engine, and what the run remembers.
-    pub fn with_run<T>(&self, live: Option<&Live>, read: impl FnOnce(&Engine, Option<&Run>, &Facts) -> T) -> T {
-        let facts = self.memory(live).facts.read_recursive();
+    pub fn with_run<T>(&self, live: Option<&LiveRun>, read: impl FnOnce(&Engine, Option<&Run>, &Facts) -> T) -> T {
+        let facts = self.state(live).facts.read_recursive();
         match live {
             Some(live) => read(live.edition.engine(self.is_paused()), Some(&live.run), &facts),
             None => read(self.editions.current().engine(self.is_paused()), None, &facts),
@@ -202,7 +201,7 @@ impl Relay {
     }
 
     /// When a run that has no further call is over.
-    fn deadline(&self, live: Option<&Live>) -> Micros {
+    fn deadline(&self, live: Option<&LiveRun>) -> Micros {
         now().saturating_add(micros(self.engine(live).policy.runs.idle))
     }
 }

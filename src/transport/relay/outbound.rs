@@ -11,9 +11,9 @@ use super::unanswered::blame_the_wait;
 use super::{Link, Relay};
 use crate::base::clock::now;
 use crate::engine::delivery::Event;
-use crate::engine::history::Ending;
-use crate::engine::{Call, Known, Treated, hold_back};
+use crate::engine::{Known, Operation, Treated};
 use crate::record::{FaultKind, Record, Status};
+use crate::result::ResultView;
 use crate::transport::limits;
 use crate::wire::json::{Edit, Json, ParseError};
 use crate::wire::mcp::{self, Stage};
@@ -127,7 +127,7 @@ impl Relay {
         let result = match reply {
             Reply::Result(result) => result,
             Reply::Error(error) => {
-                Box::pin(self.judge(open, Ending::Unread { failed: true })).await;
+                Box::pin(self.judge(open, self.step(open, None, true))).await;
                 Box::pin(self.settle(open)).await;
                 self.end(open, Status::RpcError, &error.get("message").unwrap_or(error).to_text());
                 return self.with_run(live, |engine, run, facts| engine.treat_error(run, error, facts));
@@ -154,7 +154,8 @@ impl Relay {
     }
 
     async fn complete(&self, link: &Link, open: &OpenCall, result: Json<'_>) -> Vec<Edit> {
-        let fired = self.judge(open, Ending::Result(result)).await;
+        let step = self.step(open, Some(&ResultView::of_mcp(result)), mcp::is_error(result));
+        let fired = self.judge(open, step).await;
         let mut treated = self.treat(link, open, result, &fired);
         if link.gone.load(Ordering::Relaxed) {
             let record = &mut treated.record;
@@ -162,7 +163,9 @@ impl Relay {
                 (None, false, Some("the client left before the result".into()));
             blame_the_wait(record);
         }
-        self.conclude(open, treated).await.unwrap_or_else(|unkept| hold_back(result, unkept.held_back))
+        self.conclude(open, treated).await.unwrap_or_else(|unkept| {
+            unkept.held_back.iter().map(|cause| ResultView::of_mcp(result).held_back(cause)).collect()
+        })
     }
 
     /// A client that would reject the treated result gets only what protects it, as in a pause, and so in every arm.
@@ -171,9 +174,9 @@ impl Relay {
         self.with_run(open.live.as_deref(), |engine, _, facts| {
             let known = Known { facts, fired };
             if !holds_old_schema {
-                return engine.treat(&open.call, result, known, now());
+                return engine.treat(&open.call, &ResultView::of_mcp(result), known, now());
             }
-            let mut treated = engine.paused().treat(&open.call, result, known, now());
+            let mut treated = engine.paused().treat(&open.call, &ResultView::of_mcp(result), known, now());
             treated.paused = engine.is_paused();
             treated.record.add_untreated("its client holds a tool list from before a reload");
             treated
@@ -222,7 +225,10 @@ impl Relay {
         }
         self.flag(link, FaultKind::Untreated, "a result arrived for a call that this process did not see");
         let live = self.pass_through(link, result.raw()).await;
-        let open = OpenCall::new(Call::new(live.as_ref().map(|live| live.run.clone()), 0, None, now()), live);
+        let open = OpenCall::new(
+            Operation { run: live.as_ref().map(|live| live.run.clone()), at: now(), ..Operation::tool_call(None) },
+            live,
+        );
         open.claim();
         self.complete(link, &open, result).await
     }

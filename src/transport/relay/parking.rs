@@ -7,12 +7,12 @@ use super::Relay;
 use super::arrival::Visit;
 use super::ledger::OpenCall;
 use super::outbound::UNFETCHED;
-use crate::base::clock::micros;
-use crate::base::clock::now;
-use crate::engine::{Call, Origin};
+use crate::base::clock::{micros, now};
+use crate::engine::Operation;
 use crate::record::Status;
-use crate::store::runs::Live;
+use crate::store::runs::LiveRun;
 use crate::store::valkey::{Appends, Parked};
+use crate::wire::origin::Origin;
 
 impl Relay {
     fn to_park(&self, under: &str, open: &OpenCall) -> Appends {
@@ -44,7 +44,7 @@ impl Relay {
 
     /// A task is asked for, by a request of the run `live`. That keeps it alive, and makes it known here if another replica
     /// saw it begin.
-    pub(super) async fn poll_task(&self, under: String, live: Option<&Arc<Live>>) {
+    pub(super) async fn poll_task(&self, under: String, live: Option<&Arc<LiveRun>>) {
         let (Some(fleet), deadline) = (&self.fleet, self.deadline(live.map(|live| &**live))) else { return };
         let open = match self.ledger.parked(&under, deadline) {
             Some(open) => open,
@@ -60,7 +60,7 @@ impl Relay {
                     live = found.map(|found| found.live);
                 }
                 let open = OpenCall::shared(
-                    Call { run: live.as_ref().map(|live| live.run.clone()), ..call },
+                    Operation { run: live.as_ref().map(|live| live.run.clone()), ..call },
                     live,
                     under.clone(),
                 );

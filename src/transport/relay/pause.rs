@@ -12,7 +12,7 @@ use super::Relay;
 use crate::engine::Cell;
 use crate::record::FaultKind;
 use crate::record::fault::PAUSED;
-use crate::store::runs::Live;
+use crate::store::runs::LiveRun;
 
 pub const LOOK_EVERY: Duration = Duration::from_millis(250);
 
@@ -99,8 +99,8 @@ impl Relay {
 
     /// The run was just served by an engine that is `paused`, or not. The trace says so once, since the run is then no
     /// evidence about its cell.
-    pub fn note_pause(&self, live: Option<&Live>, paused: bool) {
-        let treated = |live: &&Live| paused && live.run.cell != Cell::Holdout;
+    pub fn note_pause(&self, live: Option<&LiveRun>, paused: bool) {
+        let treated = |live: &&LiveRun| paused && live.run.cell != Cell::Holdout;
         if live.filter(treated).is_some_and(|live| !live.paused.swap(true, Relaxed)) {
             self.write_fault(live, FaultKind::Untreated, PAUSED);
         }

@@ -11,10 +11,8 @@ use serde_json::json;
 
 use super::Relay;
 use super::ledger::{OpenCall, Pending, Purpose};
-use crate::base::clock::micros;
-use crate::base::clock::now;
-use crate::engine::history::Ending;
-use crate::engine::recall::{Recall, What, label_imitations};
+use crate::base::clock::{micros, now};
+use crate::engine::own_tools::{ReadBack, Wanted};
 use crate::policy::Ask;
 use crate::record::Status;
 use crate::rewrite::cap::remainder::Remainder;
@@ -97,7 +95,7 @@ impl Model {
                     .await?,
             ),
         };
-        Ok(label_imitations(&ask::answer(remainder, combined.as_deref(), &findings, read_to)))
+        Ok(crate::rewrite::imitation::labelled(&ask::answer(remainder, combined.as_deref(), &findings, read_to)))
     }
 }
 
@@ -120,9 +118,9 @@ impl Relay {
             .await
             .map_or_else(|(status, cause)| (status, vec![ask::within(&cause, room)]), |texts| (Status::Ok, texts));
         if !status.is_fault() {
-            self.judge(open, Ending::Unread { failed: status != Status::Ok }).await;
+            self.judge(open, self.step(open, None, status != Status::Ok)).await;
         }
-        self.record(open, engine.recalled(&open.call, status, &texts, now()));
+        self.record(open, engine.read_back_record(&open.call, status, &texts, now()));
         (status, texts)
     }
 
@@ -144,7 +142,8 @@ impl Relay {
     async fn find_remainder(&self, open: &OpenCall, handle: &str) -> Result<Found, Failure> {
         let (live, run) = (open.live.as_deref(), open.call.run.as_ref().map(|run| &*run.id));
         let (found, engine) = (self.remainders.get(handle, run, now()), self.engine(live));
-        let Some(store) = self.store().filter(|_| !matches!(found, Found::Live(_)) && engine.gave_handle(run, handle))
+        let Some(store) =
+            self.store().filter(|_| !matches!(found, Found::Live(_)) && engine.gave_remainder(run, handle))
         else {
             return Ok(found);
         };
@@ -159,7 +158,7 @@ impl Relay {
 
     async fn look_up(&self, open: &OpenCall) -> Result<Vec<String>, (Status, String)> {
         let (agents, ours) = (|cause| (Status::ToolError, cause), |cause| (Status::ProxyError, cause));
-        let Recall { handle, page, what } = Recall::read(&open.call).map_err(agents)?;
+        let ReadBack { remainder_id: handle, page, wanted } = ReadBack::read(&open.call).map_err(agents)?;
         let run = open.call.run.as_ref().map(|run| &*run.id);
         let remainder = match self
             .find_remainder(open, &handle)
@@ -168,7 +167,7 @@ impl Relay {
         {
             Found::Live(remainder) => remainder,
             Found::Expired(call) => return Err(ours(format!("This handle has expired. For a new one, call {call}"))),
-            Found::Unknown if self.engine(open.live.as_deref()).gave_handle(run, &handle) => {
+            Found::Unknown if self.engine(open.live.as_deref()).gave_remainder(run, &handle) => {
                 return Err(ours("This handle has expired. Make the call that was cut again, for a new one.".into()));
             }
             Found::Unknown => {
@@ -180,17 +179,17 @@ impl Relay {
         let from = remainder.start_of(page).ok_or_else(|| agents(remainder.no_such_page()))?;
         let room = remainder.page_size;
         let edition = open.live.as_ref().map_or_else(|| self.editions.current().clone(), |live| live.edition.clone());
-        let text = match (what, self.editions.model(&edition)) {
-            (What::Search { query, is_pattern }, _) => {
+        let text = match (wanted, self.editions.model(&edition)) {
+            (Wanted::Search { query, is_pattern }, _) => {
                 let searched =
                     tokio::task::spawn_blocking(move || search::search(&remainder, &query, is_pattern, page));
                 searched.await.map_err(|error| ours(error.to_string()))?.map_err(agents)?
             }
-            (What::Ask { question }, Some(model)) => {
+            (Wanted::Ask { question }, Some(model)) => {
                 model.answer(&remainder, &question, from).await.map_err(|it| ours(format!("tooltap: {it:#}")))?
             }
-            (What::Ask { .. }, None) => return Err(ours("tooltap: this replica has no model to ask".into())),
-            (What::Read, _) => return Ok(remainder.page(page).into_iter().flatten().collect()),
+            (Wanted::Ask { .. }, None) => return Err(ours("tooltap: this replica has no model to ask".into())),
+            (Wanted::Read, _) => return Ok(remainder.page(page).into_iter().flatten().collect()),
         };
         Ok(vec![ask::within(&text, room)])
     }

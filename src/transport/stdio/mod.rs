@@ -16,9 +16,9 @@ use tokio::sync::Mutex;
 
 use super::limits::Limit;
 use super::relay::{Forward, LEFT, Link, Outbound, Pending, Relay};
-use crate::engine::Origin;
 use crate::record::Status;
 use crate::wire::json::splice_shared;
+use crate::wire::origin::Origin;
 use crate::wire::rpc;
 
 /// How long the server has to finish once the client has closed its end.

@@ -35,7 +35,7 @@ alias = { provenance = "alias", alias_data = true, rules = ["hint", "light", "ta
 "#;
 
 static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
-    let (policy, problems) = Policy::read("fuzz.toml", POLICY.as_bytes());
+    let (policy, problems) = tooltap::cli::vocabulary().read("fuzz.toml", POLICY.as_bytes());
     Engine::offline(Arc::new(policy.unwrap_or_else(|| panic!("{problems}"))))
 });
 

@@ -1,0 +1,88 @@
+//! One result on its way through the treatments: what they all read, and what they leave for the run and the trace.
+
+use std::sync::Arc;
+
+use super::experiment::Engine;
+use super::operation::Operation;
+use super::run::Cell;
+use crate::policy::{Arm, Pick, When};
+use crate::record;
+use crate::record::redact::{is_secret_name, named_secrets};
+use crate::record::state::{Fact, Facts};
+use crate::result::ResultView;
+use crate::rewrite::cap::remainder::Remainder;
+use crate::rewrite::condition;
+use crate::rewrite::provenance::{Gate, Picked};
+use crate::rewrite::values::Values;
+use crate::wire::json::{Doc, Json, ParseError};
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error("it is not an object")]
+    NoObject,
+    #[error("it is larger than `remainders.bytes`, {0}, so what a cap cut could not be kept")]
+    TooLargeToKeep(usize),
+    #[error(transparent)]
+    Unreadable(#[from] ParseError),
+}
+
+/// One result on its way through.
+pub(super) struct Pass<'a, 'j> {
+    pub engine: &'a Engine,
+    pub call: &'a Operation,
+    pub args: Option<Json<'a>>,
+    pub arm: Option<&'a Arm>,
+    pub original: &'a ResultView<'j>,
+    pub known: &'a Facts,
+    pub fired: &'a [String],
+    pub gate: Gate<'a>,
+    pub facts: Vec<Fact>,
+    pub remainder: Option<(String, Arc<Remainder>)>,
+    pub record: record::Call,
+}
+
+impl Pass<'_, '_> {
+    /// Whether the conditions of the treatment `label` hold. They do or do not in every cell alike.
+    pub fn holds(&self, when: &When, label: &str) -> bool {
+        if when.needs_history() {
+            self.fired.iter().any(|it| it == label)
+        } else {
+            condition::holds(when, self.original)
+        }
+    }
+
+    pub fn in_cell(&self) -> bool {
+        self.arm.is_some()
+    }
+
+    pub fn is_holdout(&self) -> bool {
+        self.call.run.as_ref().is_some_and(|run| run.cell == Cell::Holdout)
+    }
+
+    pub fn record_values(&mut self, values: &Values) {
+        for (value, found) in self.engine.policy.values.iter().zip(&values.0).filter(|(_, found)| !found.is_empty()) {
+            let redacted = |picked: &Picked| {
+                Some(self.engine.redactor.json(Doc::parse(picked.unchecked().spelled()).ok()?.root(), is_secret(value)))
+            };
+            self.record
+                .values
+                .insert(value.name.clone(), found.iter().take(record::MOST_MATCHES).filter_map(redacted).collect());
+        }
+    }
+
+    /// The secrets that our text may quote.
+    pub fn secrets(&self, values: &Values) -> Vec<String> {
+        let secret = self.engine.policy.values.iter().zip(&values.0).filter(|(value, _)| is_secret(value));
+        let found = secret.flat_map(|(_, found)| found).map(|picked| picked.unchecked().text.clone());
+        found.chain(self.args.into_iter().flat_map(named_secrets)).collect()
+    }
+}
+
+/// A value is a secret if the field that it is read from would be redacted.
+fn is_secret(value: &crate::policy::Value) -> bool {
+    match value.pick() {
+        Some(Pick::Path(path)) => path.names().any(is_secret_name),
+        Some(Pick::Pattern(_)) => is_secret_name(&value.name),
+        None => false,
+    }
+}

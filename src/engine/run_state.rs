@@ -1,0 +1,112 @@
+//! What one run remembers, as a log of notes. With a shared store, each process holds a copy and reads on from where it
+//! left off.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{LazyLock, OnceLock};
+
+use parking_lot::{Mutex, MutexGuard, RwLock};
+use serde::{Deserialize, Serialize};
+
+use super::delivery::{Delivery, Event};
+use super::history::{History, Step};
+use crate::base::random::random_hex;
+use crate::record::state::{Fact, Facts};
+
+static STORED: AtomicUsize = AtomicUsize::new(0);
+
+/// The bytes of facts that all runs of this process hold.
+pub fn stored_bytes() -> usize {
+    STORED.load(Relaxed)
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    Fact(Fact),
+    Event(Event),
+    Step(Step),
+}
+
+/// A place in a shared log.
+pub type Position = (u64, u64);
+
+/// Notes that were appended to a shared log together.
+pub struct Entry {
+    pub position: Position,
+    pub author: String,
+    pub notes: Vec<Note>,
+}
+
+pub struct RunState {
+    pub facts: RwLock<Facts>,
+    pub delivery: Mutex<Delivery>,
+    /// Most policies need none.
+    history: OnceLock<Box<Mutex<History>>>,
+    read_to: Mutex<Position>,
+    number: u64,
+}
+
+impl Default for RunState {
+    fn default() -> Self {
+        static COPIES: AtomicU64 = AtomicU64::new(0);
+        let (facts, delivery, history, read_to) = Default::default();
+        Self { facts, delivery, history, read_to, number: COPIES.fetch_add(1, Relaxed) }
+    }
+}
+
+impl RunState {
+    pub fn add(&self, notes: Vec<Note>) {
+        for note in notes {
+            match note {
+                Note::Event(event) => self.delivery.lock().add(event),
+                Note::Step(step) => self.history().add(step),
+                Note::Fact(fact) => {
+                    let mut facts = self.facts.write();
+                    let before = facts.bytes();
+                    facts.add(fact);
+                    STORED.fetch_add(facts.bytes().wrapping_sub(before), Relaxed);
+                }
+            }
+        }
+    }
+
+    pub fn history(&self) -> MutexGuard<'_, History> {
+        self.history.get_or_init(Box::default).lock()
+    }
+
+    pub fn has_history(&self) -> bool {
+        self.history.get().is_some()
+    }
+
+    /// Marks the entries that this copy appends.
+    pub fn author(&self) -> String {
+        static PROCESS: LazyLock<String> = LazyLock::new(|| random_hex(12));
+        format!("{}-{}", *PROCESS, self.number)
+    }
+
+    pub fn read_to(&self) -> Position {
+        *self.read_to.lock()
+    }
+
+    /// Parallel calls may bring the same entries.
+    pub fn read_on(&self, entries: Vec<Entry>) {
+        let mut read_to = self.read_to.lock();
+        for entry in entries {
+            if entry.position > *read_to {
+                *read_to = entry.position;
+                let (is_own, mut notes) = (entry.author == self.author(), entry.notes);
+                // This copy has its own events already, and each would count again. It takes its own steps from the log,
+                // which orders them, and its own facts too, since an append that was given up may have landed.
+                notes.retain(|note| !(is_own && matches!(note, Note::Event(_))));
+                self.add(notes);
+            }
+        }
+    }
+}
+
+impl Drop for RunState {
+    fn drop(&mut self) {
+        STORED.fetch_sub(self.facts.get_mut().bytes(), Relaxed);
+    }
+}

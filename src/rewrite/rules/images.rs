@@ -1,0 +1,119 @@
+//! Moves base64 images out of the text, where they are thousands of useless tokens, into image blocks.
+
+use crate::policy::{Action, At, Checker, Compile, WrittenRule};
+use crate::rewrite::schema::Loss;
+use crate::rewrite::shape::{self, Call, Shape, Traits};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use indexmap::IndexSet;
+use regex::Regex;
+
+use crate::result::{Place, ResultView};
+use crate::wire::json::Edit;
+
+/// How each format's first bytes read in base64.
+const FORMATS: [(&str, &str); 4] = [("iVBORw0KGgo", "png"), ("/9j/", "jpeg"), ("R0lGOD", "gif"), ("UklGR", "webp")];
+
+static IMAGE: LazyLock<Regex> = LazyLock::new(|| {
+    // Other RIFF files, such as sound, start as WebP does, so its next bytes count too.
+    let starts = "iVBORw0KGgo|/9j/|R0lGOD|UklGR[A-Za-z0-9+/]{6}XRUJQ";
+    Regex::new(&format!("(?:data:image/[a-z+]+;base64,)?(?:{starts})[A-Za-z0-9+/]{{32,}}={{0,2}}"))
+        .expect("the pattern is fixed")
+});
+
+/// Move base64 images out of the text, into image blocks.
+#[derive(Deserialize, JsonSchema)]
+pub struct Written(bool);
+
+impl Compile for Written {
+    fn compile(self, _: &mut Checker, _: &At, _: &WrittenRule) -> Option<Action> {
+        self.0.then(|| shape::action(self))
+    }
+}
+
+impl Shape for Written {
+    fn traits(&self) -> Traits {
+        Traits { loses_data: false, reshapes: true }
+    }
+
+    fn edits(&self, view: &ResultView, _: &Call) -> Vec<Edit> {
+        images(view)
+    }
+
+    fn losses(&self) -> Option<Vec<Loss<'_>>> {
+        Some(vec![Loss::Strings])
+    }
+}
+
+fn is_base64(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || letter == '+' || letter == '/'
+}
+
+fn find(text: &str) -> impl Iterator<Item = Range<usize>> {
+    // One that is wrapped over lines or stands within other base64 would be moved in part.
+    let whole = move |it: &Range<usize>| {
+        let wrapped = !text[it.clone()].ends_with('=')
+            && it.len() <= 100
+            && text[it.end..]
+                .trim_start_matches('\r')
+                .strip_prefix('\n')
+                .is_some_and(|next| next.starts_with(is_base64));
+        !text[..it.start].ends_with(is_base64) && !wrapped && data(&text[it.clone()]).len().is_multiple_of(4)
+    };
+    IMAGE.find_iter(text).map(|found| found.range()).filter(whole)
+}
+
+fn data(image: &str) -> &str {
+    image.rsplit(',').next().unwrap_or_default()
+}
+
+pub fn is_image(text: &str) -> bool {
+    IMAGE.find(text).is_some_and(|found| found.len() == text.len())
+}
+
+/// Where the image starts that a cut at `at` would go through.
+pub fn start_of_one_at(text: &str, at: usize) -> Option<usize> {
+    let ahead = &text[..text.floor_char_boundary(at + 128)];
+    IMAGE.find_iter(ahead).find(|found| found.start() < at && at < found.end()).map(|found| found.start())
+}
+
+fn images(view: &ResultView) -> Vec<Edit> {
+    let Some(content) = view.content().filter(|_| view.is_mcp()) else { return Vec::new() };
+    let blocks = content.items().filter(|block| block.get("type").is_some_and(|kind| kind.is("image")));
+    let mut images: IndexSet<_> = blocks.filter_map(|block| Some(block.str_at(&["data"])?.into_owned())).collect();
+    let present = images.len();
+    let matches = view.search(&|text, place| if place == Place::Text { find(text).collect() } else { Vec::new() });
+    let mut edits: Vec<_> = matches
+        .iter()
+        .map(|hit| hit.replace(&format!("[image {}]", images.insert_full(data(&hit.datum.text).into()).0 + 1)))
+        .collect();
+    let block = |data: &String| {
+        let (_, format) = FORMATS.iter().find(|(start, _)| data.starts_with(start))?;
+        Some(format!(r#"{{"type":"image","data":"{data}","mimeType":"image/{format}"}}"#))
+    };
+    let new: Vec<_> = images.iter().skip(present).filter_map(block).collect();
+    edits.extend((!new.is_empty()).then(|| content.append(&new.join(","))));
+    edits
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::rewrite::testing::treated;
+
+    #[test]
+    fn an_image_in_both_copies_becomes_one_block() {
+        let png = format!("iVBORw0KGgo{}=", "A".repeat(60));
+        let result = |text: &str, more: &[serde_json::Value]| {
+            let content = [&[json!({"type": "text", "text": format!("See {text}.")})], more].concat();
+            json!({"content": content, "structuredContent": {"chart": text}}).to_string()
+        };
+        let moved = result("[image 1]", &[json!({"type": "image", "data": png, "mimeType": "image/png"})]);
+        assert_eq!(treated(&result(&format!("data:image/png;base64,{png}"), &[]), images), moved);
+    }
+}

@@ -1,0 +1,8 @@
+//! Whether the run called the task's tools, with any arguments and in any order.
+
+use crate::score::matching::Reading;
+use crate::score::metric::{Measure, Needs};
+
+pub const NEEDS: Needs = Needs::AllCalls;
+pub const MEASURE: Measure =
+    Measure::Success(|run| run.done(Reading { arguments: false, order: false, ..Reading::ATTEMPTED }));
