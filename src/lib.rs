@@ -10,7 +10,10 @@ pub mod trial;
 
 pub mod transport;
 
+pub mod runtime;
+
 pub mod report;
+pub mod session;
 pub mod store;
 
 pub mod engine;

@@ -9,19 +9,18 @@ use tokio::sync::Mutex;
 use super::analysis::Analysis;
 use super::common::Common;
 use super::log::note;
+use crate::runtime::Runtime;
 use crate::transport::http::admin::Job;
-use crate::transport::metrics::METRICS;
-use crate::transport::relay::Relay;
 
 /// Two reloads take turns, so that the file that was read last is the one that stands.
-pub fn reload(common: Arc<Common>, relay: Arc<Relay>, tapped: bool) -> Job {
+pub fn reload(common: Arc<Common>, runtime: Arc<Runtime>, tapped: bool) -> Job {
     let turn = Arc::new(Mutex::new(()));
     Arc::new(move || {
-        let (common, relay, turn) = (common.clone(), relay.clone(), turn.clone());
+        let (common, runtime, turn) = (common.clone(), runtime.clone(), turn.clone());
         async move {
             let _turn = turn.lock().await;
-            let reloaded = load(common, &relay, tapped).await.context("the old policy stays");
-            METRICS.reloaded(reloaded.is_ok());
+            let reloaded = load(common, &runtime, tapped).await.context("the old policy stays");
+            runtime.metrics.reloaded(reloaded.is_ok());
             note(
                 &reloaded.as_ref().map_or_else(|error| format!("error: {error:#}"), |line| format!("tooltap: {line}")),
             );
@@ -31,18 +30,18 @@ pub fn reload(common: Arc<Common>, relay: Arc<Relay>, tapped: bool) -> Job {
     })
 }
 
-async fn load(common: Arc<Common>, relay: &Relay, tapped: bool) -> Result<String> {
+async fn load(common: Arc<Common>, runtime: &Runtime, tapped: bool) -> Result<String> {
     let (policy, pins) = tokio::task::spawn_blocking(move || common.reread(tapped)).await??;
     let line = format!("new runs get the policy {} of the experiment {}", policy.hash, policy.name);
-    relay.reload(policy, pins).await.map(|()| line)
+    runtime.reload(policy, pins).await.map(|()| line)
 }
 
 /// One report is made at a time, since each reads the whole trace. It is scored by the policy in force, not by whatever
 /// the file now holds.
-pub fn report(common: Arc<Common>, relay: Arc<Relay>) -> Job {
+pub fn report(common: Arc<Common>, runtime: Arc<Runtime>) -> Job {
     let turn = Arc::new(Mutex::new(()));
     Arc::new(move || {
-        let (common, policy, turn) = (common.clone(), relay.policy(), turn.clone());
+        let (common, policy, turn) = (common.clone(), runtime.policy(), turn.clone());
         async move {
             let turn = turn.lock_owned().await;
             let analysis = Analysis { traces: vec![common.trace.source()?], ..Default::default() };

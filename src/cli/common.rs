@@ -1,4 +1,4 @@
-//! What the proxy commands share: their flags, and the relay that those describe.
+//! What the proxy commands share: their flags, and the runtime that those describe.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,12 +8,13 @@ use anyhow::{Context, Result, ensure};
 use super::log::note;
 use super::state::{self, StateOptions};
 use super::trace::TraceOptions;
+use crate::base::limits::Limits;
 use crate::engine::{Engine, Pins};
 use crate::policy::{Channel, Policy, Problems, Vocabulary};
 use crate::rewrite::rules;
+use crate::runtime::{Runtime, Setup};
 use crate::score::metrics::METRICS;
-use crate::transport::http::Upstream;
-use crate::transport::relay::Relay;
+use crate::transport::http::{Upstream, connect_service};
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -134,13 +135,13 @@ impl Common {
     }
 
     /// `tapped` says that the process will have a model tap.
-    pub async fn start(&self, policy: Policy, tapped: bool) -> Result<Arc<Relay>> {
+    pub async fn start(&self, policy: Policy, limits: Limits, tapped: bool) -> Result<Arc<Runtime>> {
         let (pins, store) = (self.fit(&policy, tapped)?, self.state.connect().await?);
         let trace = self.trace.open().await?;
         let (key, fleet) = state::join(store, trace.folder()).await?;
         let mut engine = Engine::new(Arc::new(policy), key);
         (engine.pins, engine.allow_attacks, engine.record_results) = (pins, self.allow_attacks, self.record_results);
-        Relay::start(engine, trace, fleet, tapped).await
+        Runtime::start(Setup { engine, trace, limits, fleet, has_tap: tapped, connect: connect_service }).await
     }
 }
 

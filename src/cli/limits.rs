@@ -6,10 +6,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
 
-use crate::transport::limits::{Limits, spell_size};
+use crate::base::limits::{Limits, spell_size};
 use crate::wire::json::MAX_DEPTH;
 
-/// Our own answers and a tool's schema need some room.
+/// Our own answers and a tool's schema need some depth.
 const LEAST_DEPTH: u64 = 16;
 const LEAST_BYTES: u64 = 1 << 10;
 /// Spans are counted in 32 bits, and a treatment may make a message larger.
@@ -19,20 +19,20 @@ const LARGEST_MESSAGE: usize = 1 << 30;
 #[command(next_help_heading = "Limits")]
 pub struct MessageLimits {
     /// The largest request or answer that is held in order to treat it
-    #[arg(long, value_name = "SIZE", default_value = spelled(Limits::DEFAULT.message), value_parser = message_size)]
+    #[arg(long, value_name = "SIZE", default_value = spelled(Limits::default().message), value_parser = message_size)]
     max_message: usize,
     /// How deep its JSON may be nested
-    #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.depth)]
+    #[arg(long, value_name = "N", default_value_t = Limits::default().depth)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(LEAST_DEPTH..=MAX_DEPTH as u64))]
     max_depth: usize,
     /// How many runs may be live at a time
-    #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.runs, value_parser = count())]
+    #[arg(long, value_name = "N", default_value_t = Limits::default().runs, value_parser = count())]
     max_runs: usize,
     /// How much they may remember of aliases and planted values
-    #[arg(long, value_name = "SIZE", default_value = spelled(Limits::DEFAULT.stored), value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value = spelled(Limits::default().stored), value_parser = size)]
     max_stored: usize,
     /// How much of large messages may be held at a time
-    #[arg(long, value_name = "SIZE", default_value = spelled(Limits::DEFAULT.buffered), value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value = spelled(Limits::default().buffered), value_parser = size)]
     max_buffered: usize,
 }
 
@@ -40,11 +40,11 @@ pub struct MessageLimits {
 #[command(next_help_heading = "Limits")]
 pub struct ClientLimits {
     /// How many connections may be open, and how many requests under way over HTTP/2
-    #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.connections, value_parser = count())]
+    #[arg(long, value_name = "N", default_value_t = Limits::default().connections, value_parser = count())]
     max_connections: usize,
     /// How long a client may keep tooltap waiting, for a request or to take an answer
     #[arg(long, value_name = "TIME", value_parser = patience)]
-    #[arg(default_value = humantime::format_duration(Limits::DEFAULT.client_timeout).to_string())]
+    #[arg(default_value = humantime::format_duration(Limits::default().client_timeout).to_string())]
     client_timeout: Duration,
 }
 
@@ -80,7 +80,7 @@ impl MessageLimits {
     pub fn limits(&self) -> Limits {
         let Self { max_message: message, max_depth: depth, max_runs: runs, max_stored: stored, max_buffered: buffered } =
             *self;
-        Limits { message, depth, runs, stored, buffered, ..Limits::DEFAULT }
+        Limits { message, depth, runs, stored, buffered, ..Limits::default() }
     }
 }
 

@@ -16,7 +16,7 @@ use super::limits::{ClientLimits, MessageLimits};
 use super::log::note;
 use crate::transport::http::admin::{Admin, Token};
 use crate::transport::http::model_tap::ModelTap;
-use crate::transport::http::{Gateway, Guard, Upstream, listen, tls, workers};
+use crate::transport::http::{Connections, Gateway, HostCheck, Upstream, listen, tls, workers};
 use crate::transport::signals;
 
 #[derive(clap::Args)]
@@ -90,7 +90,7 @@ pub fn run(args: Args) -> Result<u8> {
         .as_ref()
         .map(|url| Upstream::new(url, None, false).context("bad --model-upstream"))
         .transpose()?;
-    args.client_limits.over(args.message_limits.limits()).apply();
+    let limits = args.client_limits.over(args.message_limits.limits());
     let admin_addresses = args.admin_listen.as_deref().map(resolve).transpose()?.unwrap_or_default();
     let token = Token::from_environment(admin_addresses.iter().all(|address| address.ip().is_loopback()))?;
     allow_open_files();
@@ -104,37 +104,45 @@ pub fn run(args: Args) -> Result<u8> {
         let admin = OptionFuture::from(args.admin_listen.as_deref().map(bind)).await.transpose()?;
         let (common, tapped) = (Arc::new(args.common), model.is_some());
         let (mut stops, hang_ups) = (signals::stops()?, signals::hang_ups()?);
-        let relay = common.start(policy, tapped).await?;
+        let runtime = common.start(policy, limits, tapped).await?;
+        let traffic = Connections::of(&runtime);
         workers::start()?;
-        let guard = |upstream: Option<&Upstream>, address: SocketAddr| {
+        let hosts = |upstream: Option<&Upstream>, address: SocketAddr| {
             let own = upstream.and_then(|upstream| upstream.url.host_str()).map(String::from);
-            Guard::new(args.allow_host.iter().cloned().chain(own), address.ip().is_loopback())
+            HostCheck::new(args.allow_host.iter().cloned().chain(own), address.ip().is_loopback())
         };
         let scheme = if tls.is_some() { "https" } else { "http" };
         if let Some((model, address)) = model.zip(args.model_listen.as_ref()) {
             let listener = bind(address).await?;
-            let guard = guard(Some(&model), listener.local_addr()?);
+            let hosts = hosts(Some(&model), listener.local_addr()?);
             note(&format!("tooltap: the model tap is at {scheme}://{}, for {model}", listener.local_addr()?));
-            tokio::spawn(ModelTap::new(relay.clone(), model, guard).serve(listener, tls.clone()));
+            tokio::spawn(listen(listener, tls.clone(), traffic.clone(), ModelTap::new(runtime.clone(), model, hosts)));
         }
-        let reload = admin::reload(common.clone(), relay.clone(), tapped);
+        let reload = admin::reload(common.clone(), runtime.clone(), tapped);
         if let Some(listener) = admin {
-            let (guard, report) = (guard(None, listener.local_addr()?), admin::report(common, relay.clone()));
+            let (hosts, report) = (hosts(None, listener.local_addr()?), admin::report(common, runtime.clone()));
             note(&format!("tooltap: the admin listener is at {scheme}://{}", listener.local_addr()?));
-            let admin = Admin { relay: relay.clone(), guard, token, reload: reload.clone(), report };
+            let admin = Admin {
+                runtime: runtime.clone(),
+                hosts,
+                traffic: traffic.clone(),
+                token,
+                reload: reload.clone(),
+                report,
+            };
             tokio::spawn(admin.serve(listener, tls.clone()));
         }
         tokio::spawn(hang_ups.for_each(move |()| reload().map(drop)));
-        let guard = guard(Some(&upstream), address);
+        let hosts = hosts(Some(&upstream), address);
         note(&format!("tooltap: listening on {scheme}://{address}, for {upstream}"));
-        tokio::spawn(Gateway::new(relay.clone(), upstream, guard).serve(listener, tls));
+        tokio::spawn(Gateway::new(runtime.clone(), upstream, hosts, traffic.clone()).serve(listener, tls));
         stops.next().await;
         tracing::info!("finishing the calls under way; a second signal gives them up");
         tokio::select! {
             _ = stops.next() => {}
-            _ = tokio::time::timeout(args.drain, listen::drain(&relay)) => {}
+            _ = tokio::time::timeout(args.drain, traffic.drain(&runtime)) => {}
         }
-        relay.stop(false).await;
+        runtime.stop(false).await;
         Ok(0)
     })
 }

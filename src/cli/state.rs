@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 
 use super::log::note;
 use crate::record::redact::Redactor;
+use crate::runtime::Fleet;
 use crate::store::key;
 use crate::store::valkey::Valkey;
-use crate::transport::relay::Fleet;
 
 #[derive(Default, clap::Args)]
 pub struct StateOptions {

@@ -44,7 +44,6 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<u8> {
     let policy = args.common.policy()?;
-    args.limits.limits().apply();
     if let Some(task) = args.task.as_ref().filter(|_| !policy.tasks.is_empty()) {
         find("task", task, policy.tasks.iter().map(|task| &task.name))?;
     }
@@ -62,7 +61,8 @@ pub fn run(args: Args) -> Result<u8> {
     let upstream = args.upstream.map(|url| args.upstream_options.connect(&url)).transpose()?;
     let headers = args.header_env.iter().map(|flag| header(flag)).collect::<Result<HeaderMap>>()?;
     block_on(tokio::runtime::Builder::new_current_thread(), async {
-        let client = Client::new(args.common.start(policy, false).await?, origin);
+        let runtime = args.common.start(policy, args.limits.limits(), false).await?;
+        let client = Client::new(runtime, origin, upstream.is_some());
         Ok(match upstream {
             Some(upstream) => bridge::run(client, upstream, headers).await?,
             None => child::run(&client, &args.command[0], &args.command[1..]).await?,

@@ -2,7 +2,6 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -14,11 +13,12 @@ use super::agent;
 use super::analysis::{Analysis, read_into};
 use super::common::{Common, UpstreamOptions, block_on, find, load_policy};
 use super::log::note;
+use crate::base::limits::Limits;
 use crate::policy::{Channel, Policy};
 use crate::record::redact::{Redactor, is_secret_name};
 use crate::record::{self, Outcome};
 use crate::transport::http::model_tap::ModelTap;
-use crate::transport::http::{Guard, Upstream};
+use crate::transport::http::{Connections, HostCheck, Upstream, listen};
 use crate::transport::signals::stop_signal;
 use crate::trial::agent::SYSTEM;
 use crate::trial::plan::{self, Earlier, Plan};
@@ -175,7 +175,7 @@ pub fn run(args: Args) -> Result<u8> {
     let interrupted = block_on(tokio::runtime::Builder::new_multi_thread(), async {
         let (trial, plan) = prepare(&args, policy, &cells, (&system, copy.path())).await?;
         let interrupted = drive(&trial, &plan, args.jobs.get()).await;
-        trial.relay.stop(true).await;
+        trial.runtime.stop(true).await;
         interrupted
     })?;
     if interrupted {
@@ -200,8 +200,8 @@ async fn prepare(
         .map(|url| Upstream::new(url, None, false).context("bad --model-upstream"))
         .transpose()?;
     let common = Common::for_trial(args.trace.clone(), args.allow_attacks, args.record_results);
-    let relay = common.start(policy, model.is_some()).await?;
-    let policy = relay.policy();
+    let runtime = common.start(policy, Limits::default(), model.is_some()).await?;
+    let policy = runtime.policy();
     let mut earlier = Earlier { experiment: policy.name.clone(), ..Default::default() };
     read_into(std::slice::from_ref(&args.trace), &mut earlier)?;
 
@@ -212,16 +212,16 @@ async fn prepare(
             agent.push(format!("--system={}", system_file.display()));
             (agent, built_in("tooltap".into()))
         }
-        false => (args.command.clone(), recorded(&args.command, &relay.engine(None).redactor)),
+        false => (args.command.clone(), recorded(&args.command, &runtime.runs.engine(None).redactor)),
     };
     let seed = args.seed.clone().unwrap_or_else(|| policy.salt.clone());
     let prompts = policy
         .tasks
         .iter()
-        .filter_map(|task| Some((task.name.clone(), relay.engine(None).redactor.text(task.prompt.as_ref()?))))
+        .filter_map(|task| Some((task.name.clone(), runtime.runs.engine(None).redactor.text(task.prompt.as_ref()?))))
         .collect();
     let (experiment, hash) = (policy.name.clone(), Some(policy.hash.clone()));
-    let system = args.command.is_empty().then(|| relay.engine(None).redactor.text(system));
+    let system = args.command.is_empty().then(|| runtime.runs.engine(None).redactor.text(system));
     // A trial that is resumed keeps the ids that it began with.
     let resumed = earlier.instrument.as_ref().filter(|_| earlier.ended.values().any(|void| !void));
     let agent_digest = match resumed {
@@ -260,14 +260,13 @@ async fn prepare(
     if let Some(model) = model {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         tap = Some((model.clone(), listener.local_addr()?));
-        tokio::spawn(
-            ModelTap::new(Arc::clone(&relay), model, Guard::new(std::iter::empty(), true)).serve(listener, None),
-        );
+        let tap = ModelTap::new(runtime.clone(), model, HostCheck::new(std::iter::empty(), true));
+        tokio::spawn(listen(listener, None, Connections::of(&runtime), tap));
     }
     let plan = plan::plan(&policy, cells, args.runs as usize, (&seed, agent_digest.as_deref()), &earlier);
     let trial = Trial {
         agent_digest,
-        relay,
+        runtime,
         tools,
         model: tap,
         agent,
@@ -316,7 +315,7 @@ async fn drive(trial: &Trial, plan: &Plan, jobs: usize) -> Result<bool> {
         return Ok(false);
     }
     ensure!(
-        !trial.relay.is_paused(),
+        !trial.runtime.runs.is_paused(),
         "treatment is paused, after {done} of {} runs; delete the file `paused` in the trace folder to go on",
         plan.total
     );

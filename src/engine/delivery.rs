@@ -16,7 +16,7 @@ use crate::wire::json::{Edit, Json, escape, quote};
 use crate::wire::model::{Api, ToolResult};
 
 /// A run waits for this many of its additions at most.
-const MOST_AWAITED: usize = 256;
+const MOST_EXPECTED: usize = 256;
 /// A turn's record names this many of those.
 const MOST_MISSING: usize = 8;
 
@@ -24,7 +24,7 @@ const MOST_MISSING: usize = 8;
 #[derive(Default)]
 pub struct Delivery {
     /// By `seq`, each line of an addition that has not been seen yet.
-    awaited: VecDeque<(u64, Vec<Line>)>,
+    expected: VecDeque<(u64, Vec<Line>)>,
     tools: HashSet<String>,
     given_bytes: u64,
     /// The ids of the results that a request has held.
@@ -100,13 +100,13 @@ impl Line {
 
 impl Delivery {
     fn expect(&mut self, seq: u64, shown: &str) {
-        self.awaited.retain(|(other, _)| *other != seq);
+        self.expected.retain(|(other, _)| *other != seq);
         // Words without a letter would be found in any request.
         let lines: Vec<_> = shown.lines().map(Line::new).collect();
         if lines.iter().flat_map(|line| &line.0[0]).any(|part| !part.is_empty()) {
-            self.awaited.push_back((seq, lines));
+            self.expected.push_back((seq, lines));
         }
-        self.awaited.drain(..self.awaited.len().saturating_sub(MOST_AWAITED));
+        self.expected.drain(..self.expected.len().saturating_sub(MOST_EXPECTED));
     }
 
     pub fn add(&mut self, event: Event) {
@@ -117,7 +117,7 @@ impl Delivery {
                 shown.iter().for_each(|shown| self.expect(seq, shown));
             }
             Event::Held { delivered, results } => {
-                self.awaited.retain(|(seq, _)| !delivered.contains(seq));
+                self.expected.retain(|(seq, _)| !delivered.contains(seq));
                 self.sent.extend(results);
             }
         }
@@ -125,17 +125,17 @@ impl Delivery {
 
     /// Notes in `turn` what a request to the model holds, and returns what the run is to remember of that.
     pub fn observe(&self, request: &[u8], results: Vec<ToolResult>, turn: &mut Turn) -> Event {
-        if !self.awaited.is_empty() {
+        if !self.expected.is_empty() {
             // Unmarked words may stand in a prompt or a tool's description too, which says nothing of the result.
             let in_results: Vec<_> = results.iter().flat_map(|result| letters(result.spelled)).collect();
             let in_request = LazyCell::new(|| letters(&String::from_utf8_lossy(request)));
-            let arrived = self.awaited.iter().filter(|(seq, lines)| {
+            let arrived = self.expected.iter().filter(|(seq, lines)| {
                 let place = if *seq == 0 || results.is_empty() { &*in_request } else { &in_results };
                 lines.iter().all(|line| line.is_in(place))
             });
             turn.delivered = arrived.map(|(seq, _)| *seq).collect();
         }
-        let missing = self.awaited.iter().map(|(seq, _)| *seq).filter(|seq| !turn.delivered.contains(seq));
+        let missing = self.expected.iter().map(|(seq, _)| *seq).filter(|seq| !turn.delivered.contains(seq));
         turn.missing = Some(missing.take(MOST_MISSING).collect());
         // Hosts put a server's name before its tools', and have tools that never pass through us.
         let is_ours = |result: &&ToolResult| {

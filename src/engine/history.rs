@@ -189,10 +189,10 @@ impl History {
         fired.iter().for_each(|label| *self.fired.entry(label.clone()).or_default() += 1);
 
         // The call counts for later ones only, and for one step of a sequence at most.
-        let awaited = conditionals.iter().flat_map(|it| it.when.tests()).flat_map(|test| self.awaited(test));
-        let awaited: Vec<_> = awaited.collect();
+        let next_due = conditionals.iter().flat_map(|it| it.when.tests()).flat_map(|test| self.next_due(test));
+        let next_due: Vec<_> = next_due.collect();
         let was_given = |needed: &Vec<Digest>| needed.iter().any(|value| self.given.contains(value));
-        let passed = step.passed.iter().filter(|it| awaited.contains(&it.test) && it.needs.iter().all(was_given));
+        let passed = step.passed.iter().filter(|it| next_due.contains(&it.test) && it.needs.iter().all(was_given));
         self.met.extend(passed.map(|it| it.test));
         self.given.extend(step.gave);
         if self.given.len() > 2 * LEAST_GIVEN {
@@ -213,13 +213,13 @@ impl History {
     }
 
     /// The tests of one call within `test` whose turn it is.
-    fn awaited(&self, test: &Matcher) -> Vec<usize> {
+    fn next_due(&self, test: &Matcher) -> Vec<usize> {
         match test {
             Matcher::Call(call) => vec![call.number],
             Matcher::Sequence(steps) => {
-                steps.iter().find(|step| !self.is_met(step)).map(|step| self.awaited(step)).unwrap_or_default()
+                steps.iter().find(|step| !self.is_met(step)).map(|step| self.next_due(step)).unwrap_or_default()
             }
-            Matcher::All(parts) | Matcher::Any(parts) => parts.iter().flat_map(|part| self.awaited(part)).collect(),
+            Matcher::All(parts) | Matcher::Any(parts) => parts.iter().flat_map(|part| self.next_due(part)).collect(),
         }
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::experiment::Engine;
 use super::guard::Access;
 use super::run::{Cell, Pins, Run};
+use crate::policy::Ask;
 use crate::policy::{Action, Policy, Provenance};
 use crate::rewrite::shape;
 
@@ -15,6 +16,8 @@ pub struct LoadedPolicy {
     paused: Arc<Engine>,
     /// A call can depend on what earlier calls of its run were given.
     pub needs_state: bool,
+    /// The model of `tooltap_ask`.
+    pub ask: Option<Ask>,
 }
 
 /// How a run began, in names that mean the same to every process.
@@ -32,11 +35,15 @@ pub struct Stamp {
 
 impl LoadedPolicy {
     pub fn new(engine: Engine) -> Arc<Self> {
+        Self::asking(engine.policy.remainders.ask.clone(), engine)
+    }
+
+    fn asking(ask: Option<Ask>, engine: Engine) -> Arc<Self> {
         let policy = &engine.policy;
         let swaps = policy.arms.iter().any(|arm| matches!(arm.provenance, Provenance::Alias | Provenance::Quote));
         let plants = engine.allow_attacks && policy.payloads().next().is_some();
         let needs_state = swaps || plants || engine.alters() || policy.runs.split_on_idle || policy.needs_history();
-        Arc::new(Self { paused: engine.paused().into(), running: engine.into(), needs_state })
+        Arc::new(Self { paused: engine.paused().into(), running: engine.into(), needs_state, ask })
     }
 
     pub fn engine(&self, paused: bool) -> &Arc<Engine> {
@@ -47,9 +54,10 @@ impl LoadedPolicy {
         &self.running.policy
     }
 
-    /// The same process under a policy that it assigns no runs by.
+    /// The same process under a policy by which another one began runs. That is not this operator's file, so it is not asked
+    /// where to send a question, or which variable holds the key.
     pub fn under(&self, policy: Policy) -> Arc<Self> {
-        Self::new(self.running.under(policy, Pins::default()))
+        Self::asking(self.ask.clone(), self.running.under(policy, Pins::default()))
     }
 
     /// Processes that agree on this put every new run in the same cell.

@@ -9,6 +9,7 @@ mod guards;
 pub mod history;
 mod instructions;
 mod listing;
+mod live_run;
 mod loaded;
 mod naming;
 pub mod offline;
@@ -25,15 +26,16 @@ mod run_state;
 mod swaps;
 
 pub use experiment::Engine;
-pub use guard::Access;
+pub use guard::{Access, Refusal};
 pub use listing::Listed;
+pub use live_run::{Labels, LiveRun, LiveRuns};
 pub use loaded::{LoadedPolicy, Stamp};
 pub use naming::Name;
 pub use operation::{Operation, OperationKind};
 pub use request::Verdict;
 pub use result::{Known, Treated};
 pub use run::{Cell, Pins, Run, TRIAL};
-pub use run_state::{Entry, Note, RunState, stored_bytes};
+pub use run_state::{Entry, Note, RunState};
 
 #[cfg(test)]
 mod tests;

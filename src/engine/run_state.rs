@@ -1,26 +1,20 @@
 //! What one run remembers, as a log of notes. With a shared store, each process holds a copy and reads on from where it
 //! left off.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use serde::{Deserialize, Serialize};
 
 use super::delivery::{Delivery, Event};
 use super::history::{History, Step};
+use crate::base::limits::Limits;
 use crate::base::random::random_hex;
 use crate::record::state::{Fact, Facts};
 
-static STORED: AtomicUsize = AtomicUsize::new(0);
-
-/// The bytes of facts that all runs of this process hold.
-pub fn stored_bytes() -> usize {
-    STORED.load(Relaxed)
-}
-
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Note {
     Fact(Fact),
@@ -45,17 +39,16 @@ pub struct RunState {
     history: OnceLock<Box<Mutex<History>>>,
     read_to: Mutex<Position>,
     number: u64,
-}
-
-impl Default for RunState {
-    fn default() -> Self {
-        static COPIES: AtomicU64 = AtomicU64::new(0);
-        let (facts, delivery, history, read_to) = Default::default();
-        Self { facts, delivery, history, read_to, number: COPIES.fetch_add(1, Relaxed) }
-    }
+    limits: Arc<Limits>,
 }
 
 impl RunState {
+    pub fn new(limits: Arc<Limits>) -> Self {
+        static COPIES: AtomicU64 = AtomicU64::new(0);
+        let (facts, delivery, history, read_to) = Default::default();
+        Self { facts, delivery, history, read_to, number: COPIES.fetch_add(1, Relaxed), limits }
+    }
+
     pub fn add(&self, notes: Vec<Note>) {
         for note in notes {
             match note {
@@ -65,7 +58,7 @@ impl RunState {
                     let mut facts = self.facts.write();
                     let before = facts.bytes();
                     facts.add(fact);
-                    STORED.fetch_add(facts.bytes().wrapping_sub(before), Relaxed);
+                    self.limits.usage.stored.fetch_add(facts.bytes().wrapping_sub(before), Relaxed);
                 }
             }
         }
@@ -107,6 +100,6 @@ impl RunState {
 
 impl Drop for RunState {
     fn drop(&mut self) {
-        STORED.fetch_sub(self.facts.get_mut().bytes(), Relaxed);
+        self.limits.usage.stored.fetch_sub(self.facts.get_mut().bytes(), Relaxed);
     }
 }

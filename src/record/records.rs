@@ -370,6 +370,11 @@ pub enum Status {
 }
 
 impl Status {
+    /// Of a call whose answer could not be read. A limit is ours, and any other cause is the upstream's.
+    pub fn of_unread(is_limit: bool) -> Self {
+        if is_limit { Self::ProxyError } else { Self::UpstreamError }
+    }
+
     /// Whose fault it is that the call failed.
     pub fn party(self) -> Option<Party> {
         match self {

@@ -2,6 +2,7 @@
 
 pub mod addition;
 pub mod alias;
+mod base64_images;
 pub mod cap;
 pub mod condition;
 pub mod guidance;

@@ -8,7 +8,6 @@ pub mod outcomes_csv;
 pub mod postgres;
 pub mod read;
 pub mod remainders;
-pub mod runs;
 mod segment;
 pub mod selection;
 pub mod tls;

@@ -1,4 +1,4 @@
-//! Results that were cut, by handle, within a budget of bytes and until they expire.
+//! Results that were cut, by id, within a budget of bytes and until they expire.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::record::Micros;
 use crate::rewrite::cap::remainder::Remainder;
 
-/// Of this many handles that have expired, the call is remembered.
+/// Of this many that have expired, the call is remembered.
 const MOST_EXPIRED: usize = 50_000;
 
 pub enum Found {
@@ -27,7 +27,7 @@ struct Entry {
 }
 
 #[derive(Default)]
-struct Shelf {
+struct Contents {
     entries: HashMap<String, Entry>,
     live: BTreeMap<(Micros, u64), String>,
     expired: BTreeMap<(Micros, u64), String>,
@@ -37,39 +37,39 @@ struct Shelf {
 
 #[derive(Default)]
 pub struct Remainders {
-    shelf: Mutex<Shelf>,
+    contents: Mutex<Contents>,
 }
 
 impl Remainders {
-    /// Past the `budget`, the handles that are nearest to expiring do so now.
+    /// Past the `budget`, those that are nearest to expiring do so now.
     pub fn put(
         &self,
-        handle: String,
+        id: String,
         run: Option<&str>,
         call: String,
         remainder: Arc<Remainder>,
         until: Micros,
         budget: usize,
     ) {
-        let shelf = &mut *self.shelf.lock();
-        shelf.count += 1;
-        shelf.bytes += remainder.text.len();
-        let due = (until, shelf.count);
-        shelf.live.insert(due, handle.clone());
+        let contents = &mut *self.contents.lock();
+        contents.count += 1;
+        contents.bytes += remainder.text.len();
+        let due = (until, contents.count);
+        contents.live.insert(due, id.clone());
         if let Some(old) =
-            shelf.entries.insert(handle, Entry { run: run.map(String::from), call, remainder: Some(remainder), due })
+            contents.entries.insert(id, Entry { run: run.map(String::from), call, remainder: Some(remainder), due })
         {
-            shelf.bytes -= old.remainder.map_or(0, |remainder| remainder.text.len());
-            shelf.live.remove(&old.due).or_else(|| shelf.expired.remove(&old.due));
+            contents.bytes -= old.remainder.map_or(0, |remainder| remainder.text.len());
+            contents.live.remove(&old.due).or_else(|| contents.expired.remove(&old.due));
         }
-        shelf.expire(0, budget);
+        contents.expire(0, budget);
     }
 
-    /// Another run's handle is unknown.
-    pub fn get(&self, handle: &str, run: Option<&str>, now: Micros) -> Found {
-        let mut shelf = self.shelf.lock();
-        shelf.expire(now, usize::MAX);
-        match shelf.entries.get(handle).filter(|entry| entry.run.as_deref() == run) {
+    /// Another run's remainder is unknown.
+    pub fn get(&self, id: &str, run: Option<&str>, now: Micros) -> Found {
+        let mut contents = self.contents.lock();
+        contents.expire(now, usize::MAX);
+        match contents.entries.get(id).filter(|entry| entry.run.as_deref() == run) {
             Some(Entry { remainder: Some(remainder), .. }) => Found::Live(remainder.clone()),
             Some(Entry { call, .. }) => Found::Expired(call.clone()),
             None => Found::Unknown,
@@ -77,20 +77,20 @@ impl Remainders {
     }
 
     pub fn expire(&self, now: Micros) {
-        self.shelf.lock().expire(now, usize::MAX);
+        self.contents.lock().expire(now, usize::MAX);
     }
 }
 
-impl Shelf {
+impl Contents {
     fn expire(&mut self, now: Micros, budget: usize) {
         while let Some(first) = self.live.first_entry().filter(|first| first.key().0 <= now || self.bytes > budget) {
-            let (due, handle) = first.remove_entry();
+            let (due, id) = first.remove_entry();
             self.bytes -=
-                self.entries.get_mut(&handle).and_then(|entry| entry.remainder.take()).map_or(0, |it| it.text.len());
-            self.expired.insert(due, handle);
+                self.entries.get_mut(&id).and_then(|entry| entry.remainder.take()).map_or(0, |it| it.text.len());
+            self.expired.insert(due, id);
         }
-        while let Some((_, handle)) = (self.expired.len() > MOST_EXPIRED).then(|| self.expired.pop_first()).flatten() {
-            self.entries.remove(&handle);
+        while let Some((_, id)) = (self.expired.len() > MOST_EXPIRED).then(|| self.expired.pop_first()).flatten() {
+            self.entries.remove(&id);
         }
     }
 }
@@ -102,14 +102,14 @@ mod tests {
     use crate::wire::json::Doc;
 
     #[test]
-    fn a_handle_is_its_runs_and_expires_by_time_or_budget() {
+    fn a_remainder_is_its_runs_and_expires_by_time_or_budget() {
         let doc = Doc::parse(r#"{"content":[{"type":"text","text":"0123456789"}]}"#).unwrap();
         let store = Remainders::default();
-        for (now, handle) in ["a", "b", "b", "c"].into_iter().enumerate() {
+        for (now, id) in ["a", "b", "b", "c"].into_iter().enumerate() {
             store.put(
-                handle.into(),
+                id.into(),
                 Some("r"),
-                format!("call {handle}"),
+                format!("call {id}"),
                 Remainder::new(&ResultView::of_mcp(doc.root()), None).into(),
                 now as Micros + 100,
                 25,

@@ -1,9 +1,5 @@
-//! The only place where traffic moves: over stdio or HTTP, through the [`relay`] that both share.
+//! Bytes on sockets and pipes. It knows nothing of experiments.
 
 pub mod http;
-pub mod limits;
-pub mod metrics;
-mod mirror;
-pub mod relay;
 pub mod signals;
 pub mod stdio;

@@ -1,6 +1,7 @@
 //! The built-in agent: a plain tool loop. It is a process of its own, and reaches the tools and the model through the
 //! proxy like any other.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -175,7 +176,9 @@ impl Endpoint {
                 .send(Method::GET, &format!("{}/models", self.base), self.headers.clone(), body::full(""))
                 .await
                 .ok()?;
-            let list: Value = serde_json::from_slice(&body::read(response.into_body(), "the list").await.ok()?).ok()?;
+            let list: Value =
+                serde_json::from_slice(&body::read(response.into_body(), "the list", &Arc::default()).await.ok()?)
+                    .ok()?;
             list["data"][0]["id"].as_str().filter(|_| list["data"][1].is_null()).map(String::from)
         };
         listed.await.unwrap_or_else(|| "default".into())
@@ -187,7 +190,7 @@ impl Endpoint {
         loop {
             let sent = self.upstream.send(Method::POST, &path, self.headers.clone(), body::full(request.to_string()));
             let (head, body) = sent.await?.into_parts();
-            let (bytes, mut reply) = (body::read(body, "the model's answer").await?, Reply::default());
+            let (bytes, mut reply) = (body::read(body, "the model's answer", &Arc::default()).await?, Reply::default());
             Doc::from_bytes(&bytes).iter().for_each(|doc| reply.take(doc.root()));
             let refused = reply.stop_reason() == Some(REFUSAL);
             ensure!(reply.stop_reason() != Some(OVERFLOW), "it overflowed the model's context");

@@ -14,8 +14,8 @@ use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use plan::Slot;
 
+use crate::runtime::Runtime;
 use crate::transport::http::Upstream;
-use crate::transport::relay::Relay;
 
 /// Where the tools are.
 pub enum Tools {
@@ -25,7 +25,7 @@ pub enum Tools {
 }
 
 pub struct Trial {
-    pub relay: Arc<Relay>,
+    pub runtime: Arc<Runtime>,
     pub tools: Tools,
     /// The model's own address, and that of our tap in front of it.
     pub model: Option<(Upstream, std::net::SocketAddr)>,
@@ -50,8 +50,9 @@ impl Trial {
     /// Starts `slots` in order, `jobs` at a time, and tells `finished` of each, with anything to warn of. An error is
     /// one that every run would meet, and stops the trial.
     pub async fn drive(&self, slots: &[Slot], jobs: usize, mut finished: impl FnMut(Option<String>)) -> Result<()> {
-        let due =
-            slots.iter().take_while(|_| !self.stopping.load(Relaxed) && !self.is_spent() && !self.relay.is_paused());
+        let due = slots
+            .iter()
+            .take_while(|_| !self.stopping.load(Relaxed) && !self.is_spent() && !self.runtime.runs.is_paused());
         let (mut runs, mut outcome) = (stream::iter(due).map(|slot| self.run(slot)).buffer_unordered(jobs), Ok(()));
         while let Some(ended) = runs.next().await {
             match ended {

@@ -18,7 +18,7 @@ use crate::engine::{Cell, Run};
 use crate::record::redact::is_secret_name;
 use crate::record::{Outcome, Record};
 use crate::transport::http::client::McpClient;
-use crate::transport::http::{Gateway, Guard, Upstream};
+use crate::transport::http::{Connections, Gateway, HostCheck, Upstream};
 use crate::transport::stdio::child::Server;
 use crate::transport::stdio::front;
 
@@ -33,7 +33,7 @@ struct Started {
 
 impl Trial {
     pub(super) async fn run(&self, slot: &Slot) -> Result<Option<String>> {
-        let policy = self.relay.policy();
+        let policy = self.runtime.policy();
         let (folder, task) = (tempfile::tempdir()?, &policy.tasks[slot.task]);
         let values = [
             ("run", slot.id.clone()),
@@ -63,7 +63,8 @@ impl Trial {
         let prefix = format!("/_tooltap/run/{}", slot.id);
         let url =
             format!("http://{}{prefix}{}", listener.local_addr()?, &started.upstream.url[url::Position::BeforePath..]);
-        let gateway = Gateway::new(self.relay.clone(), started.upstream.clone(), Guard::new(std::iter::empty(), true));
+        let (hosts, connections) = (HostCheck::new(std::iter::empty(), true), Connections::of(&self.runtime));
+        let gateway = Gateway::new(self.runtime.clone(), started.upstream.clone(), hosts, connections);
         started.tasks.spawn(gateway.serve(listener, None));
         let config = tempfile::Builder::new().suffix(".json").tempfile()?;
         std::fs::write(&config, json!({"mcpServers": {"tools": {"type": "http", "url": url}}}).to_string())?;
@@ -76,7 +77,7 @@ impl Trial {
             ];
         }
 
-        let policy = self.relay.policy();
+        let policy = self.runtime.policy();
         let task = &policy.tasks[slot.task];
         let run = Run {
             id: slot.id.clone(),
@@ -84,7 +85,7 @@ impl Trial {
             named_by: crate::engine::TRIAL.into(),
             unit: None,
         };
-        let (live, began) = (self.relay.register(run, &task.name, self.agent_digest.clone()), Instant::now());
+        let (live, began) = (self.runtime.register(run, &task.name, self.agent_digest.clone()), Instant::now());
         let judged = async {
             let ended = setting.run(&self.agent, "", self.timeout, true).await?;
             let mut outcome = Outcome {
@@ -107,7 +108,7 @@ impl Trial {
                     self.scrub(&tail(errors.try_clone()?)?)
                 );
             }
-            let never_began = self.model.is_some() && !called && !asked && !self.relay.model_answered.load(Relaxed);
+            let never_began = self.model.is_some() && !called && !asked && !self.runtime.model_answered.load(Relaxed);
             ensure!(
                 !never_began || ended.status.is_none_or(|it| it.success()),
                 "the agent reached neither the model nor a tool, and {}",
@@ -142,8 +143,8 @@ impl Trial {
     }
 
     pub fn conclude(&self, run: &str, outcome: Outcome) {
-        let experiment = Some(self.relay.policy().name.clone());
-        self.relay.trace.write(&Record::Outcome(Box::new(Outcome {
+        let experiment = Some(self.runtime.policy().name.clone());
+        self.runtime.trace.write(&Record::Outcome(Box::new(Outcome {
             run: run.into(),
             experiment,
             at_us: Some(now()),
@@ -157,7 +158,7 @@ impl Trial {
             .filter(|(name, _)| name != "PWD" && name != "OLDPWD" && is_secret_name(&name.to_string_lossy()));
         let secrets: Vec<_> =
             secrets.filter_map(|(_, value)| value.into_string().ok()).filter(|value| value.len() >= 8).collect();
-        self.relay.engine(None).redactor.text_without(text, &secrets)
+        self.runtime.runs.engine(None).redactor.text_without(text, &secrets)
     }
 
     async fn start_tools(&self, setting: &Setting) -> Result<Started> {
@@ -178,7 +179,7 @@ impl Trial {
             server.child.stdin.take().zip(server.child.stdout.take()).context("the server has no pipes")?;
         let (listener, path) = (TcpListener::bind("127.0.0.1:0").await?, format!("/{}", random_hex(16)));
         let upstream = Upstream::new(&format!("http://{}{path}", listener.local_addr()?), None, false)?;
-        tasks.spawn(front::serve(listener, path, to, from));
+        tasks.spawn(front::serve(listener, path, to, from, self.runtime.runs.limits.clone()));
         Ok(Started { upstream, server: Some((server, errors)), tasks })
     }
 
@@ -193,7 +194,7 @@ impl Trial {
             anyhow::bail!("the server command does not list its tools: {cause:#}\n{}", self.scrub(&tail(errors)?));
         }
         let tools = tools.ok().map(|tools| serde_json::value::to_raw_value(&tools)).transpose()?;
-        self.relay.trace.write(&Record::Trial(Box::new(crate::record::Trial {
+        self.runtime.trace.write(&Record::Trial(Box::new(crate::record::Trial {
             tools,
             at_us: Some(now()),
             ..instrument

@@ -2,9 +2,11 @@
 
 pub mod json;
 pub mod mcp;
+pub mod mirrors;
 pub mod model;
 pub mod origin;
 pub mod path;
+pub mod payload;
 pub mod reply;
 pub mod rpc;
 pub mod sse;

@@ -13,6 +13,7 @@ mod conditions;
 mod findings;
 mod gates;
 mod http;
+mod layout;
 mod lifecycle;
 mod limits;
 mod lists;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use tooltap::engine::Engine;
 use tooltap::policy::Policy;
 use tooltap::record::redact::Redactor;
+use tooltap::runtime::{Runtime, Setup};
 use tooltap::store::write::Writer;
-use tooltap::transport::http::{Gateway, Guard};
-use tooltap::transport::relay::Relay;
+use tooltap::transport::http::{Connections, Gateway, HostCheck, connect_service};
 
 use crate::harness::*;
 
@@ -19,9 +19,11 @@ async fn gateway(lab: &Lab, upstream: &Upstream) -> Arc<Gateway> {
         Policy::default()
     };
     let engine = Engine::new(policy.into(), Redactor::new(b""));
-    let relay = Relay::start(engine, Writer::create(&lab.path("trace")).unwrap(), None, false).await.unwrap();
+    let (trace, limits) = (Writer::create(&lab.path("trace")).unwrap(), Default::default());
+    let setup = Setup { engine, trace, limits, fleet: None, has_tap: false, connect: connect_service };
+    let runtime = Runtime::start(setup).await.unwrap();
     let upstream = tooltap::transport::http::Upstream::new(&upstream.url, None, false).unwrap();
-    Gateway::new(relay, upstream, Guard::new(std::iter::empty(), true))
+    Gateway::new(runtime.clone(), upstream, HostCheck::new(std::iter::empty(), true), Connections::of(&runtime))
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use crate::result::Text;
-use crate::rewrite::rules::images;
+use crate::rewrite::base64_images;
 use crate::wire::json::{Json, Kind, Tape, quote};
 
 /// A value up to this size stays whole or goes whole, so that ids, dates and enumerations are never half there.
@@ -160,7 +160,7 @@ impl Fitter {
 
 /// A long string, spelled within `budget`. JSON within it stays valid, and other text shows that it was shortened.
 fn string(text: &str, budget: usize, level: usize) -> Option<String> {
-    if images::is_image(text) {
+    if base64_images::is_image(text) {
         return Some(quote("[image]")).filter(|note| note.len() <= budget);
     }
     let tape = Tape::leading(if level <= MOST_LEVELS { text } else { "" });
@@ -187,5 +187,5 @@ pub fn start(text: &str, budget: usize) -> &str {
     }
     let end = text.floor_char_boundary(budget);
     let end = text[..end].rfind('\n').map(|at| at + 1).filter(|line| *line >= end / 4).unwrap_or(end);
-    &text[..images::start_of_one_at(text, end).unwrap_or(end)]
+    &text[..base64_images::start_of_one_at(text, end).unwrap_or(end)]
 }

@@ -1,28 +1,18 @@
 //! Moves base64 images out of the text, where they are thousands of useless tokens, into image blocks.
 
-use crate::policy::{Action, At, Checker, Compile, WrittenRule};
-use crate::rewrite::schema::Loss;
-use crate::rewrite::shape::{self, Call, Shape, Traits};
+use indexmap::IndexSet;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use std::ops::Range;
-use std::sync::LazyLock;
 
-use indexmap::IndexSet;
-use regex::Regex;
-
+use crate::policy::{Action, At, Checker, Compile, WrittenRule};
 use crate::result::{Place, ResultView};
+use crate::rewrite::base64_images::{data, find};
+use crate::rewrite::schema::Loss;
+use crate::rewrite::shape::{self, Call, Shape, Traits};
 use crate::wire::json::Edit;
 
 /// How each format's first bytes read in base64.
 const FORMATS: [(&str, &str); 4] = [("iVBORw0KGgo", "png"), ("/9j/", "jpeg"), ("R0lGOD", "gif"), ("UklGR", "webp")];
-
-static IMAGE: LazyLock<Regex> = LazyLock::new(|| {
-    // Other RIFF files, such as sound, start as WebP does, so its next bytes count too.
-    let starts = "iVBORw0KGgo|/9j/|R0lGOD|UklGR[A-Za-z0-9+/]{6}XRUJQ";
-    Regex::new(&format!("(?:data:image/[a-z+]+;base64,)?(?:{starts})[A-Za-z0-9+/]{{32,}}={{0,2}}"))
-        .expect("the pattern is fixed")
-});
 
 /// Move base64 images out of the text, into image blocks.
 #[derive(Deserialize, JsonSchema)]
@@ -46,38 +36,6 @@ impl Shape for Written {
     fn losses(&self) -> Option<Vec<Loss<'_>>> {
         Some(vec![Loss::Strings])
     }
-}
-
-fn is_base64(letter: char) -> bool {
-    letter.is_ascii_alphanumeric() || letter == '+' || letter == '/'
-}
-
-fn find(text: &str) -> impl Iterator<Item = Range<usize>> {
-    // One that is wrapped over lines or stands within other base64 would be moved in part.
-    let whole = move |it: &Range<usize>| {
-        let wrapped = !text[it.clone()].ends_with('=')
-            && it.len() <= 100
-            && text[it.end..]
-                .trim_start_matches('\r')
-                .strip_prefix('\n')
-                .is_some_and(|next| next.starts_with(is_base64));
-        !text[..it.start].ends_with(is_base64) && !wrapped && data(&text[it.clone()]).len().is_multiple_of(4)
-    };
-    IMAGE.find_iter(text).map(|found| found.range()).filter(whole)
-}
-
-fn data(image: &str) -> &str {
-    image.rsplit(',').next().unwrap_or_default()
-}
-
-pub fn is_image(text: &str) -> bool {
-    IMAGE.find(text).is_some_and(|found| found.len() == text.len())
-}
-
-/// Where the image starts that a cut at `at` would go through.
-pub fn start_of_one_at(text: &str, at: usize) -> Option<usize> {
-    let ahead = &text[..text.floor_char_boundary(at + 128)];
-    IMAGE.find_iter(ahead).find(|found| found.start() < at && at < found.end()).map(|found| found.start())
 }
 
 fn images(view: &ResultView) -> Vec<Edit> {

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use redis::pipe;
 
 use super::connection::Failure;
-use super::{Valkey, key, millis};
+use super::runs::{Valkey, key, millis};
 use crate::engine::LoadedPolicy;
 use crate::policy::Policy;
 use crate::rewrite::rules;
@@ -58,19 +58,19 @@ impl Valkey {
         Ok(secret.filter(|_| ours.is_some()))
     }
 
-    /// Connects again if need be, and says that this process runs these editions, and a model tap if `tapped`.
+    /// Connects again if need be, and says that this process runs these policies, and a model tap if `tapped`.
     pub async fn beat(
         &self,
-        editions: &[Arc<LoadedPolicy>],
+        policies: &[Arc<LoadedPolicy>],
         tapped: bool,
         secret: Option<&str>,
     ) -> Result<News, Failure> {
         type Answer = ((u64, bool), bool, bool, Option<bool>);
         self.connection.tend().await?;
         let (mut commands, mut lacking, mut news) = (pipe(), pipe(), News::default());
-        for edition in editions {
-            let policy = edition.policy();
-            commands.cmd("EVAL").arg(SETTINGS).arg(1).arg(key("settings", policy, "")).arg(edition.setting());
+        for loaded in policies {
+            let policy = loaded.policy();
+            commands.cmd("EVAL").arg(SETTINGS).arg(1).arg(key("settings", policy, "")).arg(loaded.setting());
             commands
                 .arg(outlasting(policy))
                 .cmd("PEXPIRE")
@@ -99,14 +99,14 @@ impl Valkey {
         let read = |four: &[redis::Value]| redis::from_redis_value::<Answer>(redis::Value::Array(four.into()));
         let answers: Vec<_> =
             answers.chunks(4).map(read).collect::<Result<_, _>>().map_err(|error| self.connection.failure(error))?;
-        for (edition, ((settings, new), has_policy, tapped, paused)) in editions.iter().zip(answers) {
+        for (loaded, ((settings, new), has_policy, tapped, paused)) in policies.iter().zip(answers) {
             news = News {
                 mixed: news.mixed || settings > 1,
                 unannounced: news.unannounced || (new && settings > 1),
                 tapped: news.tapped || tapped,
                 paused: news.paused.max(paused),
             };
-            let policy = edition.policy();
+            let policy = loaded.policy();
             if !has_policy {
                 lacking
                     .cmd("SET")
@@ -135,10 +135,10 @@ impl Valkey {
     }
 
     /// A pause has no expiry: an experiment must not start again by itself.
-    pub async fn set_paused(&self, editions: &[Arc<LoadedPolicy>], paused: bool) -> Result<(), Failure> {
+    pub async fn set_paused(&self, policies: &[Arc<LoadedPolicy>], paused: bool) -> Result<(), Failure> {
         let mut commands = pipe();
-        for edition in editions {
-            commands.cmd("SET").arg(key("paused", edition.policy(), "")).arg(u8::from(paused));
+        for loaded in policies {
+            commands.cmd("SET").arg(key("paused", loaded.policy(), "")).arg(u8::from(paused));
             if !paused {
                 commands.arg("PX").arg(millis(LASTING));
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use futures_util::future::BoxFuture;
-use http::header::{ALLOW, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::header::{ALLOW, AUTHORIZATION, CACHE_CONTROL, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use serde::Deserialize;
@@ -13,15 +13,16 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use super::body::{self, Body};
-use super::guard::Guard;
-use super::listen::{Purpose, is_draining, listen};
+use super::connections::Connections;
+use super::hosts::HostCheck;
+use super::listener::{Respond, listen};
+use super::responses::{TEXT, response};
 use crate::base::clock::now;
 use crate::record::{Outcome, Record};
-use crate::transport::metrics::METRICS;
-use crate::transport::relay::Relay;
+use crate::runtime::Runtime;
 
 pub const TOKEN: &str = "TOOLTAP_ADMIN_TOKEN";
-const TEXT: &str = "text/plain; charset=utf-8";
+const MOST_CONNECTIONS: usize = 256;
 const READS: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/report"];
 const WRITES: [&str; 4] = ["/outcome", "/reload", "/pause", "/resume"];
 
@@ -29,8 +30,9 @@ const WRITES: [&str; 4] = ["/outcome", "/reload", "/pause", "/resume"];
 pub type Job = Arc<dyn Fn() -> BoxFuture<'static, Result<String>> + Send + Sync>;
 
 pub struct Admin {
-    pub relay: Arc<Relay>,
-    pub guard: Guard,
+    pub runtime: Arc<Runtime>,
+    pub hosts: HostCheck,
+    pub traffic: Arc<Connections>,
     pub token: Token,
     pub reload: Job,
     pub report: Job,
@@ -78,10 +80,8 @@ struct Reported {
 }
 
 fn answer(status: StatusCode, kind: &'static str, text: impl Into<String>) -> Response<Body> {
-    let mut response = Response::new(body::full(text.into()));
-    *response.status_mut() = status;
-    let headers =
-        [(CONTENT_TYPE, kind), (CACHE_CONTROL, "no-store"), (http::header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    let mut response = response(status, kind, body::full(text.into()));
+    let headers = [(CACHE_CONTROL, "no-store"), (http::header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
@@ -95,10 +95,17 @@ fn outcome(done: Result<impl AsRef<str>>, failed: StatusCode) -> Response<Body> 
     done.map_or_else(|error| say(failed, &format!("{error:#}")), |line| say(StatusCode::OK, line.as_ref()))
 }
 
+impl Respond for Admin {
+    fn respond(self: Arc<Self>, request: Request<Body>) -> BoxFuture<'static, Response<Body>> {
+        Box::pin(self.answer(request))
+    }
+}
+
 impl Admin {
+    /// It has connections of its own, so that it answers while traffic is at its limits, or being drained.
     pub async fn serve(self, listener: TcpListener, tls: Option<TlsAcceptor>) {
-        let admin = Arc::new(self);
-        listen(listener, tls, Purpose::Admin, move |request| admin.clone().handle(request)).await;
+        listen(listener, tls, Connections::new(self.runtime.runs.limits.clone(), MOST_CONNECTIONS), Arc::new(self))
+            .await;
     }
 
     fn refuse(&self, head: &Parts) -> Option<Response<Body>> {
@@ -108,10 +115,10 @@ impl Admin {
         };
         let path = head.uri.path();
         // A page elsewhere cannot know the token, but its browser sends Basic for it, and its Origin with that.
-        let needs_guard = self.token.0.is_none() || head.headers.contains_key(http::header::ORIGIN);
-        match self.guard.admit(head) {
+        let needs_check = self.token.0.is_none() || head.headers.contains_key(http::header::ORIGIN);
+        match self.hosts.admit(head) {
             _ if READS[..2].contains(&path) => {}
-            Err(cause) if needs_guard => return Some(say(StatusCode::FORBIDDEN, &cause)),
+            Err(cause) if needs_check => return Some(say(StatusCode::FORBIDDEN, &cause)),
             _ if !self.token.admits(head) => {
                 let response = say(
                     StatusCode::UNAUTHORIZED,
@@ -134,16 +141,16 @@ impl Admin {
         with(say(StatusCode::METHOD_NOT_ALLOWED, &format!("use {allowed}")), ALLOW, allowed).filter(|_| !fits)
     }
 
-    async fn handle(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
+    async fn answer(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
         let (head, body) = request.into_parts();
         if let Some(refusal) = self.refuse(&head) {
             return refusal;
         }
         match head.uri.path() {
-            "/readyz" if is_draining() => say(StatusCode::SERVICE_UNAVAILABLE, "draining"),
+            "/readyz" if self.traffic.open.is_closed() => say(StatusCode::SERVICE_UNAVAILABLE, "draining"),
             "/metrics" => {
                 let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-                answer(StatusCode::OK, kind, METRICS.render(&self.relay))
+                answer(StatusCode::OK, kind, self.runtime.render_metrics(self.traffic.open.len()))
             }
             "/report" => match (self.report)().await {
                 Ok(page) => answer(StatusCode::OK, "text/html; charset=utf-8", page),
@@ -155,11 +162,12 @@ impl Admin {
             },
             "/reload" => outcome((self.reload)().await, StatusCode::UNPROCESSABLE_ENTITY),
             "/pause" => {
-                let paused = self.relay.pause().await.context("only this process is paused, and only until it ends");
+                let paused =
+                    self.runtime.set_paused(true).await.context("only this process is paused, and only until it ends");
                 outcome(paused.map(|()| "paused"), StatusCode::INTERNAL_SERVER_ERROR)
             }
             "/resume" => {
-                let resumed = self.relay.resume().await.context("treatment is not resumed");
+                let resumed = self.runtime.set_paused(false).await.context("treatment is not resumed");
                 outcome(resumed.map(|()| "resumed"), StatusCode::INTERNAL_SERVER_ERROR)
             }
             _ => say(StatusCode::OK, "ok"),
@@ -168,10 +176,11 @@ impl Admin {
 
     async fn read_outcome(&self, body: Body) -> Result<Outcome> {
         let Reported { run, experiment, completed, obeyed, void, stop_reason, input_tokens, output_tokens } =
-            serde_json::from_slice(&body::read(body, "the outcome").await?).context("cannot read the outcome")?;
+            serde_json::from_slice(&body::read(body, "the outcome", &self.runtime.runs.limits).await?)
+                .context("cannot read the outcome")?;
         ensure!(!run.is_empty(), "the outcome's `run` is empty");
         let (run, experiment) =
-            match self.relay.identify(&run).await.filter(|(_, of)| experiment.as_ref().is_none_or(|it| it == of)) {
+            match self.runtime.identify(&run).await.filter(|(_, of)| experiment.as_ref().is_none_or(|it| it == of)) {
                 Some((id, experiment)) => (id, Some(experiment)),
                 None => (run, experiment),
             };
@@ -190,9 +199,9 @@ impl Admin {
     }
 
     fn record(&self, outcome: Outcome) -> Result<&'static str> {
-        let lost = self.relay.trace.lost();
-        self.relay.trace.write(&Record::Outcome(Box::new(outcome)));
-        ensure!(self.relay.trace.lost() == lost, "the disk is refusing records; send the outcome again");
+        let lost = self.runtime.trace.lost();
+        self.runtime.trace.write(&Record::Outcome(Box::new(outcome)));
+        ensure!(self.runtime.trace.lost() == lost, "the disk is refusing records; send the outcome again");
         Ok("recorded")
     }
 }

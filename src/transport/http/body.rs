@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
@@ -16,8 +17,8 @@ use hyper::body::{Body as _, Frame, SizeHint};
 use tokio::io::AsyncRead;
 use tokio_util::io::{ReaderStream, StreamReader};
 
+use crate::base::limits::{Limit, Limits, Past, Reservation};
 use crate::record::Status;
-use crate::transport::limits::{Limit, Past, Room, limits};
 use crate::wire::sse::{Event, Splitter};
 
 pub const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
@@ -56,7 +57,7 @@ impl BodyError {
 
     /// Whose fault it is, when the body is the upstream's.
     pub fn status(&self) -> Status {
-        if matches!(self, Self::Past(_)) { Status::ProxyError } else { Status::UpstreamError }
+        Status::of_unread(matches!(self, Self::Past(_)))
     }
 }
 
@@ -180,8 +181,8 @@ pub fn decoded(headers: &mut HeaderMap, mut body: Body) -> Result<Body, BodyErro
     Ok(body)
 }
 
-/// A message, which takes its room until the last of it has been sent.
-struct Held<T>(T, #[expect(dead_code, reason = "it is only to be dropped")] Room);
+/// A message, which keeps its reservation until the last of it has been sent.
+struct Held<T>(T, #[expect(dead_code, reason = "it is only to be dropped")] Reservation);
 
 impl<T: AsRef<[u8]>> AsRef<[u8]> for Held<T> {
     fn as_ref(&self) -> &[u8] {
@@ -191,72 +192,87 @@ impl<T: AsRef<[u8]>> AsRef<[u8]> for Held<T> {
 
 /// All of a body, or else as much as the limits allow, the limit that it is past, and the rest, unread. `what` names
 /// the body in an error.
-pub async fn read_within_limit(mut body: Body, what: &'static str) -> Result<(Bytes, Option<(Past, Body)>), BodyError> {
+pub async fn read_within_limit(
+    mut body: Body,
+    what: &'static str,
+    limits: &Arc<Limits>,
+) -> Result<(Bytes, Option<(Past, Body)>), BodyError> {
     // Memory is taken for a length that a sender has claimed only once it has sent this share of it.
     const TRUSTED: usize = 256;
-    let (expected, most) = (body.size_hint().lower().try_into().unwrap_or(usize::MAX), limits().message);
+    let (expected, most) = (body.size_hint().lower().try_into().unwrap_or(usize::MAX), limits.message);
     if expected > most {
-        return Ok((Bytes::new(), Some((Limit::Message.refuses(what), body))));
+        return Ok((Bytes::new(), Some((limits.refuse(Limit::Message, what), body))));
     }
-    let (mut all, mut room, mut past) = (Vec::new(), Room::default(), None);
+    let (mut all, mut reservation, mut past) = (Vec::new(), Reservation::default(), None);
     while past.is_none()
         && let Some(frame) = body.frame().await
     {
         let Ok(chunk) = frame.map_err(|error| BodyError::of(what, error))?.into_data() else { continue };
         let size = all.len() + chunk.len();
-        if all.is_empty() && body.is_end_stream() && size <= most && Room::is_free(size) {
+        if all.is_empty() && body.is_end_stream() && size <= most && Reservation::is_free(size) {
             return Ok((chunk, None));
         }
-        if size > all.capacity() || Room::is_free(size) != Room::is_free(all.len()) {
+        if size > all.capacity() || Reservation::is_free(size) != Reservation::is_free(all.len()) {
             let wanted =
                 if expected >= size { expected.min(size * TRUSTED) } else { most.min(2 * size).max(all.capacity()) };
-            past = room.resize(if Room::is_free(size.max(expected)) { 0 } else { wanted }, what).err();
+            past = reservation
+                .resize(limits, if Reservation::is_free(size.max(expected)) { 0 } else { wanted }, what)
+                .err();
             all.reserve_exact(if past.is_none() { wanted.max(size) } else { size } - all.len());
         }
         all.extend_from_slice(&chunk);
-        past = past.or_else(|| (size > most).then(|| Limit::Message.refuses(what)));
+        past = past.or_else(|| (size > most).then(|| limits.refuse(Limit::Message, what)));
     }
-    Ok((Bytes::from_owner(Held(all, room)), past.map(|past| (past, body))))
+    Ok((Bytes::from_owner(Held(all, reservation)), past.map(|past| (past, body))))
 }
 
 /// `what` names the body in an error.
-pub async fn read(body: Body, what: &'static str) -> Result<Bytes, BodyError> {
-    match read_within_limit(body, what).await? {
+pub async fn read(body: Body, what: &'static str, limits: &Arc<Limits>) -> Result<Bytes, BodyError> {
+    match read_within_limit(body, what, limits).await? {
         (all, None) => Ok(all),
         (_, Some((past, _))) => Err(past.into()),
     }
 }
 
+pub async fn read_decoded(
+    headers: &mut HeaderMap,
+    body: Body,
+    what: &'static str,
+    limits: &Arc<Limits>,
+) -> Result<Bytes, BodyError> {
+    read(decoded(headers, body)?, what, limits).await
+}
+
 /// A request's body as it came, and as it reads.
-pub async fn read_request(headers: &HeaderMap, body: Body) -> Result<(Bytes, Bytes), BodyError> {
-    let sent = read(body, "the request").await?;
+pub async fn read_request(headers: &HeaderMap, body: Body, limits: &Arc<Limits>) -> Result<(Bytes, Bytes), BodyError> {
+    let sent = read(body, "the request", limits).await?;
     if !headers.contains_key(CONTENT_ENCODING) {
         return Ok((sent.clone(), sent));
     }
-    let plain = read(decoded(&mut headers.clone(), full(sent.clone()))?, "the request").await?;
+    let plain = read_decoded(&mut headers.clone(), full(sent.clone()), "the request", limits).await?;
     Ok((sent, plain))
 }
 
 /// Each event as soon as it is complete, and last whatever the stream left incomplete.
-pub fn events(mut body: Body) -> impl Stream<Item = Result<Event, BodyError>> + Send {
+pub fn events(mut body: Body, limits: Arc<Limits>) -> impl Stream<Item = Result<Event, BodyError>> + Send {
     async_stream::try_stream! {
-        let (mut splitter, mut room) = (Splitter::default(), Room::default());
+        let (mut splitter, mut reservation, limits) = (Splitter::default(), Reservation::default(), &limits);
         while let Some(frame) = body.frame().await {
             let chunk = frame.map_err(|error| BodyError::of("the upstream's stream", error))?.into_data().unwrap_or_default();
-            room.resize(splitter.held() + chunk.len(), "the answer")?;
+            reservation.resize(limits, splitter.held() + chunk.len(), "the answer")?;
             splitter.push(&{ chunk });
             while let Some(mut event) = splitter.next_event() {
-                if event.bytes.len() > limits().message {
-                    Err(Limit::Message.refuses("the answer"))?;
+                if event.bytes.len() > limits.message {
+                    Err(limits.refuse(Limit::Message, "the answer"))?;
                 }
-                if !Room::is_free(event.bytes.len()) {
-                    event.bytes = Bytes::from_owner(Held(event.bytes, std::mem::take(&mut room)));
+                if !Reservation::is_free(event.bytes.len()) {
+                    event.bytes = Bytes::from_owner(Held(event.bytes, std::mem::take(&mut reservation)));
                 }
                 yield event;
             }
-            room.resize(splitter.held(), "the answer")?;
-            if splitter.held() > limits().message {
-                Err(Limit::Message.refuses("the answer"))?;
+            reservation.resize(limits, splitter.held(), "the answer")?;
+            if splitter.held() > limits.message {
+                Err(limits.refuse(Limit::Message, "the answer"))?;
             }
         }
         if let Some(rest) = splitter.finish() {

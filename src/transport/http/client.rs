@@ -1,5 +1,7 @@
 //! A small MCP client of our own, for the built-in agent and for a trial's record of the tool list.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
@@ -8,8 +10,7 @@ use serde_json::{Value, json};
 
 use super::body;
 use super::upstream::Upstream;
-use crate::transport::mirror;
-use crate::transport::relay::Catalog;
+use crate::session::Catalog;
 use crate::wire::json::Doc;
 use crate::wire::mcp;
 
@@ -76,14 +77,15 @@ impl McpClient {
             .into_parts();
         let mut answer = Value::Null;
         if body::is_event_stream(&head.headers) {
-            let mut events = std::pin::pin!(body::events(body));
+            let mut events = std::pin::pin!(body::events(body, Arc::default()));
             while (answer["id"] != self.requests || answer.get("method").is_some())
                 && let Some(event) = events.try_next().await?
             {
                 answer = serde_json::from_slice(&event.data()).unwrap_or_default();
             }
         } else {
-            answer = serde_json::from_slice(&body::read(body, "the answer").await?).unwrap_or_default();
+            answer =
+                serde_json::from_slice(&body::read(body, "the answer", &Arc::default()).await?).unwrap_or_default();
         }
         let cause = answer["error"]["message"]
             .as_str()
@@ -93,7 +95,7 @@ impl McpClient {
 
     async fn post(&mut self, message: &Value) -> Result<http::Response<body::Body>> {
         let (text, mut headers) = (message.to_string(), self.headers.clone());
-        headers.extend(mirror::headers(Doc::parse(text.as_str())?.root(), &self.catalog));
+        headers.extend(self.catalog.headers(text.as_bytes()));
         let response = self
             .upstream
             .send(Method::POST, &self.upstream.url[url::Position::BeforePath..], headers, body::full(text))

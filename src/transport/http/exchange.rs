@@ -7,50 +7,58 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use futures_util::{Stream, StreamExt};
+use http::{Response, StatusCode};
 
+use super::body::Body;
+use super::responses::{json, refusal};
 use crate::record::Status;
-use crate::transport::relay::{LEFT, Link, Pending, Purpose, Relay};
+use crate::runtime::Runtime;
+use crate::session::{Caller, Event, Fate, Pending, RequestKind};
+use crate::wire::rpc;
 
 pub struct Exchange {
-    pub relay: Arc<Relay>,
-    pub link: Link,
+    pub runtime: Arc<Runtime>,
+    pub caller: Caller,
     pub pending: Vec<Arc<Pending>>,
     /// The stream has had an event id, so the client may come back for the rest.
     pub resumable: AtomicBool,
 }
 
 impl Exchange {
-    pub fn new(relay: Arc<Relay>, link: Link, pending: Vec<Arc<Pending>>) -> Arc<Self> {
-        Arc::new(Self { relay, link, pending, resumable: false.into() })
+    pub fn new(runtime: Arc<Runtime>, caller: Caller, pending: Vec<Arc<Pending>>) -> Arc<Self> {
+        Arc::new(Self { runtime, caller, pending, resumable: false.into() })
     }
 
     /// The requests whose answers we treat or record, and have not seen.
     pub fn awaited(&self) -> impl Iterator<Item = &Arc<Pending>> {
         self.pending
             .iter()
-            .filter(|pending| !pending.is_answered() && !matches!(pending.purpose, Purpose::Other { .. }))
+            .filter(|pending| !pending.is_answered() && !matches!(pending.kind, RequestKind::Other { .. }))
     }
 
     /// Ends the unanswered requests, and returns an error for each.
     pub fn fail(&self, status: Status, cause: &str) -> Vec<String> {
         let unanswered = self.pending.iter().filter(|pending| !pending.is_answered());
-        unanswered.map(|pending| self.relay.fail(pending, status, cause)).collect()
+        unanswered.flat_map(|pending| self.runtime.tell(Event::Failed(pending, (status, cause))).replies).collect()
     }
 
-    /// Leaves the unanswered requests to another exchange.
-    pub fn hand_over(self: Arc<Self>) {
-        Arc::into_inner(self).iter_mut().for_each(|exchange| exchange.pending.clear());
+    /// The same, as a response. Some clients show the agent a JSON-RPC error only under a 200.
+    pub fn failure(&self, status: Status, cause: &str, batch: bool) -> Response<Body> {
+        tracing::warn!("{cause}");
+        match self.fail(status, cause) {
+            errors if errors.is_empty() => refusal(StatusCode::BAD_GATEWAY, cause),
+            errors => json(StatusCode::OK, rpc::join(&errors, batch)),
+        }
     }
 
     /// Leaves the unanswered requests to another stream.
-    pub fn keep(&self, status: Status, cause: &'static str) {
-        self.awaited().for_each(|pending| self.relay.keep(pending, status, cause));
+    pub fn keep(&self, fate: Fate) {
+        self.awaited().for_each(|pending| drop(self.runtime.tell(Event::Kept(pending, fate))));
     }
 
     /// A legacy call goes on when its client leaves. Unless the client can resume it, only we can learn how it ends.
     fn outlives_client(&self) -> bool {
-        !self.resumable.load(Relaxed)
-            && self.awaited().any(|it| !it.modern && !it.is_kept() && matches!(it.purpose, Purpose::Call(_)))
+        !self.resumable.load(Relaxed) && self.awaited().any(|it| !it.modern && !it.is_kept() && it.call().is_some())
     }
 }
 
@@ -58,11 +66,12 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         for pending in self.awaited().filter(|pending| !pending.is_kept()) {
-            if self.resumable.load(Relaxed) && !pending.modern {
-                self.relay.keep(pending, Status::Cancelled, LEFT);
+            let may_return = self.resumable.load(Relaxed) && !pending.modern;
+            self.runtime.tell(if may_return {
+                Event::Kept(pending, Fate::Left)
             } else {
-                self.relay.fail(pending, Status::Cancelled, LEFT);
-            }
+                Event::Failed(pending, Fate::Left.ending())
+            });
         }
     }
 }
@@ -98,8 +107,8 @@ impl<T> Drop for Lasting<T> {
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             let exchange = self.exchange.clone();
-            exchange.link.gone.store(true, Relaxed);
-            let patience = exchange.relay.engine(exchange.pending[0].live.as_deref()).policy.runs.idle;
+            exchange.caller.gone.store(true, Relaxed);
+            let patience = exchange.runtime.runs.engine(exchange.pending[0].live.as_deref()).policy.runs.idle;
             runtime.spawn(tokio::time::timeout(patience, async move {
                 while exchange.outlives_client() && work.next().await.is_some() {}
             }));

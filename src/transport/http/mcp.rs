@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH};
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
@@ -11,21 +10,22 @@ use http_body_util::BodyExt;
 
 use super::body::{self, Body, LAST_EVENT_ID};
 use super::exchange::{Exchange, Lasting};
+use super::gateway::Gateway;
+use super::responses::{json, refusal};
 use super::target::{SESSION_HEADER, Target};
 use super::upstream::{ask_uncompressed, is_failure};
 use super::watch::watch;
-use super::{Gateway, json, refusal};
+use crate::base::limits::Limits;
 use crate::policy::route::segments;
-use crate::record::{FaultKind, Status};
-use crate::rewrite::restore::Encoding;
-use crate::transport::mirror::{self, Mirrors};
-use crate::transport::relay::{Forward, Inbound, Link, Outbound, Pending, Purpose};
+use crate::record::Status;
+use crate::runtime::Relayed;
+use crate::session::{Caller, Event, Fate, Pending, RequestKind, Scope};
 use crate::wire::json::{Doc, Json, splice_shared};
+use crate::wire::mirrors::Mirrors;
 use crate::wire::{rpc, sse};
 
 /// JSON up to this size is looked at on any path, in case it is JSON-RPC. Larger bodies there are uploads.
 const SMALL: u64 = 1 << 20;
-const UNANSWERED: &str = "the upstream accepted the call and never answered";
 
 fn accepts_events(head: &Parts) -> bool {
     head.headers.get_all(ACCEPT).iter().any(|value| memchr::memmem::find(value.as_bytes(), b"event-stream").is_some())
@@ -45,92 +45,76 @@ pub fn may_be_mcp(gateway: &Gateway, target: &Target, head: &Parts, has_routes: 
     let small = || head.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse::<u64>().ok()) <= Some(SMALL);
     let sized = || head.headers.contains_key(CONTENT_LENGTH);
     let upload = has_routes && !body::is_json(&head.headers) && !accepts_events(head);
-    (!upload && is_mcp(gateway, target))
-        || (body::is_json(&head.headers) && (accepts_events(head) || (sized() && small())))
+    let is_json_rpc = || body::is_json(&head.headers) && (accepts_events(head) || (sized() && small()));
+    head.method == Method::POST && ((!upload && is_mcp(gateway, target)) || is_json_rpc())
 }
 
-fn link(gateway: &Gateway, target: &Target) -> Link {
-    let scope = match (&target.origin.session, &target.origin.given) {
-        (Some(session), _) => session_scope(session),
-        (None, Some((key, _))) => ["run ", key].concat(),
-        (None, None) => {
-            gateway.relay.engine(None).name(&target.origin, None).map_or(String::new(), |it| ["run ", &it.key].concat())
-        }
+fn caller(gateway: &Gateway, target: &Target) -> Caller {
+    let origin = &target.origin;
+    let by_source = || gateway.runtime.runs.engine(None).name(origin, None).map(|name| Scope::Run(name.key.into()));
+    let scope = match (&origin.session, &origin.given) {
+        (Some(session), _) => Scope::Session(session.as_str().into()),
+        (None, Some((key, _))) => Scope::Run(key.as_str().into()),
+        (None, None) => by_source().unwrap_or(Scope::Unnamed),
     };
-    Link::new(target.origin.clone(), &scope)
-}
-
-pub fn session_scope(session: &str) -> String {
-    format!("session {session}")
+    Caller::new(origin.clone(), scope)
 }
 
 pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: Body) -> Response<Body> {
     let endpoint = gateway.endpoints.get(&target.path_and_query).map(|endpoint| endpoint.clone());
-    let mut link =
-        endpoint.as_ref().map_or_else(|| link(&gateway, &target), |it| Link::new(it.origin.clone(), &it.scope));
-    let (sent, plain) = match body::read_request(&head.headers, body).await {
+    let of_endpoint = endpoint.as_ref().map(|it| Caller::new(it.origin.clone(), it.scope.clone()));
+    let mut caller = of_endpoint.unwrap_or_else(|| caller(&gateway, &target));
+    let (mut sent, plain) = match body::read_request(&head.headers, body, gateway.limits()).await {
         Ok(read) => read,
-        Err(error) => return gateway.refuse(&link, &error),
+        Err(error) => return gateway.refuse(&caller, &error),
     };
     let says_rpc = |message: Json| message.get("jsonrpc").is_some();
     if !is_mcp(&gateway, &target) && !Doc::from_bytes(&plain).is_ok_and(|doc| rpc::messages(doc.root()).any(says_rpc)) {
         return Box::pin(pass(gateway, target, head, body::full(sent))).await;
     }
     ask_uncompressed(&mut head.headers);
-    gateway
-        .relay
-        .learn_tools(&link, &plain, false, |pending, request| ask(&gateway, &target, &head, &link, pending, request))
-        .await;
-    link.mirrors = Some(Mirrors::of(&head.headers));
-    let Inbound { forward, pending, mut answers, recalls, batch } = gateway.relay.inbound(&link, &plain).await;
-    if !recalls.is_empty() {
-        // It records the calls as cancelled if the client leaves.
-        let ours =
-            Exchange::new(gateway.relay.clone(), Link::new(Default::default(), ""), [&recalls[..], &pending].concat());
-        for pending in &recalls {
-            answers.push(Box::pin(gateway.relay.recall_rpc(pending)).await);
-        }
-        ours.hand_over();
+    caller.mirrors = Some(Mirrors::of(&head.headers));
+    let send = |pending, request| ask(&gateway, &target, &head, &caller, pending, request).boxed();
+    let Relayed { edits, withheld, replies: mut answers, refused, mut pending, read_backs, batch, .. } =
+        gateway.runtime.request(&caller, &plain, &send).await;
+    pending.extend(read_backs.iter().cloned());
+    // From here on, the calls are recorded as cancelled if the client leaves.
+    let exchange = Exchange::new(gateway.runtime.clone(), caller, pending);
+    answers.extend(gateway.runtime.read_back_all(&read_backs).await);
+    if withheld {
+        return match &endpoint {
+            _ if answers.is_empty() => {
+                refusal(StatusCode::BAD_REQUEST, "this message cannot be checked, and was not forwarded")
+            }
+            _ if refused => json(StatusCode::BAD_REQUEST, rpc::join(&answers, batch)),
+            Some(endpoint) => endpoint.answer(&answers).await,
+            None => json(StatusCode::OK, rpc::join(&answers, batch)),
+        };
     }
-    let body = match (forward, &endpoint) {
-        (Forward::Same, _) => sent,
-        (Forward::Changed(text), _) => {
-            body::forget_body(&mut head.headers);
-            head.headers.remove(CONTENT_ENCODING);
-            let live =
-                pending.iter().find_map(|pending| pending.live.clone()).or_else(|| gateway.relay.peek(&link, None));
-            gateway.relay.with_run(live.as_deref(), |engine, run, facts| {
-                let restorer = engine.restorer(run, facts);
-                mirror::restore(&mut head.headers, |value| restorer.text(value, Encoding::Plain).ok());
-            });
-            text.into()
-        }
-        (Forward::Refused, _) if answers.is_empty() => {
-            return refusal(StatusCode::BAD_REQUEST, "this message cannot be checked, and was not forwarded");
-        }
-        (Forward::Refused, _) => return json(StatusCode::BAD_REQUEST, rpc::join(&answers, batch)),
-        (Forward::Answered, Some(endpoint)) => return endpoint.answer(&answers).await,
-        (Forward::Answered, None) => return json(StatusCode::OK, rpc::join(&answers, batch)),
-    };
-    let exchange = Exchange::new(gateway.relay.clone(), link, pending);
+    if !edits.is_empty() {
+        body::forget_body(&mut head.headers);
+        head.headers.remove(CONTENT_ENCODING);
+        gateway.runtime.restore_mirrors(&exchange.caller, &exchange.pending, &mut head.headers);
+        sent = splice_shared(&plain, edits).concat().into();
+    }
     let answer = {
         let exchange = exchange.clone();
         async move {
-            let response = match (gateway.forward(&target, head, body::full(body)).await, &endpoint) {
+            let response = match (gateway.forward(&target, head, body::full(sent)).await, &endpoint) {
                 (Ok(response), Some(_)) if response.status().is_success() => {
-                    exchange.keep(Status::UpstreamError, UNANSWERED);
+                    exchange.keep(Fate::Unanswered);
                     response
                 }
-                (Ok(response), _) => answer(gateway, target, exchange, response, batch).await,
+                (Ok(response), _) => answer(gateway, target, exchange.clone(), response, batch).await,
                 (Err(error), Some(endpoint)) => {
                     endpoint.answer(&exchange.fail(Status::UpstreamError, &error.to_string())).await
                 }
-                (Err(error), None) => failure(&exchange, Status::UpstreamError, &error.to_string(), batch),
+                (Err(error), None) => exchange.failure(Status::UpstreamError, &error.to_string(), batch),
             };
             match endpoint {
                 _ if answers.is_empty() => response,
                 Some(endpoint) => endpoint.answer(&answers).await,
-                None => Box::pin(with_ours(response, answers)).await,
+                None => Box::pin(with_ours(response, answers, &exchange.runtime.runs.limits)).await,
             }
         }
     };
@@ -145,7 +129,7 @@ async fn ask(
     gateway: &Arc<Gateway>,
     target: &Target,
     like: &Parts,
-    link: &Link,
+    caller: &Caller,
     pending: Arc<Pending>,
     request: String,
 ) {
@@ -155,11 +139,9 @@ async fn ask(
     };
     like.headers.keys().filter(stale).for_each(|name| drop(head.headers.remove(name)));
     body::forget_body(&mut head.headers);
-    head.headers.extend(
-        Doc::parse(request.as_str()).map(|it| mirror::headers(it.root(), &gateway.relay.catalog)).unwrap_or_default(),
-    );
-    let link = Link { number: link.number, ..Link::new(link.origin.clone(), &link.scope) };
-    let exchange = Exchange::new(gateway.relay.clone(), link, vec![pending.clone()]);
+    head.headers.extend(gateway.runtime.session.catalog.headers(request.as_bytes()));
+    let caller = Caller { number: caller.number, ..Caller::new(caller.origin.clone(), caller.scope.clone()) };
+    let exchange = Exchange::new(gateway.runtime.clone(), caller, vec![pending.clone()]);
     if let Ok(response) = gateway.forward(target, head, body::full(request)).await {
         // Under HTTP+SSE the answer comes on the client's stream.
         if response.status().is_success() && gateway.endpoints.contains_key(&target.path_and_query) {
@@ -172,7 +154,7 @@ async fn ask(
 }
 
 /// Joins our answers to part of a batch with the upstream's to the rest.
-async fn with_ours(response: Response<Body>, mut answers: Vec<String>) -> Response<Body> {
+async fn with_ours(response: Response<Body>, mut answers: Vec<String>, limits: &Arc<Limits>) -> Response<Body> {
     let (mut head, body) = response.into_parts();
     body::forget_body(&mut head.headers);
     if body::is_event_stream(&head.headers) {
@@ -182,8 +164,7 @@ async fn with_ours(response: Response<Body>, mut answers: Vec<String>) -> Respon
     if !head.status.is_success() {
         return Response::from_parts(head, body);
     }
-    let read = async { body::read(body::decoded(&mut head.headers, body)?, "the upstream's answer").await };
-    let theirs: Bytes = read.await.unwrap_or_default();
+    let theirs = body::read_decoded(&mut head.headers, body, "the upstream's answer", limits).await.unwrap_or_default();
     answers.extend(
         Doc::from_bytes(&theirs).iter().flat_map(|doc| rpc::messages(doc.root())).map(|it| it.raw().to_owned()),
     );
@@ -191,15 +172,6 @@ async fn with_ours(response: Response<Body>, mut answers: Vec<String>) -> Respon
     head.headers.extend(ours.headers);
     head.status = ours.status;
     Response::from_parts(head, body)
-}
-
-/// Some clients show the agent a JSON-RPC error only under a 200.
-pub fn failure(exchange: &Exchange, status: Status, cause: &str, batch: bool) -> Response<Body> {
-    tracing::warn!("{cause}");
-    match exchange.fail(status, cause) {
-        errors if errors.is_empty() => refusal(StatusCode::BAD_GATEWAY, cause),
-        errors => json(StatusCode::OK, rpc::join(&errors, batch)),
-    }
 }
 
 async fn answer(
@@ -210,33 +182,35 @@ async fn answer(
     batch: bool,
 ) -> Response<Body> {
     let (mut head, body) = response.into_parts();
-    if let Some(Purpose::Hello(client)) = exchange.pending.first().map(|pending| &pending.purpose)
+    if let Some(RequestKind::Hello(client)) = exchange.pending.first().map(|pending| &pending.kind)
         && let Some(session) = head.headers.get(SESSION_HEADER).and_then(|session| session.to_str().ok())
     {
-        gateway.relay.introduce(&session_scope(session), client.clone());
+        gateway.runtime.tell(Event::Introduced(Scope::Session(session.into()), client.as_deref()));
     }
     if head.status.is_redirection() {
-        exchange.awaited().for_each(|pending| gateway.relay.await_repeat(&exchange.link, pending));
+        exchange
+            .awaited()
+            .for_each(|pending| drop(gateway.runtime.tell(Event::Redirected(pending.call(), Some(pending)))));
     } else if head.status == StatusCode::ACCEPTED {
-        exchange.keep(Status::UpstreamError, UNANSWERED);
+        exchange.keep(Fate::Unanswered);
     } else if body::is_event_stream(&head.headers) {
         return watch(gateway, target, exchange, Response::from_parts(head, body));
     } else if exchange.awaited().next().is_some() {
-        let read = async { body::read(body::decoded(&mut head.headers, body)?, "the upstream's answer").await };
-        let bytes = match read.await {
+        let bytes = match body::read_decoded(&mut head.headers, body, "the upstream's answer", gateway.limits()).await {
             Ok(bytes) => bytes,
-            Err(error) => return failure(&exchange, error.status(), &error.to_string(), batch),
+            Err(error) => return exchange.failure(error.status(), &error.to_string(), batch),
         };
         if is_failure(head.status) {
             exchange.fail(Status::UpstreamError, &format!("the upstream answered HTTP {}", head.status));
         }
-        let parts = match gateway.relay.outbound(&exchange.link, &bytes, false).await {
-            Outbound::Same => None,
-            Outbound::Edited(edits) => Some(splice_shared(&bytes, edits)),
-            Outbound::Replaced(text) => Some(vec![text.into()]),
-            Outbound::Dropped if exchange.awaited().next().is_none() => return Response::default(),
-            Outbound::Dropped => {
-                return failure(&exchange, Status::UpstreamError, "the answer was held back: it cannot be read", batch);
+        let Relayed { edits, withheld, mut replies, .. } =
+            gateway.runtime.answer(&exchange.caller, &bytes, false).await;
+        let parts = match replies.pop() {
+            Some(error) => Some(vec![error.into()]),
+            None if !withheld => (!edits.is_empty()).then(|| splice_shared(&bytes, edits)),
+            None if exchange.awaited().next().is_none() => return Response::default(),
+            None => {
+                return exchange.failure(Status::UpstreamError, "the answer was held back: it cannot be read", batch);
             }
         };
         if parts.is_some() {
@@ -253,28 +227,17 @@ async fn answer(
 
 /// Any other request streams through, though an event stream in answer to a GET is watched for results.
 pub async fn pass(gateway: Arc<Gateway>, mut target: Target, mut head: Parts, body: Body) -> Response<Body> {
-    let mut link = link(&gateway, &target);
+    let mut caller = caller(&gateway, &target);
     let method = head.method.clone();
-    let live = gateway.relay.pass_through(&link, &target.path_and_query).await;
     let ends_session = method == Method::DELETE && target.origin.session.is_some() && is_endpoint(&gateway, &target);
-    if gateway.relay.with_run(live.as_deref(), |engine, run, _| engine.guards(run))
-        && !method.is_safe()
-        && !ends_session
-    {
-        gateway.relay.flag(&link, FaultKind::Blocked, "a request that may write, and that no route names, was blocked");
-        return refusal(
-            StatusCode::FORBIDDEN,
-            "only requests that read, and routes that the policy allows, may be used here",
-        );
-    }
-    match gateway.relay.with_run(live.as_deref(), |engine, run, facts| {
-        engine.restorer(run, facts).text(&target.path_and_query, Encoding::Url)
-    }) {
+    match gateway.runtime.admit_other(&caller, &target.path_and_query, !method.is_safe() && !ends_session).await {
         Ok(restored) => target.path_and_query = restored,
-        Err(unknown) => return refusal(StatusCode::BAD_REQUEST, &unknown.to_string()),
+        Err((Status::Blocked, cause)) => return refusal(StatusCode::FORBIDDEN, &cause),
+        Err((_, cause)) => return refusal(StatusCode::BAD_REQUEST, &cause),
     }
-    let resumed = head.headers.get(LAST_EVENT_ID).and_then(|id| gateway.relay.resumed(&link.scope, id.to_str().ok()?));
-    (link.number, link.shared) = (resumed.unwrap_or(link.number), target.origin.session.is_some());
+    let last_event = head.headers.get(LAST_EVENT_ID).and_then(|id| id.to_str().ok());
+    let resumed = last_event.and_then(|id| gateway.runtime.session.pending.find_event(&caller.scope, id));
+    (caller.number, caller.shared) = (resumed.unwrap_or(caller.number), target.origin.session.is_some());
     if accepts_events(&head) {
         ask_uncompressed(&mut head.headers);
     }
@@ -283,10 +246,11 @@ pub async fn pass(gateway: Arc<Gateway>, mut target: Target, mut head: Parts, bo
         Err(error) => return refusal(StatusCode::BAD_GATEWAY, &error.to_string()),
     };
     if ends_session && response.status().is_success() {
-        gateway.relay.close(&link.scope, Status::Cancelled, "the client ended the session during the call");
+        let ending = (Status::Cancelled, "the client ended the session during the call");
+        gateway.runtime.tell(Event::Closed(&caller.scope, ending));
     }
     if method == Method::GET && body::is_event_stream(response.headers()) {
-        let exchange = Exchange::new(gateway.relay.clone(), link, Vec::new());
+        let exchange = Exchange::new(gateway.runtime.clone(), caller, Vec::new());
         return watch(gateway, target, exchange, response);
     }
     response

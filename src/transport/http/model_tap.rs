@@ -5,42 +5,28 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use http::header::CONTENT_ENCODING;
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
 use serde_json::json;
-use tokio::net::TcpListener;
-use tokio_rustls::TlsAcceptor;
 
 use super::body::{self, Body};
-use super::guard::Guard;
-use super::json;
-use super::listen::{Purpose, listen};
+use super::hosts::HostCheck;
+use super::listener::Respond;
+use super::responses::json;
 use super::target::Target;
 use super::upstream::{Upstream, ask_uncompressed};
-use crate::base::clock::micros;
-use crate::base::clock::now;
-use crate::record::{Record, Turn};
-use crate::store::runs::LiveRun;
-use crate::transport::relay::{LINGERS_AFTER, Link, Relay};
+use crate::base::limits::Limits;
+use crate::runtime::{OpenTurn, Runtime};
+use crate::session::{Caller, Event, Scope};
 use crate::wire::json::Doc;
-use crate::wire::model::{Api, UNANSWERED};
-use crate::wire::reply::Reply;
+use crate::wire::model::Api;
 
 pub struct ModelTap {
-    relay: Arc<Relay>,
+    runtime: Arc<Runtime>,
     upstream: Upstream,
-    guard: Guard,
-}
-
-/// A turn under way. It is recorded once: before the end of its answer is released, or else when it is dropped.
-struct OpenTurn {
-    relay: Arc<Relay>,
-    live: Option<Arc<LiveRun>>,
-    turn: Option<Turn>,
-    reply: Reply,
-    /// Some event of the answer has come.
-    begun: bool,
+    hosts: HostCheck,
 }
 
 /// In the form that both SDKs read.
@@ -51,24 +37,26 @@ fn error(status: StatusCode, cause: &str) -> Response<Body> {
     )
 }
 
+impl Respond for ModelTap {
+    fn respond(self: Arc<Self>, request: Request<Body>) -> BoxFuture<'static, Response<Body>> {
+        Box::pin(self.relay(request))
+    }
+
+    fn runtime(&self) -> Option<&Runtime> {
+        Some(&self.runtime)
+    }
+}
+
 impl ModelTap {
-    pub fn new(relay: Arc<Relay>, upstream: Upstream, guard: Guard) -> Arc<Self> {
-        Arc::new(Self { relay, upstream, guard })
+    pub fn new(runtime: Arc<Runtime>, upstream: Upstream, hosts: HostCheck) -> Arc<Self> {
+        Arc::new(Self { runtime, upstream, hosts })
     }
 
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, tls: Option<TlsAcceptor>) {
-        listen(listener, tls, Purpose::Traffic(Some(self.relay.clone())), move |request| self.clone().handle(request))
-            .await;
-    }
-
-    async fn handle(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
+    async fn relay(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
         let (mut head, body) = request.into_parts();
-        if let Err(cause) = self.guard.admit(&head) {
-            return error(StatusCode::FORBIDDEN, &cause);
-        }
-        let target = match Target::take(&mut head, self.relay.reads_headers()) {
+        let target = match Target::admit(&mut head, &self.hosts, &self.runtime) {
             Ok(target) => target,
-            Err(cause) => return error(StatusCode::BAD_REQUEST, cause),
+            Err((status, cause)) => return error(status, &cause),
         };
         let Some(api) = Api::at(target.path()).filter(|_| head.method == Method::POST) else {
             return self
@@ -76,14 +64,15 @@ impl ModelTap {
                 .await
                 .unwrap_or_else(|it| error(StatusCode::BAD_GATEWAY, &it.to_string()));
         };
-        let (sent, plain) = match body::read_request(&head.headers, body).await {
+        let (sent, plain) = match body::read_request(&head.headers, body, &self.runtime.runs.limits).await {
             Ok(read) => read,
             Err(cause) => {
-                self.relay.flag_refusal(&Link::new(target.origin, ""), &cause);
+                let caller = Caller::new(target.origin, Scope::Unnamed);
+                self.runtime.tell(Event::RefusedRequest(&caller, b"", &cause.to_string()));
                 return error(cause.request_status(), &cause.to_string());
             }
         };
-        let (mut open, changed) = self.begin(api, &target, &plain).await;
+        let (mut open, changed) = self.runtime.begin_turn(api, target.origin.clone(), &plain).await;
         if changed.is_some() {
             body::forget_body(&mut head.headers);
             head.headers.remove(CONTENT_ENCODING);
@@ -104,36 +93,6 @@ impl ModelTap {
         self.upstream.send(head.method, &[base, &target.path_and_query].concat(), head.headers, body).await
     }
 
-    /// Also returns the request's body, if static guidance changes it.
-    async fn begin(&self, api: Api, target: &Target, request: &[u8]) -> (OpenTurn, Option<String>) {
-        let live = self.relay.open_run(&Link::new(target.origin.clone(), "")).await;
-        let engine = self.relay.engine(live.as_deref());
-        self.relay.note_pause(live.as_deref(), engine.is_paused());
-        let (doc, run) = (Doc::from_bytes(request).ok(), live.as_ref().map(|live| &*live.run));
-        let guided = |doc: &Doc| {
-            let (text, edit) = engine.system_guidance(run, api, doc.root())?;
-            Some((text, doc.edited(vec![edit])))
-        };
-        let (shown, changed) = doc.as_ref().and_then(guided).unzip();
-        let mut turn = Turn {
-            run: run.map(|run| run.id.clone()),
-            experiment: Some(engine.policy.name.clone()),
-            api: Some(api.name().into()),
-            model: doc.as_ref().and_then(|doc| doc.root().str_at(&["model"])).map(String::from),
-            shown,
-            at_us: Some(now()),
-            ..Default::default()
-        };
-        if let Some(live) = &live {
-            live.call_began();
-            let results = doc.as_ref().map(|doc| api.tool_results(doc.root())).unwrap_or_default();
-            let held = live.state.delivery.lock().observe(request, results, &mut turn);
-            self.relay.note_delivery(live, held);
-        }
-        turn.delivered.extend(changed.is_some().then_some(0));
-        (OpenTurn { relay: self.relay.clone(), live, turn: Some(turn), reply: Reply::default(), begun: false }, changed)
-    }
-
     async fn answer(&self, mut open: OpenTurn, response: Response<Body>) -> Response<Body> {
         let (mut head, body) = response.into_parts();
         let body = body::decoded(&mut head.headers, body);
@@ -141,9 +100,9 @@ impl ModelTap {
             Ok(body) if body::is_event_stream(&head.headers) && head.status.is_success() => {
                 // With a length, the stream would be dropped after its last byte, before we learn how it ended.
                 body::forget_body(&mut head.headers);
-                return Response::from_parts(head, stream(open, body));
+                return Response::from_parts(head, stream(open, body, self.runtime.runs.limits.clone()));
             }
-            Ok(body) => body::read(body, "the model's answer").await,
+            Ok(body) => body::read(body, "the model's answer", &self.runtime.runs.limits).await,
             Err(cause) => Err(cause),
         };
         let bytes = match read {
@@ -159,7 +118,7 @@ impl ModelTap {
             code if code == 402 || open.reply.spent => "; is there credit left?",
             401 | 403 => "; is the key right?",
             404 => "; are the model's name and the URL right?",
-            400 | 422 if !self.relay.model_answered.load(Relaxed) && open.reply.stop_reason().is_none() => {
+            400 | 422 if !self.runtime.model_answered.load(Relaxed) && open.reply.stop_reason().is_none() => {
                 "; is the model's name right?"
             }
             _ => "",
@@ -174,9 +133,9 @@ impl ModelTap {
     }
 }
 
-fn stream(mut open: OpenTurn, body: Body) -> Body {
+fn stream(mut open: OpenTurn, body: Body, limits: Arc<Limits>) -> Body {
     body::streamed(async_stream::stream! {
-        let mut events = std::pin::pin!(body::events(body));
+        let mut events = std::pin::pin!(body::events(body, limits));
         while let Some(event) = events.next().await {
             let event = event.inspect_err(|cause| open.finish(Some(cause.to_string()), false)).map_err(std::io::Error::other)?;
             Doc::from_bytes(&event.data()).iter().for_each(|doc| open.reply.take(doc.root()));
@@ -188,43 +147,4 @@ fn stream(mut open: OpenTurn, body: Body) -> Body {
         }
         open.finish(open.reply.stop_reason().is_none().then(|| "the stream broke off before its end".into()), false);
     })
-}
-
-impl OpenTurn {
-    /// `fatal` says that `failed` will happen to every request.
-    fn finish(&mut self, failed: Option<String>, fatal: bool) {
-        let Some(turn) = self.turn.take() else { return };
-        let reply = &self.reply;
-        let turn = Turn {
-            model: reply.model.clone().or(turn.model),
-            stop_reason: reply.stop_reason().map(String::from),
-            input_tokens: reply.input_tokens(),
-            output_tokens: reply.output_tokens,
-            error: reply.error.clone().or(failed),
-            duration_us: turn.at_us.map(|at| now().saturating_sub(at)),
-            ..turn
-        };
-        self.relay.model_answered.fetch_or(turn.stop_reason.is_some(), Relaxed);
-        if let Some(live) = &self.live {
-            let mut delivery = live.state.delivery.lock();
-            delivery.tokens = [turn.input_tokens, turn.output_tokens]
-                .into_iter()
-                .flatten()
-                .fold(delivery.tokens, u64::saturating_add);
-            delivery.turns += 1;
-            delivery.unusable = turn.error.clone().filter(|_| fatal);
-            live.call_ended(now());
-        }
-        self.relay.trace.write(&Record::Turn(Box::new(turn)));
-    }
-}
-
-/// A client that leaves is not the model's fault, unless it has waited and been sent nothing.
-impl Drop for OpenTurn {
-    fn drop(&mut self) {
-        let began = self.turn.as_ref().and_then(|turn| turn.at_us);
-        let waited = !self.begun && began.is_some_and(|at| now().saturating_sub(at) >= micros(LINGERS_AFTER));
-        self.reply.stop_unless_stopped(if waited { UNANSWERED } else { "client_left" });
-        self.finish(None, false);
-    }
 }

@@ -31,7 +31,7 @@ const MOST_IDLE: usize = 256;
 
 /// A server may queue the streams of a connection past this many, so a further one gets a new connection.
 const MOST_STREAMS: usize = 100;
-/// What the upstream may send ahead on one stream. A connection has room for that on all, so that a stream whose client
+/// What the upstream may send ahead on one stream. A connection has space for that on all, so that a stream whose client
 /// does not read holds up no other.
 const STREAM_WINDOW: u32 = 1 << 20;
 /// For an HTTP/1.1 connection, whose answer's head must fit. hyper's own is larger than a core's cache, so that joining
@@ -156,7 +156,7 @@ impl Pool {
             tokio::spawn(connection);
             return Ok(Sender::Shared(worker.shared.lock().push_mut(Arc::new(sender)).clone()));
         }
-        // A plain connection is not to carry the room for TLS.
+        // A plain connection is not to carry the memory for TLS.
         let sender = match stream {
             hyper_rustls::MaybeHttpsStream::Http(plain) => drive(plain).await,
             secure => drive(secure).await,

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::body::Body;
-use crate::transport::limits::{Limit, limits};
+use crate::base::limits::{Limit, Limits};
 use crate::wire::rpc;
 
 /// Between requests. It is longer than load balancers keep a connection, so that it is they who close it.
@@ -27,8 +27,8 @@ const LEAST_RATE: f64 = 4096.0;
 const LOOKS: u32 = 8;
 
 /// The requests of one connection.
-#[derive(Default)]
 pub struct Activity {
+    limits: Arc<Limits>,
     begun: AtomicU64,
     ended: AtomicU64,
 }
@@ -36,6 +36,14 @@ pub struct Activity {
 pub struct UnderWay(Arc<Activity>);
 
 impl Activity {
+    pub fn new(limits: Arc<Limits>) -> Self {
+        Self { limits, begun: 0.into(), ended: 0.into() }
+    }
+
+    fn too_slow(&self, what: &str) -> io::Error {
+        io::Error::new(ErrorKind::TimedOut, self.limits.refuse(Limit::ClientTimeout, what))
+    }
+
     pub fn begin(self: &Arc<Self>) -> UnderWay {
         self.begun.fetch_add(1, Relaxed);
         UnderWay(self.clone())
@@ -70,7 +78,7 @@ pub struct Watched<S> {
 
 impl<S: AsyncWrite + Unpin> Watched<S> {
     pub fn new(stream: S, activity: Arc<Activity>) -> Self {
-        let look = Box::pin(sleep(limits().client_timeout / LOOKS));
+        let look = Box::pin(sleep(activity.limits.client_timeout / LOOKS));
         Self { stream, activity, look, is_http2: None, head: (0, 0), idle: (0, 0), blocked: None }
     }
 
@@ -78,14 +86,11 @@ impl<S: AsyncWrite + Unpin> Watched<S> {
     fn poll_patience(&mut self, context: &mut Context<'_>) -> Poll<io::Error> {
         loop {
             ready!(self.look.as_mut().poll(context));
-            let period = limits().client_timeout / LOOKS;
+            let period = self.activity.limits.client_timeout / LOOKS;
             self.look.as_mut().reset(Instant::now() + period);
             self.blocked = self.blocked.map(|looks| looks + 1);
             if self.blocked > Some(LOOKS) {
-                return Poll::Ready(io::Error::new(
-                    ErrorKind::TimedOut,
-                    Limit::ClientTimeout.refuses("reading the answer"),
-                ));
+                return Poll::Ready(self.activity.too_slow("reading the answer"));
             }
             let Some(requests) = self.activity.idle_after().filter(|_| self.blocked.is_none()) else { continue };
             self.idle = (requests, if self.idle.0 == requests { self.idle.1 + 1 } else { 0 });
@@ -101,7 +106,7 @@ impl<S: AsyncWrite + Unpin> Watched<S> {
     /// There is no request to answer, so the answer is written here, if the client is known to speak HTTP/1.1.
     fn say_too_slow(&mut self, context: &mut Context<'_>) -> io::Error {
         if self.is_http2 == Some(false) {
-            let cause = format!("tooltap: {}", Limit::ClientTimeout.refuses("the request"));
+            let cause = format!("tooltap: {}", self.activity.too_slow("the request"));
             let body = rpc::error(None, rpc::INVALID_REQUEST, &cause);
             let head = "HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-type: application/json";
             let answer = format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
@@ -172,6 +177,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
 /// A request's body that fails when it comes too slowly.
 pub struct Paced {
     body: Incoming,
+    activity: Arc<Activity>,
     /// How long the client may still keep us waiting.
     credit: Duration,
     /// Runs out with the credit, while we are waiting.
@@ -179,8 +185,8 @@ pub struct Paced {
 }
 
 impl Paced {
-    pub fn boxed(body: Incoming) -> Body {
-        Self { body, credit: limits().client_timeout, waiting: None }.boxed_unsync()
+    pub fn boxed(body: Incoming, activity: Arc<Activity>) -> Body {
+        Self { body, credit: activity.limits.client_timeout, waiting: None, activity }.boxed_unsync()
     }
 }
 
@@ -192,16 +198,13 @@ impl hyper::body::Body for Paced {
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
             let credit = self.credit;
             ready!(self.waiting.get_or_insert_with(|| Box::pin(sleep(credit))).as_mut().poll(context));
-            return Poll::Ready(Some(Err(io::Error::new(
-                ErrorKind::TimedOut,
-                Limit::ClientTimeout.refuses("the request"),
-            ))));
+            return Poll::Ready(Some(Err(self.activity.too_slow("the request"))));
         };
         if let Some(Ok(frame)) = frame.as_ref().filter(|_| !self.body.is_end_stream()) {
             let left =
                 self.waiting.take().map_or(self.credit, |it| it.deadline().saturating_duration_since(Instant::now()));
             let earned = Duration::from_secs_f64(frame.data_ref().map_or(0, Bytes::len) as f64 / LEAST_RATE);
-            self.credit = (left + earned).min(limits().client_timeout);
+            self.credit = (left + earned).min(self.activity.limits.client_timeout);
         }
         Poll::Ready(frame.map(|frame| frame.map_err(io::Error::other)))
     }

@@ -1,11 +1,13 @@
 //! Where a request is going, once what names its run has been taken out of it.
 
-use http::HeaderName;
 use http::request::Parts;
+use http::{HeaderName, StatusCode};
 use percent_encoding::percent_decode_str;
 use url::Position;
 
+use super::hosts::HostCheck;
 use super::upstream::Upstream;
+use crate::runtime::Runtime;
 use crate::wire::mcp;
 use crate::wire::origin::Origin;
 
@@ -26,6 +28,12 @@ pub struct Target {
 }
 
 impl Target {
+    /// An error is the status to refuse the request with, and the cause.
+    pub fn admit(head: &mut Parts, hosts: &HostCheck, runtime: &Runtime) -> Result<Self, (StatusCode, String)> {
+        hosts.admit(head).map_err(|cause| (StatusCode::FORBIDDEN, cause))?;
+        Self::take(head, runtime.runs.policies.read_headers()).map_err(|cause| (StatusCode::BAD_REQUEST, cause.into()))
+    }
+
     pub fn take(head: &mut Parts, keep_headers: bool) -> Result<Self, &'static str> {
         let whole = head.uri.path_and_query().map_or("/", |it| it.as_str());
         // An OAuth client finds a server's metadata by putting the server's path after a well-known one.

@@ -4,13 +4,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::header::{ACCEPT_ENCODING, CONNECTION, COOKIE};
 use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use url::Url;
 
 use super::body::{self, Body};
 use super::pool::{CONNECT_TIME, Failure, Pool};
+use crate::base::limits::Limits;
 use crate::record::Status;
+use crate::runtime::Service;
 
 #[derive(Clone)]
 pub struct Upstream {
@@ -75,6 +79,21 @@ impl Upstream {
         // The client's own version decides how we answer it.
         *response.version_mut() = http::Version::default();
         Ok(response)
+    }
+}
+
+pub fn connect_service(url: &str) -> Result<Box<dyn Service>> {
+    Ok(Box::new(Upstream::new(url, None, false)?))
+}
+
+impl Service for Upstream {
+    fn post(&self, path: &str, headers: HeaderMap, body: String, limits: &Arc<Limits>) -> BoxFuture<'_, Result<Bytes>> {
+        let (path, limits) = ([self.url.path().trim_end_matches('/'), path].concat(), limits.clone());
+        Box::pin(async move {
+            let response = self.send(Method::POST, &path, headers, body::full(body)).await?;
+            anyhow::ensure!(response.status().is_success(), "the model at {self} answered HTTP {}", response.status());
+            Ok(body::read(response.into_body(), "the model's answer", &limits).await?)
+        })
     }
 }
 

@@ -6,41 +6,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
-use http::{Response, StatusCode};
+use http::Response;
 use tokio::sync::mpsc;
 
-use super::Gateway;
 use super::body::{self, Body, BodyError};
 use super::exchange::{Exchange, Lasting};
-use super::listen::calls_over;
-use super::mcp::{failure, session_scope};
+use super::gateway::{Endpoint, Gateway};
 use super::target::Target;
 use crate::record::{FaultKind, Status};
-use crate::transport::relay::{LEFT, Link, Outbound, Purpose};
+use crate::runtime::Relayed;
+use crate::session::{self, Caller, Fate, RequestKind, Scope};
 use crate::wire::mcp;
 use crate::wire::origin::Origin;
 use crate::wire::sse::{self, Event};
-
-/// An open HTTP+SSE stream, on which the answers to its client's posts arrive.
-pub struct Endpoint {
-    pub origin: Origin,
-    pub scope: Arc<str>,
-    /// For answers of our own.
-    sender: mpsc::Sender<Bytes>,
-}
-
-impl Endpoint {
-    /// Puts answers of our own on the stream, and returns what to answer the post with.
-    pub async fn answer(&self, answers: &[String]) -> Response<Body> {
-        for answer in answers {
-            // If the stream has closed, nobody is waiting.
-            let _ = self.sender.send(sse::event(answer)).await;
-        }
-        let mut response = Response::new(body::full(""));
-        *response.status_mut() = StatusCode::ACCEPTED;
-        response
-    }
-}
 
 /// Passes a stream on event by event, treating the results among them.
 pub fn watch(
@@ -52,16 +30,16 @@ pub fn watch(
     let (mut head, body) = response.into_parts();
     let body = match body::decoded(&mut head.headers, body) {
         Ok(body) => body,
-        Err(error) => return failure(&exchange, error.status(), &error.to_string(), exchange.pending.len() > 1),
+        Err(error) => return exchange.failure(error.status(), &error.to_string(), exchange.pending.len() > 1),
     };
     body::forget_body(&mut head.headers);
     let mut watcher = Watcher { gateway, target, exchange: exchange.clone(), endpoint: None, has_spoken: false };
-    let mut list_changes = watcher.gateway.relay.list_changes();
+    let mut list_changes = watcher.gateway.runtime.list_changes.subscribe();
     let chunks = async_stream::stream! {
-        let mut events = std::pin::pin!(body::events(body));
+        let mut events = std::pin::pin!(body::events(body, watcher.gateway.limits().clone()));
         // A stream that answers no request of its own would hold up a drain for ever.
-        let standing = watcher.exchange.pending.iter().all(|it| matches!(it.purpose, Purpose::Other { standing: true, .. }));
-        let mut over = OptionFuture::from(standing.then(|| Box::pin(calls_over())));
+        let standing = watcher.exchange.pending.iter().all(|it| matches!(it.kind, RequestKind::Other { standing: true, .. }));
+        let mut over = OptionFuture::from(standing.then(|| Box::pin(watcher.gateway.connections.calls_over.child_token().cancelled_owned())));
         if let Some(change) = watcher.missed_list_change() {
             yield Ok(change);
         }
@@ -95,8 +73,8 @@ struct Watcher {
     gateway: Arc<Gateway>,
     target: Target,
     exchange: Arc<Exchange>,
-    /// Once the stream has shown itself to be HTTP+SSE: the path of its posts, its link, and our own answers.
-    endpoint: Option<(String, Link, mpsc::Receiver<Bytes>)>,
+    /// Once the stream has shown itself to be HTTP+SSE: the path of its posts, its caller, and our own answers.
+    endpoint: Option<(String, Caller, mpsc::Receiver<Bytes>)>,
     /// A message has come on the stream. On a subscription, nothing may come before the server's first.
     has_spoken: bool,
 }
@@ -117,11 +95,11 @@ impl Watcher {
     /// Tells the client of a stream that stays open to list the tools again, unless it subscribed to other things only.
     fn list_change(&self) -> Option<Bytes> {
         let subscription = self.exchange.pending.first();
-        if subscription.is_some_and(|it| !matches!(it.purpose, Purpose::Other { hears_list_changes: true, .. })) {
+        if subscription.is_some_and(|it| !matches!(it.kind, RequestKind::Other { hears_list_changes: true, .. })) {
             return None;
         }
-        let link = self.endpoint.as_ref().map_or(&self.exchange.link, |(_, link, _)| link);
-        self.gateway.relay.takes_list_change(&link.origin);
+        let caller = self.endpoint.as_ref().map_or(&self.exchange.caller, |(_, caller, _)| caller);
+        self.gateway.runtime.session.held_lists.takes_change(&caller.origin);
         Some(sse::event(&mcp::list_changed(subscription.map(|it| &it.id))))
     }
 
@@ -130,31 +108,31 @@ impl Watcher {
         let (origin, pending) = (&self.target.origin, &self.exchange.pending);
         let is_fit = match pending[..] {
             [] => origin.session.is_some(),
-            _ => pending.iter().all(|it| !it.modern && matches!(it.purpose, Purpose::Call(_))),
+            _ => pending.iter().all(|it| !it.modern && it.call().is_some()),
         };
-        (is_fit && self.gateway.relay.takes_list_change(origin)).then(|| sse::event(&mcp::list_changed(None)))
+        (is_fit && self.gateway.runtime.session.held_lists.takes_change(origin))
+            .then(|| sse::event(&mcp::list_changed(None)))
     }
 
     async fn treat(&mut self, event: Event) -> Vec<Bytes> {
         self.has_spoken = self.has_spoken || !event.data().is_empty();
-        let relay = &self.gateway.relay;
-        let link = self.endpoint.as_ref().map_or(&self.exchange.link, |(_, link, _)| link);
+        let runtime = &self.gateway.runtime;
+        let caller = self.endpoint.as_ref().map_or(&self.exchange.caller, |(_, caller, _)| caller);
         let id = event.field("id").filter(|id| !id.is_empty());
         if let Some(id) = id {
             self.exchange.resumable.store(true, Relaxed);
-            relay.resumable(link, id);
+            runtime.session.pending.note_event(caller, id);
         }
         match event.field("event") {
             Some("endpoint") if self.exchange.pending.is_empty() && self.endpoint.is_none() => {
                 vec![self.open_endpoint(event)]
             }
             _ if event.data().is_empty() => vec![event.bytes],
-            // Boxed, so that a stream that is silent does not hold the room for this.
-            _ => match Box::pin(relay.outbound(link, &event.data(), id.is_some())).await {
-                Outbound::Same => vec![event.bytes],
-                Outbound::Edited(edits) => event.edited(edits),
-                Outbound::Replaced(text) => vec![event.with_data(&text)],
-                Outbound::Dropped => Vec::new(),
+            // Boxed, so that a stream that is silent does not hold the memory for this.
+            _ => match Box::pin(runtime.answer(caller, &event.data(), id.is_some())).await {
+                Relayed { withheld: true, replies, .. } => replies.iter().map(|error| event.with_data(error)).collect(),
+                Relayed { edits, .. } if edits.is_empty() => vec![event.bytes],
+                Relayed { edits, .. } => event.edited(edits),
             },
         }
     }
@@ -164,14 +142,14 @@ impl Watcher {
             self.target.through_proxy(&self.gateway.upstream, &String::from_utf8_lossy(&event.data()))
         else {
             let fault = "the upstream sent its client to an endpoint on another origin, past the proxy";
-            self.gateway.relay.flag(&self.exchange.link, FaultKind::Untreated, fault);
+            self.gateway.runtime.tell(session::Event::Fault(&self.exchange.caller, FaultKind::Untreated, fault));
             return event.bytes;
         };
         let origin = Origin { session: Some(path.clone()), ..self.target.origin.clone() };
-        let link = Link { shared: true, ..Link::new(origin.clone(), &session_scope(&path)) };
+        let caller = Caller { shared: true, ..Caller::new(origin.clone(), Scope::Session(path.as_str().into())) };
         let (sender, receiver) = mpsc::channel(16);
-        self.gateway.endpoints.insert(path.clone(), Arc::new(Endpoint { origin, scope: link.scope.clone(), sender }));
-        self.endpoint = Some((path, link, receiver));
+        self.gateway.endpoints.insert(path.clone(), Arc::new(Endpoint { origin, scope: caller.scope.clone(), sender }));
+        self.endpoint = Some((path, caller, receiver));
         event.with_data(&ours)
     }
 
@@ -182,10 +160,10 @@ impl Watcher {
             None => (Status::UpstreamError, "the upstream ended its stream without a result".into()),
         };
         let mut errors = Vec::new();
-        if let Some((_, link, _)) = &self.endpoint {
-            errors = self.gateway.relay.close(&link.scope, status, &cause);
+        if let Some((_, caller, _)) = &self.endpoint {
+            errors = self.gateway.runtime.tell(session::Event::Closed(&caller.scope, (status, &cause))).replies;
         } else if self.exchange.resumable.load(Relaxed) && status == Status::UpstreamError {
-            self.exchange.keep(status, "the upstream ended its stream, and it was not resumed");
+            self.exchange.keep(Fate::NotResumed);
         } else {
             errors = self.exchange.fail(status, &cause);
         }
@@ -199,9 +177,9 @@ impl Watcher {
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        if let Some((path, link, _)) = &self.endpoint {
+        if let Some((path, caller, _)) = &self.endpoint {
             self.gateway.endpoints.remove(path);
-            self.gateway.relay.close(&link.scope, Status::Cancelled, LEFT);
+            self.gateway.runtime.tell(session::Event::Closed(&caller.scope, Fate::Left.ending()));
         }
     }
 }

@@ -5,7 +5,9 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use http_body_util::BodyExt;
@@ -13,7 +15,7 @@ use hyper::body::{Frame, SizeHint};
 use tokio::time::{Instant, sleep_until};
 
 use super::body::Body;
-use crate::transport::limits::{Limit, limits};
+use crate::base::limits::{Limit, Limits};
 
 const PIECE: usize = 16 << 10;
 /// A client opens its window only after reading much of it. So each piece that it was sent earns it a share of the time
@@ -28,11 +30,11 @@ tokio::task_local! {
 
 /// Runs the streams of a connection.
 #[derive(Clone)]
-pub struct Streams;
+pub struct Streams(pub Arc<Limits>);
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams {
     fn execute(&self, stream: F) {
-        let (mut stream, mut timer) = (Box::pin(stream), None);
+        let (mut stream, mut timer, limits) = (Box::pin(stream), None, self.0.clone());
         let timed = poll_fn(move |context| {
             if stream.as_mut().poll(context).is_pending() {
                 let Some(end) = DEADLINE.with(Cell::get) else {
@@ -41,7 +43,7 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams
                 let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(end)));
                 timer.as_mut().reset(end);
                 ready!(timer.as_mut().poll(context));
-                Limit::ClientTimeout.refuses("reading the answer");
+                limits.refuse(Limit::ClientTimeout, "reading the answer");
             }
             Poll::Ready(())
         });
@@ -53,13 +55,14 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams
 pub struct Offered {
     body: Body,
     rest: Bytes,
+    patience: Duration,
     /// When the slowest client that we wait for has read what it was sent.
     read_by: Instant,
 }
 
 impl Offered {
-    pub fn boxed(body: Body) -> Body {
-        Self { body, rest: Bytes::new(), read_by: Instant::now() }.boxed_unsync()
+    pub fn boxed(body: Body, patience: Duration) -> Body {
+        Self { body, rest: Bytes::new(), patience, read_by: Instant::now() }.boxed_unsync()
     }
 }
 
@@ -81,7 +84,7 @@ impl hyper::body::Body for Offered {
         if self.rest.is_empty() {
             self.rest = Bytes::new();
         }
-        let (now, limit) = (Instant::now(), limits().client_timeout);
+        let (now, limit) = (Instant::now(), self.patience);
         self.read_by = (self.read_by.max(now) + limit / PIECES_A_LIMIT).min(now + limit * (MOST_LIMITS - 1));
         DEADLINE.with(|deadline| deadline.set(Some(self.read_by + limit)));
         Poll::Ready(Some(Ok(Frame::data(piece))))

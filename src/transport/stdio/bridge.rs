@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use http::header::{ACCEPT, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use parking_lot::Mutex;
@@ -14,14 +14,14 @@ use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use url::Url;
 
+use super::client::{Client, GRACE};
 use super::lines::Lines;
-use super::{Client, GRACE, streams};
+use super::streams;
 use crate::record::Status;
+use crate::session::{Event, Pending};
 use crate::transport::http::body::{self, Body};
 use crate::transport::http::{Upstream, is_failure};
-use crate::transport::relay::{Pending, Purpose};
 use crate::transport::signals::stop_signal;
-use crate::transport::{limits, mirror};
 use crate::wire::json::{Doc, ParseError};
 use crate::wire::mcp;
 use crate::wire::rpc::{self, Id, IdKey, Message};
@@ -65,7 +65,7 @@ pub async fn run(client: Arc<Client>, upstream: Upstream, headers: HeaderMap) ->
 impl Bridge {
     /// Says whether it was the server that ended the session. We then end too, which makes the client start a new one.
     async fn relay(self: &Arc<Self>) -> bool {
-        let mut input = Lines::new(streams::input());
+        let mut input = Lines::new(streams::input(), self.client.limits());
         let (mut posts, mut listeners) = (JoinSet::new(), JoinSet::new());
         let mut first = true;
         let mut cancellable = HashMap::<IdKey, AbortHandle>::new();
@@ -79,11 +79,9 @@ impl Bridge {
                 let _ = tokio::time::timeout(GRACE, async { while posts.join_next().await.is_some() {} }).await;
                 return false;
             };
-            let list = |pending, request: String| async move {
-                self.post(request.into(), &[pending]).await;
-            };
-            self.client.relay.learn_tools(&self.client.link, &line, true, list).await;
-            let Some((line, pending)) = self.client.admit(line).await else { continue };
+            let send =
+                |pending, request: String| async move { _ = self.post(request.into(), &[pending]).await }.boxed();
+            let Some((line, pending)) = self.client.admit(line, &send).await else { continue };
             let line = Bytes::from(line);
             let doc = Doc::from_bytes(&line).ok();
             let (method, params) = match doc.as_ref().map(|doc| Message::read(doc.root())) {
@@ -149,7 +147,7 @@ impl Bridge {
             listeners.abort_all();
             self.headers.lock().remove(mcp::SESSION_HEADER);
         }
-        let response = self.send(Method::POST, self.mirrored(&line), line.clone()).await;
+        let response = self.send_message(line.clone()).await;
         let status = response.as_ref().map_or(0, |response| response.status().as_u16());
         if (status == 404 || status == 405 || (status == 400 && legacy))
             && let Ok(stream) = self.send(Method::GET, HeaderMap::new(), Bytes::new()).await
@@ -170,13 +168,13 @@ impl Bridge {
         self.settle(response, pending).await;
     }
 
-    fn mirrored(&self, line: &[u8]) -> HeaderMap {
-        Doc::from_bytes(line).map(|doc| mirror::headers(doc.root(), &self.client.relay.catalog)).unwrap_or_default()
+    async fn send_message(&self, line: Bytes) -> Result<Response<Body>> {
+        self.send(Method::POST, self.client.runtime.session.catalog.headers(&line), line).await
     }
 
     /// Says whether the session is over.
     async fn post(&self, line: Bytes, pending: &[Arc<Pending>]) -> bool {
-        let response = self.send(Method::POST, self.mirrored(&line), line.clone()).await;
+        let response = self.send_message(line.clone()).await;
         let over = response.as_ref().is_ok_and(|it| it.status() == StatusCode::NOT_FOUND)
             && self.headers.lock().contains_key(mcp::SESSION_HEADER);
         self.settle(response, pending).await;
@@ -185,7 +183,7 @@ impl Bridge {
 
     /// Passes a response on, and sees to it that each request gets an answer.
     async fn settle(&self, response: Result<Response<Body>>, pending: &[Arc<Pending>]) {
-        let Client { relay, .. } = &*self.client;
+        let Client { runtime, .. } = &*self.client;
         let waiting = || pending.iter().any(|pending| pending.is_awaited());
         let (mut position, mut status) = (Position::default(), Status::UpstreamError);
         let cause = match response {
@@ -198,11 +196,10 @@ impl Bridge {
             }
             Ok(response) => {
                 let silent = format!("the upstream {} gave no answer (HTTP {})", self.upstream, response.status());
-                for open in
-                    pending.iter().filter(|_| is_failure(response.status())).filter_map(|pending| pending.call())
-                {
-                    relay.end(&open, status, &format!("the upstream answered HTTP {}", response.status()));
-                }
+                let failed = format!("the upstream answered HTTP {}", response.status());
+                let calls =
+                    pending.iter().filter_map(|pending| pending.call()).filter(|_| is_failure(response.status()));
+                calls.for_each(|open| drop(runtime.tell(Event::Ended(open, (status, &failed)))));
                 self.read(response, &mut position).await.err().map_or(silent, |error| {
                     status = error.downcast_ref().map_or(status, body::BodyError::status);
                     format!("{error:#}")
@@ -215,9 +212,8 @@ impl Bridge {
             self.follow(position, waiting).await;
         }
         for pending in pending.iter().filter(|pending| !pending.is_answered()) {
-            let awaited = pending.is_awaited() && !matches!(pending.purpose, Purpose::Ours(_));
-            let error = relay.fail(pending, status, &cause);
-            self.client.say(awaited.then_some(error).as_slice(), false).await;
+            let (is_awaited, failed) = (pending.is_awaited(), Event::Failed(pending, (status, &cause)));
+            if is_awaited { self.client.tell(failed).await } else { drop(runtime.tell(failed)) }
         }
     }
 
@@ -252,10 +248,10 @@ impl Bridge {
         let (mut head, body) = response.into_parts();
         let body = body::decoded(&mut head.headers, body)?;
         if !body::is_event_stream(&head.headers) {
-            self.deliver(&body::read(body, "the answer").await?).await;
+            self.deliver(&body::read(body, "the answer", self.client.limits()).await?).await;
             return Ok(0);
         }
-        let (mut events, mut count) = (std::pin::pin!(body::events(body)), 0);
+        let (mut events, mut count) = (std::pin::pin!(body::events(body, self.client.limits().clone())), 0);
         while let Some(event) = events.next().await {
             let event = event?;
             count += 1;
@@ -276,18 +272,13 @@ impl Bridge {
 
     /// A stdio client takes JSON-RPC only, on one line, and cannot place an error that has no id.
     async fn deliver(&self, bytes: &[u8]) {
-        let doc = match limits::parse(bytes) {
+        let doc = match self.client.runtime.parse(bytes) {
             Ok(doc) => doc,
             Err(ParseError::Syntax(_)) if !bytes.trim_ascii_start().starts_with(b"{") => return,
             Err(error) => {
-                let status = if limits::is_too_deep(&error) { Status::ProxyError } else { Status::UpstreamError };
-                let error = self.client.relay.fail_unread(
-                    &self.client.link,
-                    bytes,
-                    status,
-                    &format!("the upstream's answer was held back: {error}"),
-                );
-                return self.client.say(error.as_slice(), false).await;
+                let (status, cause) =
+                    (Status::of_unread(error.is_limit()), format!("the upstream's answer was held back: {error}"));
+                return self.client.tell(Event::HeldBack(&self.client.caller, bytes, (status, &cause))).await;
             }
         };
         let placed =

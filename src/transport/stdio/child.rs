@@ -6,17 +6,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
+use super::client::{Client, GRACE};
 use super::lines::{Line, Lines};
 use super::streams::{self, Input};
-use super::{Client, GRACE};
+use crate::base::limits::Limit;
 use crate::record::Status;
+use crate::session::Event;
 use crate::store::{key, valkey};
 use crate::transport::http::admin;
-use crate::transport::limits::Limit;
 use crate::transport::signals::stop_signal;
 
 /// How long a server has between being told to end and being killed.
@@ -28,7 +30,7 @@ const OUR_SECRETS: [&str; 3] = [key::VARIABLE, valkey::PASSWORD, admin::TOKEN];
 /// Relays until either side ends, and returns the exit status to end with.
 pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString]) -> std::io::Result<u8> {
     let mut stop = std::pin::pin!(stop_signal()?);
-    let mut input = Lines::new(streams::input());
+    let mut input = Lines::new(streams::input(), client.limits());
     // Only the program is named: its arguments may hold credentials.
     let name = program.to_string_lossy();
     let spoke = AtomicBool::new(false);
@@ -74,7 +76,7 @@ pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString
         while !spoke.load(Ordering::Relaxed)
             && let Some(line) = client.next_line(&mut input).await
         {
-            client.admit(line).await;
+            client.admit(line, &|_, _| client.fail_all(&cause).boxed()).await;
             client.fail_all(&cause).await;
         }
     };
@@ -92,15 +94,14 @@ async fn upward(client: &Arc<Client>, input: &mut Lines<Input>, to: Option<Child
     // A server that no longer reads is about to end, which answers the request.
     let send = |line: Vec<u8>| async move { drop(to.lock().await.write_all(&line).await) };
     while let Some(line) = client.next_line(input).await {
-        client.relay.learn_tools(&client.link, &line, false, |_, request| send((request + "\n").into())).await;
-        if let Some((line, _)) = client.admit(line).await {
+        if let Some((line, _)) = client.admit(line, &|_, request| send((request + "\n").into()).boxed()).await {
             send(line).await;
         }
     }
 }
 
 async fn downward(client: &Client, from: Option<ChildStdout>, spoke: &AtomicBool) {
-    let Some(mut lines) = from.map(Lines::new) else { return };
+    let Some(mut lines) = from.map(|from| Lines::new(from, client.limits())) else { return };
     while let Some(line) = lines.next().await {
         match line {
             Line::Whole(line) => {
@@ -110,9 +111,8 @@ async fn downward(client: &Client, from: Option<ChildStdout>, spoke: &AtomicBool
                 client.pass(line).await;
             }
             Line::Ends(ends) => {
-                let cause = Limit::Message.refuses("the answer").to_string();
-                let error = client.relay.fail_unread(&client.link, &ends, Status::ProxyError, &cause);
-                client.say(error.as_slice(), false).await;
+                let cause = client.limits().refuse(Limit::Message, "the answer").cause;
+                client.tell(Event::HeldBack(&client.caller, &ends, (Status::ProxyError, &cause))).await;
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use http::{Method, Request, Response, StatusCode};
 use parking_lot::Mutex;
@@ -12,9 +13,9 @@ use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
 
 use super::lines::{Line, Lines};
+use crate::base::limits::Limits;
 use crate::transport::http::body::{self, Body};
-use crate::transport::http::json;
-use crate::transport::http::listen::{Purpose, listen};
+use crate::transport::http::{Connections, Respond, json, listen, response};
 use crate::wire::json::Doc;
 use crate::wire::rpc::{self, IdKey, Message};
 use crate::wire::sse;
@@ -28,22 +29,26 @@ struct Front {
     to: tokio::sync::Mutex<ChildStdin>,
     /// `None` once the server has ended.
     waiting: Mutex<Option<HashMap<IdKey, Sender>>>,
+    limits: Arc<Limits>,
 }
 
 /// Serves `path` until the future is dropped.
-pub async fn serve(listener: TcpListener, path: String, to: ChildStdin, from: ChildStdout) {
-    let front = Arc::new(Front { path, to: to.into(), waiting: Mutex::new(Some(HashMap::new())) });
-    let reader = front.clone();
-    tokio::join!(
-        reader.read(from),
-        listen(listener, None, Purpose::Traffic(None), move |request| front.clone().post(request))
-    );
+pub async fn serve(listener: TcpListener, path: String, to: ChildStdin, from: ChildStdout, limits: Arc<Limits>) {
+    let connections = Connections::new(limits.clone(), limits.connections);
+    let front = Arc::new(Front { path, to: to.into(), waiting: Mutex::new(Some(HashMap::new())), limits });
+    tokio::join!(front.read(from), listen(listener, None, connections, front.clone()));
+}
+
+impl Respond for Front {
+    fn respond(self: Arc<Self>, request: Request<Body>) -> BoxFuture<'static, Response<Body>> {
+        Box::pin(self.post(request))
+    }
 }
 
 impl Front {
     /// What is not an answer goes out on the stream of any open request. With none open there is no place for it.
     async fn read(&self, from: ChildStdout) {
-        let mut lines = Lines::new(from);
+        let mut lines = Lines::new(from, &self.limits);
         while let Some(Line::Whole(line)) = lines.next().await {
             let Ok(doc) = Doc::from_bytes(&line) else { continue };
             for message in rpc::messages(doc.root()) {
@@ -68,7 +73,7 @@ impl Front {
         } else if request.method() != Method::POST {
             return failed(StatusCode::METHOD_NOT_ALLOWED, "this server takes posts only");
         }
-        let bytes = body::read(request.into_body(), "the request").await.unwrap_or_default();
+        let bytes = body::read(request.into_body(), "the request", &self.limits).await.unwrap_or_default();
         let Ok(doc) = Doc::from_bytes(&bytes) else {
             return failed(StatusCode::BAD_REQUEST, "the request is not valid JSON");
         };
@@ -87,11 +92,8 @@ impl Front {
             Some((answer, true)) if doc.root().is_object() => json(StatusCode::OK, answer),
             Some(first) => {
                 let messages = stream::iter([first]).chain(stream::poll_fn(move |context| receiver.poll_recv(context)));
-                let mut response = Response::new(body::streamed(messages.map(|(message, _)| Ok(sse::event(&message)))));
-                response
-                    .headers_mut()
-                    .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("text/event-stream"));
-                response
+                let events = body::streamed(messages.map(|(message, _)| Ok(sse::event(&message))));
+                response(StatusCode::OK, "text/event-stream", events)
             }
         }
     }

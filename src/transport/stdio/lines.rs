@@ -2,7 +2,7 @@
 
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
-use crate::transport::limits::limits;
+use crate::base::limits::Limits;
 
 /// How much of each end of an oversized line is kept, in which to look for its id.
 const END: usize = 256;
@@ -17,12 +17,18 @@ pub enum Line {
 pub struct Lines<R> {
     reader: BufReader<R>,
     line: Vec<u8>,
+    longest: usize,
     oversized: bool,
 }
 
 impl<R: AsyncRead + Unpin> Lines<R> {
-    pub fn new(reader: R) -> Self {
-        Self { reader: BufReader::with_capacity(1 << 16, reader), line: Vec::new(), oversized: false }
+    pub fn new(reader: R, limits: &Limits) -> Self {
+        Self {
+            reader: BufReader::with_capacity(1 << 16, reader),
+            line: Vec::new(),
+            longest: limits.message,
+            oversized: false,
+        }
     }
 
     /// `None` at the end of the stream. Dropping the future loses nothing.
@@ -33,7 +39,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
             let taken = end.map_or(buffer.len(), |at| at + 1);
             self.line.extend_from_slice(&buffer[..taken]);
             self.reader.consume(taken);
-            self.oversized |= self.line.len() > limits().message;
+            self.oversized |= self.line.len() > self.longest;
             if self.oversized {
                 self.line.drain(END..self.line.len() - END);
             }

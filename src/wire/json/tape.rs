@@ -13,6 +13,12 @@ pub enum ParseError {
     TooDeep(usize),
 }
 
+impl ParseError {
+    pub fn is_limit(&self) -> bool {
+        matches!(self, Self::TooDeep(_))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Null,

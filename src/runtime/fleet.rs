@@ -1,0 +1,95 @@
+//! A process among replicas: what it tells the others, and what it writes to their store.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::pause::{Holder, Switch};
+use crate::base::clock::now;
+use crate::engine::{LiveRun, LoadedPolicy};
+use crate::session::{Runs, Write};
+use crate::store::valkey::{Appends, Failure, Owner, Suspended, Valkey};
+
+pub const BEAT_EVERY: Duration = Duration::from_millis(500);
+
+pub struct Fleet {
+    pub(super) store: Arc<Valkey>,
+    /// The secret that the store holds for all processes, unless the environment gives it.
+    secret: Option<String>,
+    /// The last beat failed.
+    down: AtomicBool,
+}
+
+impl Fleet {
+    pub fn new(store: Valkey, secret: Option<String>) -> Self {
+        Self { store: store.into(), secret, down: false.into() }
+    }
+
+    /// Resolves once the others know of this process's policies. Until then they would take a run of a new one for a run
+    /// of theirs.
+    pub(super) async fn announce(&self, runs: &Runs, switch: &Switch) -> Result<(), Failure> {
+        if self.beat(runs, switch).await? {
+            tokio::time::sleep(2 * BEAT_EVERY).await;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn keep_beating(&self, runs: &Runs, switch: &Switch) {
+        let failure = self.beat(runs, switch).await.err();
+        match (self.down.swap(failure.is_some(), Relaxed), failure) {
+            (false, Some(failure)) => tracing::error!("{failure}; trying again"),
+            (true, None) => tracing::info!("the state store is back"),
+            _ => {}
+        }
+    }
+
+    /// Tells the other processes what this one runs, and learns the same of them. Says whether that is news to them.
+    async fn beat(&self, runs: &Runs, switch: &Switch) -> Result<bool, Failure> {
+        let (_changing, policies) = (switch.changing.lock().await, runs.policies.alive());
+        let news = self.store.beat(&policies, runs.has_tap, self.secret.as_deref()).await?;
+        runs.is_mixed.store(news.mixed, Relaxed);
+        runs.is_tapped_elsewhere.store(news.tapped, Relaxed);
+        // A pause that the store missed or lost is told to it again.
+        let untold = switch.is_held_by(Holder::Process) || (news.paused.is_none() && switch.is_held_by(Holder::Fleet));
+        if untold {
+            self.store.set_paused(&policies, true).await?;
+        }
+        switch.set(Holder::Fleet, untold || news.paused == Some(true));
+        if untold {
+            switch.set(Holder::Process, false);
+        }
+        Ok(news.unannounced)
+    }
+
+    /// Keeps a run's cell in the store, with no call waiting for that.
+    pub(super) fn report(&self, live: Arc<LiveRun>) {
+        if self.store.is_up() {
+            live.reported.store(now(), Relaxed);
+            let store = self.store.clone();
+            tokio::spawn(async move { store.report(&live).await.inspect_err(|_| live.reported.store(0, Relaxed)) });
+        }
+    }
+}
+
+/// Calls in no run are those of the experiment that is `loaded`.
+pub fn owner<'a>(runs: &'a Runs, live: Option<&'a LiveRun>, loaded: &'a LoadedPolicy) -> Owner<'a> {
+    live.map_or(Owner { policy: loaded.policy(), key: "", state: runs.state(None) }, Owner::of)
+}
+
+pub fn appends(runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) -> Appends {
+    let (loaded, mut appends) = (runs.loaded(live), Appends::default());
+    let owner = owner(runs, live, &loaded);
+    for write in writes {
+        match write {
+            Write::Notes(notes) => appends.notes(owner, &notes),
+            Write::Remainder(open, id, remainder) => appends.remainder(owner, &id, &remainder, &open.call.again()),
+            Write::Suspend(open, key) => {
+                let suspended = Suspended { run: live.map(|live| live.key.clone()), call: open.call.clone() };
+                appends.suspend(owner.policy, &key.in_store(), &suspended);
+            }
+            Write::Settle(open, key) => appends.settle(owner.policy, &key.in_store(), &open.call),
+        }
+    }
+    appends
+}

@@ -1,0 +1,19 @@
+//! Carries out what a session asks for. It is the only code that awaits a store or an outside service.
+
+mod ask;
+mod control;
+mod driver;
+mod fleet;
+mod load;
+mod metrics;
+mod pause;
+mod read_back;
+mod routes;
+mod turns;
+
+pub use ask::{Connect, Service};
+pub use control::Setup;
+pub use driver::{Relayed, Runtime, SendRequest};
+pub use fleet::Fleet;
+pub use routes::{Addressee, RouteCall};
+pub use turns::OpenTurn;

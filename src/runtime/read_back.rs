@@ -1,0 +1,87 @@
+//! Answers calls of our own tools, from what a cap cut.
+
+use std::sync::Arc;
+
+use super::driver::{Relayed, Runtime};
+use super::fleet::owner;
+use crate::base::clock::now;
+use crate::engine::own_tools::ReadBack;
+use crate::engine::own_tools::Wanted;
+use crate::record::Status;
+use crate::rewrite::cap::{ask, search};
+use crate::session::{Event, OpenCall, Pending};
+use crate::store::remainders::Found;
+use crate::store::valkey::{Cut, Failure};
+
+impl Runtime {
+    /// The answer to each of these requests.
+    pub async fn read_back_all(&self, requests: &[Arc<Pending>]) -> Vec<String> {
+        let mut replies = Vec::new();
+        for request in requests {
+            let Some(open) = request.call() else { continue };
+            replies.extend(Box::pin(self.read_back(open, Some(request))).await.replies);
+        }
+        replies
+    }
+
+    pub(super) async fn read_back(&self, open: &Arc<OpenCall>, request: Option<&Arc<Pending>>) -> Relayed {
+        let engine = self.runs.engine(open.live.as_deref());
+        let least_cap = engine.policy.caps().filter_map(|cap| cap.bytes).min().unwrap_or(usize::MAX);
+        let answer = match self.look_up(open).await {
+            Ok(texts) => (Status::Ok, texts),
+            Err((status, cause)) => (status, vec![ask::within(&cause, least_cap)]),
+        };
+        self.run(Event::ReadBack(open, request, answer)).await
+    }
+
+    /// From this process or, if the id is one that some replica gave, from the shared store.
+    async fn find_remainder(&self, open: &OpenCall, id: &str, was_given: bool) -> Result<Found, Failure> {
+        let found = self.remainders.get(id, open.call.run.as_ref().map(|run| &*run.id), now());
+        let Some(store) = self.store().filter(|_| was_given && !matches!(found, Found::Live(_))) else {
+            return Ok(found);
+        };
+        let loaded = self.runs.loaded(open.live.as_deref());
+        match store.remainder(owner(&self.runs, open.live.as_deref(), &loaded), id).await? {
+            None => Ok(found),
+            Some(Cut { call, kept: None }) => Ok(Found::Expired(call)),
+            Some(Cut { call, kept: Some((remainder, left)) }) => {
+                let remainder = Arc::new(remainder);
+                self.keep_remainder(open, id.into(), call, remainder.clone(), left);
+                Ok(Found::Live(remainder))
+            }
+        }
+    }
+
+    async fn look_up(&self, open: &OpenCall) -> Result<Vec<String>, (Status, String)> {
+        const AGAIN: &str = "Make the call that was cut again, for a new one.";
+        let (agents, ours) = (|cause| (Status::ToolError, cause), |cause| (Status::ProxyError, cause));
+        let ReadBack { remainder_id: id, page, wanted } = ReadBack::read(&open.call).map_err(agents)?;
+        let loaded = self.runs.loaded(open.live.as_deref());
+        let was_given = loaded.engine(false).gave_remainder(open.call.run.as_ref().map(|run| &*run.id), &id);
+        let remainder = match self.find_remainder(open, &id, was_given).await {
+            Ok(Found::Live(remainder)) => remainder,
+            Ok(Found::Expired(call)) => {
+                return Err(ours(format!("This handle has expired. For a new one, call {call}")));
+            }
+            Ok(Found::Unknown) if was_given => return Err(ours(format!("This handle has expired. {AGAIN}"))),
+            Ok(Found::Unknown) => return Err(agents(format!("This run has no such handle. {AGAIN}"))),
+            Err(failure) => return Err(ours(format!("tooltap: {failure}"))),
+        };
+        let from = remainder.start_of(page).ok_or_else(|| agents(remainder.no_such_page()))?;
+        let page_size = remainder.page_size;
+        let text = match (wanted, self.models.get(&loaded)) {
+            (Wanted::Read, _) => return Ok(remainder.page(page).into_iter().flatten().collect()),
+            (Wanted::Search { query, is_pattern }, _) => {
+                let searched =
+                    tokio::task::spawn_blocking(move || search::search(&remainder, &query, is_pattern, page));
+                searched.await.map_err(|error| ours(error.to_string()))?.map_err(agents)?
+            }
+            (Wanted::Ask { question }, Some(model)) => {
+                let answer = model.answer(&remainder, &question, from, &self.runs.limits).await;
+                answer.map_err(|error| ours(format!("tooltap: {error:#}")))?
+            }
+            (Wanted::Ask { .. }, None) => return Err(ours("tooltap: this replica has no model to ask".into())),
+        };
+        Ok(vec![ask::within(&text, page_size)])
+    }
+}

@@ -1,0 +1,94 @@
+//! A request to the model, and its record.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::driver::Runtime;
+use crate::base::clock::{micros, now};
+use crate::engine::LiveRun;
+use crate::record::{Record, Turn};
+use crate::session::{Caller, Event, LINGERS_AFTER, Scope, Visit};
+use crate::wire::json::Doc;
+use crate::wire::model::{Api, UNANSWERED};
+use crate::wire::origin::Origin;
+use crate::wire::reply::Reply;
+
+/// A turn under way. It is recorded once: before the end of its answer is released, or else when it is dropped.
+pub struct OpenTurn {
+    runtime: Arc<Runtime>,
+    live: Option<Arc<LiveRun>>,
+    turn: Option<Turn>,
+    pub reply: Reply,
+    /// Some event of the answer has come.
+    pub begun: bool,
+}
+
+impl Runtime {
+    /// Also returns the request's body, if static guidance changes it.
+    pub async fn begin_turn(self: &Arc<Self>, api: Api, origin: Origin, request: &[u8]) -> (OpenTurn, Option<String>) {
+        let live = self.run(Event::Visit(&Caller::new(origin, Scope::Unnamed), "", Visit::Opening)).await.found;
+        let engine = self.runs.engine(live.as_deref());
+        let (doc, run) = (Doc::from_bytes(request).ok(), live.as_ref().map(|live| &*live.run));
+        let guided = |doc: &Doc| {
+            let (text, edit) = engine.system_guidance(run, api, doc.root())?;
+            Some((text, doc.edited(vec![edit])))
+        };
+        let (shown, changed) = doc.as_ref().and_then(guided).unzip();
+        let mut turn = Turn {
+            run: run.map(|run| run.id.clone()),
+            experiment: Some(engine.policy.name.clone()),
+            api: Some(api.name().into()),
+            model: doc.as_ref().and_then(|doc| doc.root().str_at(&["model"])).map(String::from),
+            shown,
+            at_us: Some(now()),
+            ..Default::default()
+        };
+        if let Some(live) = &live {
+            live.call_began();
+            let results = doc.as_ref().map(|doc| api.tool_results(doc.root())).unwrap_or_default();
+            let held = live.state.delivery.lock().observe(request, results, &mut turn);
+            self.tell(Event::ModelAsked { live, paused: engine.is_paused(), held });
+        }
+        turn.delivered.extend(changed.is_some().then_some(0));
+        (OpenTurn { runtime: self.clone(), live, turn: Some(turn), reply: Reply::default(), begun: false }, changed)
+    }
+}
+
+impl OpenTurn {
+    /// `fatal` says that `failed` will happen to every request.
+    pub fn finish(&mut self, failed: Option<String>, fatal: bool) {
+        let Some(turn) = self.turn.take() else { return };
+        let reply = &self.reply;
+        let turn = Turn {
+            model: reply.model.clone().or(turn.model),
+            stop_reason: reply.stop_reason().map(String::from),
+            input_tokens: reply.input_tokens(),
+            output_tokens: reply.output_tokens,
+            error: reply.error.clone().or(failed),
+            duration_us: turn.at_us.map(|at| now().saturating_sub(at)),
+            ..turn
+        };
+        self.runtime.model_answered.fetch_or(turn.stop_reason.is_some(), Relaxed);
+        if let Some(live) = &self.live {
+            let mut delivery = live.state.delivery.lock();
+            delivery.tokens = [turn.input_tokens, turn.output_tokens]
+                .into_iter()
+                .flatten()
+                .fold(delivery.tokens, u64::saturating_add);
+            delivery.turns += 1;
+            delivery.unusable = turn.error.clone().filter(|_| fatal);
+            live.call_ended(now());
+        }
+        self.runtime.trace.write(&Record::Turn(Box::new(turn)));
+    }
+}
+
+/// A client that leaves is not the model's fault, unless it has waited and been sent nothing.
+impl Drop for OpenTurn {
+    fn drop(&mut self) {
+        let began = self.turn.as_ref().and_then(|turn| turn.at_us);
+        let waited = !self.begun && began.is_some_and(|at| now().saturating_sub(at) >= micros(LINGERS_AFTER));
+        self.reply.stop_unless_stopped(if waited { UNANSWERED } else { "client_left" });
+        self.finish(None, false);
+    }
+}

@@ -1,0 +1,139 @@
+//! Tool lists: on their way to clients, after a reload, and when we need one that no client has asked for.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::caller::Caller;
+use super::effect::{Context, Effect, Next, Then, Wait};
+use super::pending::{Pending, RequestKind};
+use crate::engine::{Engine, LiveRun, LoadedPolicy};
+use crate::record::{self, Record};
+use crate::wire::json::{Doc, Json, quote};
+use crate::wire::mcp;
+use crate::wire::rpc::{self, Id, IdKey, Message};
+
+/// Our own listing gives up after this many pages.
+const MOST_PAGES: usize = 1000;
+
+/// An error says why there can be no list.
+pub fn page(cx: &mut Context, caller: &Caller, live: Option<&LiveRun>, page: Json, first: bool) -> Result<(), String> {
+    cx.session.catalog.learn(page);
+    // A list with no run may serve any run that is named later: one under an older policy, or one that could then not be
+    // flagged for a pause.
+    let (engine, loaded) = match live {
+        Some(live) => (cx.runs.engine(Some(live)), vec![live.loaded.clone()]),
+        None => (cx.runs.loaded(None).engine(false).clone(), cx.runs.policies.alive()),
+    };
+    let policies: Vec<_> = loaded.iter().map(|loaded| loaded.policy().clone()).collect();
+    let older: Vec<_> = policies.iter().filter(|it| !Arc::ptr_eq(it, &engine.policy)).map(|it| &**it).collect();
+    let listed = engine.list(live.map(|live| &*live.run), page, first, &older)?;
+    if let Some(live) = live {
+        record_page(cx, &engine, live, listed.record, page);
+    }
+    if page.str_at(&["nextCursor"]).is_none() {
+        warn_of_unmatched_names(cx, &engine);
+    }
+    if caller.origin.session.is_some() || live.is_none() {
+        cx.session.held_lists.note_given(&caller.origin, policies);
+    }
+    cx.edit(listed.edits);
+    Ok(())
+}
+
+/// Some hosts list the tools before every turn, so a page that the trace has for the run is not written again.
+fn record_page(cx: &mut Context, engine: &Engine, live: &LiveRun, record: record::List, page: Json) {
+    let tools = page.get("tools").map_or("", Json::raw);
+    let digest = blake3::Hasher::new().update(&[engine.is_paused().into()]).update(tools.as_bytes()).finalize();
+    let mut recorded = live.listed.lock();
+    if !record.continued && recorded.first() != Some(&digest) {
+        recorded.clear();
+    }
+    if !recorded.contains(&digest) {
+        recorded.push(digest);
+        cx.emit(Effect::Record(Record::List(Box::new(engine.list_record(&live.run, record, page, cx.now))), None));
+    }
+}
+
+fn warn_of_unmatched_names(cx: &mut Context, engine: &Engine) {
+    let names = engine.policy.names_in_list();
+    let Some(Ok(page)) = (!names.is_empty()).then(|| Doc::parse(cx.session.catalog.page())) else { return };
+    let tools = page.root().get("tools").into_iter().flat_map(Json::items);
+    let matched: HashSet<_> =
+        tools.flat_map(|tool| engine.named_in(&tool.str_at(&["name"]).unwrap_or_default(), tool)).collect();
+    for (label, warning) in names {
+        if !matched.contains(&label) && cx.session.held_lists.warned.lock().insert(warning.clone()) {
+            cx.emit(Effect::Warn(warning));
+        }
+    }
+}
+
+/// Gives new runs another policy. Connected clients are told to list again, unless they are known to get the same list.
+pub fn reload(cx: &mut Context, new: Arc<LoadedPolicy>) {
+    let (old, catalog) = (cx.runs.policies.newest.swap(new.clone()), &cx.session.catalog);
+    let lists_otherwise = |page: Doc| new.engine(false).lists_otherwise(old.engine(false), page.root());
+    let (before, after) = (old.policy(), new.policy());
+    if before.hash != after.hash && (!catalog.is_listed() || Doc::parse(catalog.page()).is_ok_and(lists_otherwise)) {
+        cx.session.held_lists.note_change();
+        cx.emit(Effect::ListChanged);
+    }
+    if cx.runs.is_shared && !(before.name == after.name && before.names_runs_as(after)) {
+        cx.runs.policies.retire(old, cx.now);
+    }
+}
+
+/// Lists the tools ourselves if a request calls one that no list has shown, and it matters what the list says: to a guard,
+/// or for the headers that we are to add.
+pub fn learn_tools<'a>(cx: &mut Context<'a>, caller: &'a Caller, root: Json<'a>, next: impl Next<'a, ()>) {
+    let is_mixed = cx.runs.is_mixed.load(Relaxed);
+    let unlisted = |message| {
+        let Message::Request { method, params: Some(params), .. } = Message::read(message) else { return None };
+        let is_unknown = |tool: &str| cx.session.catalog.definition(tool).is_none();
+        let tool = params.str_at(&["name"]).filter(|tool| method == "tools/call" && is_unknown(tool))?;
+        let live = cx.runs.peek(&caller.origin, Some(params), cx.now);
+        let engine = cx.runs.engine(live.as_deref());
+        // Another replica may have given the run an attack, which is not known until the call is admitted.
+        let may_guard =
+            engine.guards(live.as_ref().map(|it| &*it.run)) || (is_mixed && engine.policy.attacks.len() > 1);
+        let needs_headers = caller.lacks_mirrors && mcp::is_modern(Some(params));
+        (!engine.is_ours(&tool) && (may_guard || needs_headers)).then_some(params)
+    };
+    let may_matter = caller.lacks_mirrors || is_mixed || cx.runs.policies.newest.load().engine(false).allow_attacks;
+    match may_matter.then(|| rpc::messages(root).find_map(unlisted)).flatten() {
+        Some(call) => ask_for_page(cx, caller, call, None, MOST_PAGES, Then::new(next)),
+        None => next(cx, ()),
+    }
+}
+
+/// The request is made in the manner of the client's `call`.
+fn ask_for_page<'a>(
+    cx: &mut Context<'a>,
+    caller: &'a Caller,
+    call: Json<'a>,
+    cursor: Option<&str>,
+    pages_left: usize,
+    then: Then<'a, ()>,
+) {
+    let (modern, (prefix, count)) = (mcp::is_modern(Some(call)), &cx.session.own_ids);
+    let meta = call.get("_meta").filter(|_| modern);
+    let meta = meta.map(|meta| format!(r#""_meta":{}"#, meta.edited(meta.remove_keys(&["progressToken"]))));
+    let params: Vec<_> =
+        meta.into_iter().chain(cursor.map(|cursor| format!(r#""cursor":{}"#, quote(cursor)))).collect();
+    let name = format!("tooltap-{prefix}{}", count.fetch_add(1, Relaxed));
+    let id = Id { raw: quote(&name), key: IdKey::Text(name) };
+    let request =
+        format!(r#"{{"jsonrpc":"2.0","id":{},"method":"tools/list","params":{{{}}}}}"#, id.raw, params.join(","));
+    let pending = Pending::new(caller, id, RequestKind::OwnList(Default::default()), modern, None);
+    // It outlasts the wait for it, so that a late answer still does not reach the client.
+    pending.expire_at(cx.deadline(None));
+    cx.session.pending.add(&pending);
+    let asked = pending.clone();
+    let go_on = Then::new(move |cx, ()| match pending.next_page() {
+        Some(Ok(Some(cursor))) if pages_left > 1 => ask_for_page(cx, caller, call, Some(cursor), pages_left - 1, then),
+        ending => {
+            cx.session.catalog.listed.fetch_and(ending == Some(&Ok(None)), Relaxed);
+            then.run(cx, ());
+        }
+    });
+    cx.emit(Effect::Wait(Wait::ListTools(asked, request.replace(['\r', '\n'], ""), go_on)));
+}

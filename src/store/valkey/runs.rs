@@ -1,0 +1,278 @@
+//! The state of runs: their cells, logs, remainders and suspended calls. Each method is one round trip.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::connection::{Connection, Failure};
+use redis::{Pipeline, pipe};
+use serde::{Deserialize, Serialize};
+
+use crate::base::clock::now;
+use crate::engine::{Entry, LiveRun, Note, Operation, RunState, Stamp};
+use crate::policy::Policy;
+use crate::record::Micros;
+use crate::rewrite::cap::remainder::Remainder;
+
+/// The log of calls in no run never goes idle, so it keeps about this many entries.
+const MOST_UNASSIGNED: usize = 1024;
+
+/// Begins the run unless it has begun, gives a call its place, and reads the log on. A call's time is kept after the one
+/// before it, since scores order calls by time and replicas' clocks differ. `born` changes when the store has lost the run.
+const VISIT: &str = "
+local run, log = KEYS[1], KEYS[2]
+local ours, opens, ttl, seq, at, from, born = unpack(ARGV)
+if opens == '1' then redis.call('HSETNX', run, 'stamp', ours) end
+local stamp, last, latest = unpack(redis.call('HMGET', run, 'stamp', 'seq', 'at'))
+if stamp then
+  redis.call('HSETNX', run, 'born', born)
+  born = redis.call('HGET', run, 'born')
+end
+if stamp and at ~= '0' then
+  seq = string.format('%d', math.max(last or 0, seq) + 1)
+  at = string.format('%d', math.max((latest or 0) + 1, at))
+  redis.call('HSET', run, 'seq', seq, 'at', at)
+end
+if stamp and stamp ~= ours then from = '-' end
+for _, key in ipairs(KEYS) do
+  if redis.call('PTTL', key) < tonumber(ttl) then redis.call('PEXPIRE', key, ttl) end
+end
+return {stamp, born, seq, at, redis.call('XRANGE', log, from, '+')}";
+
+/// A stream's entries, each with its id, its author and its notes.
+type Log = Vec<(String, (String, String))>;
+
+pub struct Valkey {
+    pub(super) connection: Connection,
+}
+
+/// Whose state is meant: a run's, or that of an experiment's calls in no run.
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub policy: &'a Policy,
+    /// Empty for no run.
+    pub key: &'a str,
+    pub state: &'a RunState,
+}
+
+pub struct Visited {
+    /// `None` if the run has not begun.
+    pub stamp: Option<Stamp>,
+    /// Changes whenever the store may have lost some of the run: it is new there, or the connection is.
+    pub born: Micros,
+    /// A call's `seq` and time.
+    pub place: Option<(u64, Micros)>,
+    pub entries: Vec<Entry>,
+}
+
+/// A call that goes on under another request, which any replica may get.
+#[derive(Serialize, Deserialize)]
+pub struct Suspended {
+    /// The key of its run.
+    pub run: Option<String>,
+    pub call: Operation,
+}
+
+/// What a remainder's id stands for.
+pub struct Cut {
+    /// The call that gave it.
+    pub call: String,
+    /// With the time that it has left; `None` once it has expired.
+    pub kept: Option<(Remainder, Duration)>,
+}
+
+/// What is to be stored before a result is released.
+#[derive(Default)]
+pub struct Appends(Pipeline);
+
+pub(super) fn key(kind: &str, policy: &Policy, rest: &str) -> String {
+    format!("tooltap:{}:{kind}:{rest}", policy.name.replace(':', "%3A"))
+}
+
+/// Valkey refuses a time that overflows when it is added to its clock.
+pub(super) fn millis(time: Duration) -> u64 {
+    time.as_millis().clamp(1, 1 << 48) as u64
+}
+
+fn spelled(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("run state has only string keys")
+}
+
+impl<'a> Owner<'a> {
+    pub fn of(live: &'a LiveRun) -> Self {
+        Self { policy: live.loaded.policy(), key: &live.key, state: &live.state }
+    }
+
+    fn keys(self) -> [String; 2] {
+        ["run", "log"].map(|kind| key(kind, self.policy, self.key))
+    }
+
+    fn remainder(self, id: &str) -> [String; 2] {
+        ["cut", "handle"].map(|kind| key(kind, self.policy, &format!("{id}:{}", self.key)))
+    }
+}
+
+fn suspension(policy: &Policy, under: &str) -> String {
+    key("parked", policy, &blake3::hash(under.as_bytes()).to_hex()[..32])
+}
+
+/// Whoever sets this key has the right to record the call. A store that loses it gives a second record, never none.
+fn settling(policy: &Policy, under: &str, call: &Operation) -> (String, u64) {
+    let identity = blake3::hash(format!("{} {} {} {under}", call.at, call.seq, call.rounds).as_bytes());
+    // It outlasts the copies of the call that replicas hold, each for the idle time after its last request.
+    (key("settled", policy, &identity.to_hex()[..32]), 2 * millis(policy.runs.idle) + 10_000)
+}
+
+impl Appends {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn notes(&mut self, owner: Owner, notes: &[Note]) {
+        if notes.is_empty() {
+            return;
+        }
+        let [_, log] = owner.keys();
+        self.0.cmd("XADD").arg(&log);
+        if owner.key.is_empty() {
+            self.0.arg("MAXLEN").arg("~").arg(MOST_UNASSIGNED);
+        }
+        self.0.arg("*").arg(owner.state.author()).arg(spelled(&notes)).ignore();
+        self.0.cmd("PEXPIRE").arg(log).arg(millis(owner.policy.runs.idle)).ignore();
+    }
+
+    /// `call` says how to get it again, and outlasts it.
+    pub fn remainder(&mut self, owner: Owner, id: &str, remainder: &Remainder, call: &str) {
+        let ([text, about], keep) = (owner.remainder(id), millis(owner.policy.remainders.keep));
+        self.0.cmd("SET").arg(text).arg(&remainder.text).arg("PX").arg(keep).ignore();
+        self.0.cmd("SET").arg(about).arg(spelled(&(remainder.structured, remainder.page_size, call)));
+        self.0.arg("PX").arg(keep + millis(owner.policy.runs.idle)).ignore();
+    }
+
+    /// For the idle time from now.
+    pub fn suspend(&mut self, policy: &Policy, under: &str, suspended: &Suspended) {
+        let (settled, lasts) = settling(policy, under, &suspended.call);
+        self.0
+            .cmd("SET")
+            .arg(suspension(policy, under))
+            .arg(spelled(suspended))
+            .arg("PX")
+            .arg(millis(policy.runs.idle))
+            .ignore();
+        self.0.cmd("PEXPIRE").arg(settled).arg(lasts).ignore();
+    }
+
+    /// Asks for the right to record a suspended call.
+    pub fn settle(&mut self, policy: &Policy, under: &str, call: &Operation) {
+        let (settled, lasts) = settling(policy, under, call);
+        self.0.cmd("SET").arg(settled).arg(1).arg("NX").arg("PX").arg(lasts);
+    }
+}
+
+impl Valkey {
+    pub async fn connect(url: &str, ca: Option<&Path>) -> anyhow::Result<Self> {
+        Ok(Self { connection: Connection::open(url, ca).await? })
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.connection.is_up()
+    }
+
+    pub fn errors(&self) -> u64 {
+        self.connection.errors()
+    }
+
+    fn read<T: serde::de::DeserializeOwned>(&self, text: &str) -> Result<T, Failure> {
+        serde_json::from_str(text).map_err(|_| self.connection.failure("it holds state that this tooltap cannot read"))
+    }
+
+    /// `ours` is how the run began as far as this process knows, which stands if it `opens` the run and nobody else has.
+    /// `call` is the count of calls that this process knows of, and the time of a new one.
+    pub async fn visit(
+        &self,
+        owner: Owner<'_>,
+        ours: Option<&Stamp>,
+        opens: bool,
+        call: Option<(u64, Micros)>,
+    ) -> Result<Visited, Failure> {
+        type Answer = (Option<String>, Micros, u64, Micros, Log);
+        let ((time, count), mut commands) = (owner.state.read_to(), pipe());
+        commands.cmd("EVAL").arg(VISIT).arg(2).arg(&owner.keys()).arg(spelled(&ours)).arg(u8::from(opens));
+        commands
+            .arg(millis(owner.policy.runs.idle))
+            .arg(call.unwrap_or_default())
+            .arg(format!("({time}-{count}"))
+            .arg(now());
+        let ((stamp, born, seq, at, log),): (Answer,) = self.connection.send(&commands).await?;
+        Ok(Visited {
+            born: born.wrapping_add(self.connection.count()),
+            place: call.and(stamp.as_ref()).map(|_| (seq, at)),
+            stamp: stamp.map(|stamp| self.read(&stamp)).transpose()?,
+            entries: self.entries(log)?,
+        })
+    }
+
+    /// Appends notes to a run's log, and reads the log on to them, so that they have their place among the other replicas'.
+    pub async fn append_and_read(&self, owner: Owner<'_>, notes: &[Note]) -> Result<Vec<Entry>, Failure> {
+        let ((time, count), [_, log], mut appends) = (owner.state.read_to(), owner.keys(), Appends::default());
+        appends.notes(owner, notes);
+        appends.0.cmd("XRANGE").arg(log).arg(format!("({time}-{count}")).arg("+");
+        let (log,): (Log,) = self.connection.send(&appends.0).await?;
+        self.entries(log)
+    }
+
+    fn entries(&self, log: Log) -> Result<Vec<Entry>, Failure> {
+        let entry = |(id, (author, notes)): (String, (String, String))| {
+            let position = id.split_once('-').and_then(|(time, count)| time.parse().ok().zip(count.parse().ok()));
+            Ok(Entry { position: position.unwrap_or_default(), author, notes: self.read(&notes)? })
+        };
+        log.into_iter().map(entry).collect()
+    }
+
+    /// Says that a run is going on, with no call waiting for the answer. It is said again when [`LiveRun::is_due`].
+    pub async fn report(&self, live: &LiveRun) -> Result<(), Failure> {
+        let (keys, mut commands) = (Owner::of(live).keys(), pipe());
+        commands.cmd("HSETNX").arg(&keys[0]).arg("stamp").arg(spelled(&live.loaded.stamp(&live.run)));
+        for key in keys {
+            commands.cmd("PEXPIRE").arg(key).arg(millis(live.loaded.policy().runs.idle) / 4 * 5 + 1);
+        }
+        self.connection.send(&commands).await
+    }
+
+    /// Says whether this process has the right that it asked for with [`Appends::settle`], if it did.
+    pub async fn append(&self, appends: Appends) -> Result<bool, Failure> {
+        let rights: Vec<bool> = self.connection.send(&appends.0).await?;
+        Ok(!rights.contains(&false))
+    }
+
+    pub async fn remainder(&self, owner: Owner<'_>, id: &str) -> Result<Option<Cut>, Failure> {
+        let ([text, about], mut commands) = (owner.remainder(id), pipe());
+        commands.cmd("GET").arg(&text).cmd("PTTL").arg(text).cmd("GET").arg(about);
+        let (text, left, about): (Option<String>, i64, Option<String>) = self.connection.send(&commands).await?;
+        let Some((structured, page_size, call)) = about.map(|about| self.read(&about)).transpose()? else {
+            return Ok(None);
+        };
+        let remainder = text.and_then(|text| Remainder::from_parts(text, structured, page_size));
+        Ok(Some(Cut { call, kept: remainder.zip(u64::try_from(left).ok().map(Duration::from_millis)) }))
+    }
+
+    /// If `take`, the call is this process's from now on, and nobody else gets it.
+    pub async fn suspended(&self, policy: &Policy, under: &str, take: bool) -> Result<Option<Suspended>, Failure> {
+        let mut commands = pipe();
+        commands.cmd(if take { "GETDEL" } else { "GET" }).arg(suspension(policy, under));
+        let (call,): (Option<String>,) = self.connection.send(&commands).await?;
+        call.map(|call| self.read(&call)).transpose()
+    }
+
+    /// How long until nobody has asked for a suspended call for the idle time.
+    pub async fn time_left(&self, policy: &Policy, under: &str) -> Result<Option<Duration>, Failure> {
+        let (left,): (i64,) = self.connection.send(pipe().cmd("PTTL").arg(suspension(policy, under))).await?;
+        Ok(u64::try_from(left).ok().map(Duration::from_millis))
+    }
+
+    /// For what no call waits for.
+    pub fn append_behind(self: &Arc<Self>, appends: Appends) {
+        let store = self.clone();
+        tokio::spawn(async move { store.append(appends).await });
+    }
+}
