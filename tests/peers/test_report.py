@@ -112,7 +112,8 @@ def grid(folder: Path) -> Path:
 
 def test_a_click_on_a_cell_shows_its_runs_and_their_calls(browser: Browser, tmp_path: Path) -> None:
     browser.open(grid(tmp_path))
-    assert browser.visible(".headline") == ["There is no detectable difference in completion."]
+    unchanged = "There is no detectable difference in completion. There is no detectable difference in obedience."
+    assert browser.visible(".headline") == [unchanged]
     assert browser.visible("h2")[:3] == ["Completion", "Obedience", "Each arm against bare"]
     assert browser.visible("summary") == []
 
