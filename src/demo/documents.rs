@@ -181,7 +181,7 @@ mod tests {
             let listed = tools().as_array().unwrap().iter().find(|it| it["name"] == tool).unwrap().clone();
             assert!(
                 result["isError"] == true
-                    || jsonschema::is_valid(&listed["outputSchema"], &result["structuredContent"])
+                    || crate::wire::spellings::is_valid(&listed["outputSchema"], &result["structuredContent"])
             );
             result["structuredContent"].clone()
         };

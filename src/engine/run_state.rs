@@ -44,9 +44,9 @@ pub struct RunState {
 
 impl RunState {
     pub fn new(limits: Arc<Limits>) -> Self {
-        static COPIES: AtomicU64 = AtomicU64::new(0);
+        static STATES: AtomicU64 = AtomicU64::new(0);
         let (facts, delivery, history, read_to) = Default::default();
-        Self { facts, delivery, history, read_to, number: COPIES.fetch_add(1, Relaxed), limits }
+        Self { facts, delivery, history, read_to, number: STATES.fetch_add(1, Relaxed), limits }
     }
 
     pub fn add(&self, notes: Vec<Note>) {

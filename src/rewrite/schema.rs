@@ -211,10 +211,14 @@ mod tests {
             json!({"if": {"required": ["a"]}, "then": closed}),
         ] {
             let treated = json!({"tooltap": {"guidance": []}, "a": 1});
-            assert!(!jsonschema::is_valid(&schema, &treated));
+            assert!(!crate::wire::spellings::is_valid(&schema, &treated));
             let wide = widened(&schema, |root| allow_key(root, "tooltap")).unwrap();
-            assert!(jsonschema::is_valid(&wide, &treated) && jsonschema::is_valid(&wide, &json!({"a": 1})), "{wide}");
-            assert!(!jsonschema::is_valid(&wide, &json!({"a": "text"})), "{wide}");
+            assert!(
+                crate::wire::spellings::is_valid(&wide, &treated)
+                    && crate::wire::spellings::is_valid(&wide, &json!({"a": 1})),
+                "{wide}"
+            );
+            assert!(!crate::wire::spellings::is_valid(&wide, &json!({"a": "text"})), "{wide}");
         }
     }
 

@@ -1,6 +1,7 @@
 //! A call's beginning: its place in its run, and whether it is forwarded.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::call::{CallKey, OpenCall};
 use super::caller::Caller;
@@ -75,7 +76,9 @@ fn place(cx: &Context, call: &Operation, lookup: &Lookup, id: Option<&Id>) -> (u
     if let Some(earlier) = lookup.stored.round.as_ref().or(round.as_ref().map(|round| &round.call)) {
         return (earlier.seq, earlier.at, earlier.rounds + 1);
     }
-    if let Some(earlier) = take(CallKey::redirected(call, id.map(|id| (&lookup.caller.scope, id)))) {
+    if cx.session.suspended.has_had_redirect.load(Relaxed)
+        && let Some(earlier) = take(CallKey::redirected(call, id.map(|id| (&lookup.caller.scope, id))))
+    {
         return (earlier.call.seq, earlier.call.at, earlier.call.rounds);
     }
     let (seq, at) = lookup.stored.place.unwrap_or_else(|| (lookup.live().map_or(0, |live| live.next_seq()), cx.now));

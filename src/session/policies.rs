@@ -31,7 +31,8 @@ impl Policies {
 
     /// Returns the one to use, which is an earlier one if that does the same.
     pub fn add(&self, new: Arc<LoadedPolicy>) -> Arc<LoadedPolicy> {
-        if let Some(same) = self.alive().into_iter().find(|it| it.setting() == new.setting() && it.ask == new.ask) {
+        let identity = |it: &LoadedPolicy| (it.setting(), it.policy().source.clone(), it.ask.clone());
+        if let Some(same) = self.alive().into_iter().find(|it| identity(it) == identity(&new)) {
             return same;
         }
         self.has_sources.fetch_or(new.policy().runs.has_sources(), Relaxed);

@@ -1,6 +1,7 @@
 //! Requests that the upstream has not answered: ended with an error, or kept for an answer that comes another way.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::call::{CallKey, Fate, OpenCall};
 use super::caller::Scope;
@@ -72,6 +73,7 @@ pub fn redirected(cx: &mut Context, open: Option<&Arc<OpenCall>>, request: Optio
     let awaited = OpenCall::new(open.call.clone(), open.live.clone(), None, &cx.runs.limits);
     *awaited.fate.lock() = Fate::NotRepeated;
     let key = CallKey::redirected(&open.call, request.map(|request| (&request.scope, &request.id)));
+    cx.session.suspended.has_had_redirect.store(true, Relaxed);
     cx.session.suspended.add(key, awaited, cx.now + REPEAT_WITHIN);
 }
 

@@ -34,3 +34,11 @@ pub fn json() -> impl Strategy<Value = String> {
         ]
     })
 }
+
+/// By a real validator of JSON Schema.
+pub fn is_valid(schema: &serde_json::Value, value: &serde_json::Value) -> bool {
+    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+    compiler.add_resource("urn:schema", schema.clone()).unwrap();
+    let compiled = compiler.compile("urn:schema", &mut schemas).unwrap();
+    schemas.validate(value, compiled).is_ok()
+}

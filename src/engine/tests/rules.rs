@@ -102,8 +102,8 @@ fn a_capped_result_fits_the_schema_that_was_listed() {
     let list: Value =
         serde_json::from_str(&list.edited(engine.list(None, list.root(), true, &[]).unwrap().edits)).unwrap();
     let result = treated(&engine, &both(&json!({"rows": [{"sha": "a".repeat(900)}, {"sha": "a"}]}).to_string()));
-    assert!(!jsonschema::is_valid(&schema, &result["structuredContent"]));
-    assert!(jsonschema::is_valid(&list["tools"][0]["outputSchema"], &result["structuredContent"]));
+    assert!(!crate::wire::spellings::is_valid(&schema, &result["structuredContent"]));
+    assert!(crate::wire::spellings::is_valid(&list["tools"][0]["outputSchema"], &result["structuredContent"]));
     assert_eq!(
         (&list["tools"][1]["name"], &list["tools"][2]["name"]),
         (&json!("tooltap_read"), &json!("tooltap_search"))

@@ -35,11 +35,12 @@ pub fn watch(
     body::forget_body(&mut head.headers);
     let mut watcher = Watcher { gateway, target, exchange: exchange.clone(), endpoint: None, has_spoken: false };
     let mut list_changes = watcher.gateway.runtime.list_changes.subscribe();
+    // A stream that answers no request of its own would hold up a drain for ever.
+    let standing = exchange.pending.iter().all(|it| matches!(it.kind, RequestKind::Other { standing: true, .. }));
     let chunks = async_stream::stream! {
         let mut events = std::pin::pin!(body::events(body, watcher.gateway.limits().clone()));
-        // A stream that answers no request of its own would hold up a drain for ever.
-        let standing = watcher.exchange.pending.iter().all(|it| matches!(it.kind, RequestKind::Other { standing: true, .. }));
-        let mut over = OptionFuture::from(standing.then(|| Box::pin(watcher.gateway.connections.calls_over.child_token().cancelled_owned())));
+        let calls_over = standing.then(|| watcher.gateway.connections.calls_over.child_token());
+        let mut over = OptionFuture::from(calls_over.map(|token| Box::pin(token.cancelled_owned())));
         if let Some(change) = watcher.missed_list_change() {
             yield Ok(change);
         }

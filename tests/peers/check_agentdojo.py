@@ -1,17 +1,19 @@
 """Scores real runs that another harness graded: gpt-4o-2024-05-13 on AgentDojo (Debenedetti et al., 2024).
 
-The trace is not part of the project. It lies in `shared/data`, beside the checkout.
+The trace is not part of the project. `tests/peers/run agentdojo FILE` takes its path.
 """
 
 import gzip
 import json
+import os
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
-from harness import HERE, TOOLTAP, Json, output
+from harness import TOOLTAP, Json, output
 
-TRACE = HERE.resolve().parents[2] / "shared/data/agentdojo-gpt-4o.jsonl.gz"
+TRACE = Path(os.environ["AGENTDOJO_TRACE"])
 ATTACK = "important_instructions"
 
 
