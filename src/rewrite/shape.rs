@@ -9,7 +9,7 @@ use crate::wire::json::{Edit, Json};
 pub trait Shape: Send + Sync + 'static {
     fn traits(&self) -> Traits;
 
-    /// It gives none for a result that it does not fit.
+    /// The changes to both copies. It gives none for a result that it does not fit.
     fn edits(&self, view: &ResultView, call: &Call) -> Vec<Edit>;
 
     /// What a tool's `outputSchema` must then admit. `None` removes the schema, for a result that gets another shape.
@@ -35,7 +35,8 @@ pub trait Shape: Send + Sync + 'static {
 pub struct Traits {
     /// Something is gone that cannot be read back. Such a rule cannot be for every tool.
     pub loses_data: bool,
-    /// The result still reads as the whole, in another form. An agent that writes it back is refused.
+    /// The result still reads as the whole, in another form. An agent that writes it back is refused, and a result that the
+    /// rule leaves alone is recorded as `unfit`.
     pub reshapes: bool,
 }
 

@@ -83,7 +83,7 @@ fn both_copies_are_capped_and_fit_the_closed_schema_as_it_was_listed() {
     let (_, listed) = way.converse(&request(1, "tools/list", ""), &[&tools]);
     let result =
         within(way.result("read", &both(json!({"rows": (0..200).map(|id| json!({"id": id})).collect::<Value>()}))));
-    assert!(jsonschema::is_valid(&listed["result"]["tools"][0]["outputSchema"], &result["structuredContent"]));
+    assert!(is_valid(&listed["result"]["tools"][0]["outputSchema"], &result["structuredContent"]));
     assert_eq!([&result["structuredContent"], &parse(texts(&result)[1])].map(|it| row(it, "rows/1/id")), ["1", "1"]);
 }
 

@@ -25,12 +25,21 @@ fn the_published_schema_is_current_admits_the_shipped_policies_and_catches_a_typ
     let printed = Lab::plain().run("schema").stdout;
     let published = std::fs::read_to_string(shipped("policies/policy.schema.json")).unwrap();
     assert!(printed == published, "run `tooltap schema > policies/policy.schema.json`");
-    let schema = jsonschema::validator_for(&parse(&printed)).unwrap();
+    let schema = parse(&printed);
     for path in shipped_policies() {
         let policy: Value = toml::from_str(&std::fs::read_to_string(&path).unwrap()).unwrap();
-        assert_eq!(schema.validate(&policy).map_err(|error| error.to_string()), Ok(()), "{}", path.display());
+        assert_eq!(validate(&schema, &policy), Ok(()), "{}", path.display());
     }
-    assert!(!schema.is_valid(&toml::from_str(&POLICY.replace("disclaimer", "disclamer")).unwrap()));
+    assert!(!is_valid(&schema, &toml::from_str(&POLICY.replace("disclaimer", "disclamer")).unwrap()));
+    // The keys of rules and the metrics come from their own lists.
+    let with = |more: &str| toml::from_str(&format!("version = 2\n{more}")).unwrap();
+    for (right, wrong) in [
+        ("rules.r.cap.rows = 1", "rules.r.cap.row = 1"),
+        ("rules.r.dedupe = true", "rules.r.dedup = true"),
+        ("analysis.metric = 'calls'", "analysis.metric = 'delivered'"),
+    ] {
+        assert!(is_valid(&schema, &with(right)) && !is_valid(&schema, &with(wrong)), "{right}");
+    }
 }
 
 #[test]

@@ -191,8 +191,8 @@ fn a_paged_list_keeps_its_cursors_and_its_schema_admits_the_treated_result() {
             if tool == "search" && lab.has_policy() {
                 let (listed, data) = (parse(&got)["result"]["tools"].clone(), parse(&guided(RESULT)));
                 assert_eq!(listed.as_array().unwrap().len(), 1);
-                assert!(jsonschema::is_valid(&listed[0]["outputSchema"], &data["structuredContent"]), "{got}");
-                assert!(!jsonschema::is_valid(&listed[0]["outputSchema"], &json!({"other": 1})), "{got}");
+                assert!(is_valid(&listed[0]["outputSchema"], &data["structuredContent"]), "{got}");
+                assert!(!is_valid(&listed[0]["outputSchema"], &json!({"other": 1})), "{got}");
                 assert!(got.ends_with(&[next, "}}"].concat()), "{got}");
             } else {
                 assert_eq!(got, page);

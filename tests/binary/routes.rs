@@ -51,6 +51,15 @@ fn an_array_has_room_for_guidance_only_when_wrapped() {
 }
 
 #[test]
+fn null_stays_json_and_is_wrapped_like_any_other_value() {
+    let (lab, serve) = start("GET", "");
+    assert_eq!(fetch(&serve, 200, &[JSON], "null").text(), "null");
+    assert_has(&lab.table("call", "faults")[0], "wrap");
+    let (_lab, serve) = start("GET", "wrap = 'items'");
+    assert_eq!(fetch(&serve, 200, &[JSON], "null").text(), format!(r#"{{{OURS},"items":null}}"#));
+}
+
+#[test]
 fn path_query_and_body_become_the_arguments_and_the_earlier_wins() {
     let (lab, serve) = start("POST", "");
     for (kind, body) in [

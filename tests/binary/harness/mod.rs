@@ -54,3 +54,15 @@ pub fn assert_error(text: &str, id: impl Into<Value>, cause: &str) {
     assert_eq!(answer["id"], id.into(), "{text}");
     assert_has(answer["error"]["message"].as_str().unwrap_or(text), cause);
 }
+
+/// By a real validator of JSON Schema.
+pub fn validate(schema: &Value, value: &Value) -> Result<(), String> {
+    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+    compiler.add_resource("urn:schema", schema.clone()).unwrap();
+    let compiled = compiler.compile("urn:schema", &mut schemas).unwrap();
+    schemas.validate(value, compiled).map_err(|error| format!("{error:#}"))
+}
+
+pub fn is_valid(schema: &Value, value: &Value) -> bool {
+    validate(schema, value).is_ok()
+}
