@@ -5,7 +5,6 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 use tooltap::engine::Engine;
-use tooltap::policy::Policy;
 use tooltap::wire::json::{Doc, quote};
 
 const CAP: usize = 300;
