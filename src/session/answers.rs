@@ -167,7 +167,7 @@ pub fn unreadable(cx: &mut Context, caller: &Caller, bytes: &[u8], error: &Parse
         let cause = format!("the answer was held back: {error}");
         return hold_back(cx, caller, bytes, (Status::of_unread(error.is_limit()), &cause));
     }
-    let pending = rpc::salvage_id(bytes).and_then(|id| cx.session.pending.answer(caller, &id, None));
+    let pending = answer_unread(cx, caller, bytes);
     match pending.as_ref().map(|pending| pending.call()) {
         Some(Some(open)) => records::end_unread(cx, open, Status::UpstreamError, CAUSE),
         // It may have been the result of any tool.
@@ -179,9 +179,14 @@ pub fn unreadable(cx: &mut Context, caller: &Caller, bytes: &[u8], error: &Parse
     pending.inspect(|pending| unanswered::end(cx, pending, (Status::UpstreamError, CAUSE)));
 }
 
+/// Answers the request that these bytes are for, if an id can be found in them.
+fn answer_unread(cx: &Context, caller: &Caller, bytes: &[u8]) -> Option<Arc<Pending>> {
+    cx.session.pending.answer(caller, &rpc::salvage_id(bytes)?, None)
+}
+
 /// Ends the request that an answer was for which is held back, as far as that can be told.
 pub fn hold_back(cx: &mut Context, caller: &Caller, bytes: &[u8], ending: (Status, &str)) {
-    let pending = rpc::salvage_id(bytes).and_then(|id| cx.session.pending.answer(caller, &id, None));
+    let pending = answer_unread(cx, caller, bytes);
     if pending.as_ref().is_none_or(|pending| pending.call().is_none()) {
         records::flag(cx, caller, FaultKind::Refused, ending.1);
     }

@@ -8,6 +8,7 @@ use super::lookup::Lookup;
 use super::pending::Pending;
 use super::runs::Runs;
 use super::state::Session;
+use crate::base::clock::micros;
 use crate::engine::history::Step;
 use crate::engine::{Entry, LiveRun, Note, Verdict};
 use crate::record::{Micros, Record};
@@ -113,8 +114,9 @@ impl<'a> Context<'a> {
         self.effects.extend((!edits.is_empty()).then_some(Effect::Edit(edits)));
     }
 
+    /// When a run that has no further call is over.
     pub fn deadline(&self, live: Option<&LiveRun>) -> Micros {
-        self.runs.deadline(live, self.now)
+        self.now.saturating_add(micros(self.runs.engine(live).policy.runs.idle))
     }
 
     /// The call stays known while it waits, so that it is recorded if the process stops meanwhile.

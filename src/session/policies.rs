@@ -31,8 +31,10 @@ impl Policies {
 
     /// Returns the one to use, which is an earlier one if that does the same.
     pub fn add(&self, new: Arc<LoadedPolicy>) -> Arc<LoadedPolicy> {
-        let identity = |it: &LoadedPolicy| (it.setting(), it.policy().source.clone(), it.ask.clone());
-        if let Some(same) = self.alive().into_iter().find(|it| identity(it) == identity(&new)) {
+        let is_same = |it: &Arc<LoadedPolicy>| {
+            (it.setting(), &it.policy().source, &it.ask) == (new.setting(), &new.policy().source, &new.ask)
+        };
+        if let Some(same) = self.alive().into_iter().find(is_same) {
             return same;
         }
         self.has_sources.fetch_or(new.policy().runs.has_sources(), Relaxed);

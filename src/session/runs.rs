@@ -5,10 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use super::policies::Policies;
-use crate::base::clock::micros;
 use crate::base::limits::Limits;
 use crate::engine::{Engine, LiveRun, LiveRuns, LoadedPolicy, Run, RunState};
-use crate::record::Micros;
 use crate::record::state::Facts;
 
 pub struct Runs {
@@ -71,10 +69,5 @@ impl Runs {
             Some(live) => read(live.loaded.engine(self.is_paused()), Some(&live.run), &facts),
             None => read(self.policies.newest.load().engine(self.is_paused()), None, &facts),
         }
-    }
-
-    /// When a run that has no further call is over.
-    pub(super) fn deadline(&self, live: Option<&LiveRun>, now: Micros) -> Micros {
-        now.saturating_add(micros(self.engine(live).policy.runs.idle))
     }
 }

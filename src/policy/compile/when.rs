@@ -10,7 +10,7 @@ use crate::policy::when::When;
 pub fn when(check: &mut Checker, at: &At, written: Option<&file::When>, file: &File) -> When {
     let Some(when) = written else { return When::default() };
     let path = when.path.as_ref().and_then(|path| check.path(&at.key("path"), path)).map(Pick::Path);
-    let pattern = when.pattern.as_ref().and_then(|it| check.pattern(&at.key("pattern"), it)).map(Pick::Pattern);
+    let pattern = check.pattern_in(at, &when.pattern).map(Pick::Pattern);
     let is_error = when.error == Some(true) || when.failures.is_some();
     let is_success = when.error == Some(false) || when.empty == Some(true);
     if is_error && is_success {
