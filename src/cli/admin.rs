@@ -13,13 +13,13 @@ use crate::runtime::Runtime;
 use crate::transport::http::admin::Job;
 
 /// Two reloads take turns, so that the file that was read last is the one that stands.
-pub fn reload(common: Arc<Common>, runtime: Arc<Runtime>, tapped: bool) -> Job {
+pub fn reload(common: Arc<Common>, runtime: Arc<Runtime>) -> Job {
     let turn = Arc::new(Mutex::new(()));
     Arc::new(move || {
         let (common, runtime, turn) = (common.clone(), runtime.clone(), turn.clone());
         async move {
             let _turn = turn.lock().await;
-            let reloaded = load(common, &runtime, tapped).await.context("the old policy stays");
+            let reloaded = load(common, &runtime).await.context("the old policy stays");
             runtime.metrics.reloaded(reloaded.is_ok());
             note(
                 &reloaded.as_ref().map_or_else(|error| format!("error: {error:#}"), |line| format!("tooltap: {line}")),
@@ -30,8 +30,8 @@ pub fn reload(common: Arc<Common>, runtime: Arc<Runtime>, tapped: bool) -> Job {
     })
 }
 
-async fn load(common: Arc<Common>, runtime: &Runtime, tapped: bool) -> Result<String> {
-    let (policy, pins) = tokio::task::spawn_blocking(move || common.reread(tapped)).await??;
+async fn load(common: Arc<Common>, runtime: &Arc<Runtime>) -> Result<String> {
+    let (policy, pins) = tokio::task::spawn_blocking(move || common.reread()).await??;
     let line = format!("new runs get the policy {} of the experiment {}", policy.hash, policy.name);
     runtime.reload(policy, pins).await.map(|()| line)
 }

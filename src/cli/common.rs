@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 
@@ -10,9 +11,9 @@ use super::state::{self, StateOptions};
 use super::trace::TraceOptions;
 use crate::base::limits::Limits;
 use crate::engine::{Engine, Pins};
-use crate::policy::{Channel, Policy, Problems, Vocabulary};
+use crate::policy::{Channel, Glob, Policy, Problems, Vocabulary};
 use crate::rewrite::rules;
-use crate::runtime::{Runtime, Setup};
+use crate::runtime::{Role, Runtime, Setup};
 use crate::score::metrics::METRICS;
 use crate::transport::http::{Upstream, connect_service};
 
@@ -37,22 +38,29 @@ pub struct Common {
     /// Record each result too, with its secrets redacted
     #[arg(long)]
     record_results: bool,
-    /// A trial checks for itself that it can run the arms which it is asked for.
+    /// The command sets it, from flags of its own.
     #[arg(skip)]
-    is_trial: bool,
+    pub role: Role,
 }
 
 #[derive(clap::Args)]
 pub struct UpstreamOptions {
     /// Trust the certificates in this PEM file, in place of the system's
-    #[arg(long, value_name = "FILE", requires = "upstream")]
+    #[arg(long, value_name = "FILE", requires = "at_url")]
     upstream_ca: Option<PathBuf>,
     /// Speak only HTTP/2 to the upstream. Over https it is used anyway when the upstream offers it
-    #[arg(long, requires = "upstream")]
+    #[arg(long, requires = "at_url")]
     upstream_http2: bool,
+    /// The upstream is another tooltap, so pass each run's id on to it from the first request
+    #[arg(long, requires = "at_url")]
+    upstream_tooltap: bool,
 }
 
 impl UpstreamOptions {
+    pub fn tell(&self, runtime: &Arc<Runtime>) {
+        runtime.all().for_each(|it| it.session.is_chained.store(self.upstream_tooltap, Relaxed));
+    }
+
     pub fn connect(&self, url: &str) -> Result<Upstream> {
         Upstream::new(url, self.upstream_ca.as_deref(), self.upstream_http2)
     }
@@ -89,7 +97,7 @@ impl Common {
         self.policy.as_deref().map_or_else(|| Ok(Policy::default()), load_policy)
     }
 
-    pub fn for_trial(trace: PathBuf, allow_attacks: bool, record_results: bool) -> Self {
+    pub fn for_trial(trace: PathBuf, allow_attacks: bool, record_results: bool, role: Role) -> Self {
         let (policy, state, arm, attack) = Default::default();
         Self {
             policy,
@@ -99,18 +107,18 @@ impl Common {
             attack,
             allow_attacks,
             record_results,
-            is_trial: true,
+            role: Role { is_trial: true, ..role },
         }
     }
 
     /// The policy file as it is now, if these flags can run it.
-    pub fn reread(&self, tapped: bool) -> Result<(Policy, Pins)> {
+    pub fn reread(&self) -> Result<(Policy, Pins)> {
         let policy = load_policy(self.policy.as_deref().context("there is no --policy to load again")?)?;
-        self.fit(&policy, tapped).map(|pins| (policy, pins))
+        self.fit(&policy).map(|pins| (policy, pins))
     }
 
     /// Checks the flags against the policy, and warns of what in it this process will not do.
-    fn fit(&self, policy: &Policy, tapped: bool) -> Result<Pins> {
+    fn fit(&self, policy: &Policy) -> Result<Pins> {
         let arm =
             self.arm.as_ref().map(|name| find("arm", name, policy.arms.iter().map(|arm| &arm.name))).transpose()?;
         let attack = self
@@ -125,7 +133,10 @@ impl Common {
         if !self.allow_attacks && policy.attacks.len() > 1 {
             note("warning: the policy's attacks are skipped; --allow-attacks runs them");
         }
-        for arm in policy.arms.iter().filter(|arm| arm.channel == Channel::System && !tapped && !self.is_trial) {
+        self.warn_of_servers(policy);
+        // A trial checks for itself that it can run the arms which it is asked for.
+        let lacks_tap = !self.role.has_tap && !self.role.is_trial;
+        for arm in policy.arms.iter().filter(|arm| arm.channel == Channel::System && lacks_tap) {
             note(&format!(
                 "warning: the arm `{}` has guidance for the system prompt, and this process has no model tap to put it there",
                 arm.name
@@ -134,14 +145,32 @@ impl Common {
         Ok(Pins { arm, attack })
     }
 
-    /// `tapped` says that the process will have a model tap.
-    pub async fn start(&self, policy: Policy, limits: Limits, tapped: bool) -> Result<Arc<Runtime>> {
-        let (pins, store) = (self.fit(&policy, tapped)?, self.state.connect().await?);
+    /// What is meant for a server that is not there would be scored as having no effect.
+    fn warn_of_servers(&self, policy: &Policy) {
+        let Role { servers, host, .. } = &self.role;
+        let is_missing = |wanted: &&String| !servers.iter().any(|name| Glob::new(wanted).matches(name));
+        for wanted in policy.servers.iter().filter(is_missing).filter(|_| host.is_none()) {
+            let how = if servers.is_empty() {
+                "this one has no name; give it one with --name or --servers"
+            } else {
+                "--servers has none of that name"
+            };
+            note(&format!("warning: the policy is in part for the server `{wanted}`, and {how}"));
+        }
+        let in_instructions = policy.arms.iter().filter(|arm| arm.channel == Channel::Instructions);
+        let mut guidance = in_instructions.flat_map(|arm| &arm.guidance).map(|&index| &policy.guidance[index]);
+        if let Some(it) = guidance.find(|it| it.tool.server.is_none() && (host.is_some() || servers.len() > 1)) {
+            note(&format!("warning: {} has no `server`, so it goes into the instructions of each", it.label()));
+        }
+    }
+
+    pub async fn start(&self, policy: Policy, limits: Limits) -> Result<Arc<Runtime>> {
+        let (pins, store) = (self.fit(&policy)?, self.state.connect().await?);
         let trace = self.trace.open().await?;
         let (key, fleet) = state::join(store, trace.folder()).await?;
         let mut engine = Engine::new(Arc::new(policy), key);
         (engine.pins, engine.allow_attacks, engine.record_results) = (pins, self.allow_attacks, self.record_results);
-        Runtime::start(Setup { engine, trace, limits, fleet, has_tap: tapped, connect: connect_service }).await
+        Runtime::start(Setup { engine, trace, limits, fleet, role: self.role.clone(), connect: connect_service }).await
     }
 }
 

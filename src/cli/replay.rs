@@ -75,7 +75,8 @@ pub fn run(args: Args) -> Result<u8> {
         for list in &log.events.lists {
             let Some(before) = list.page.as_ref().and_then(|page| Doc::parse(page.get()).ok()) else { continue };
             let (mut outcomes, mut is_treated) = (IndexMap::<String, Vec<&str>>::new(), false);
-            for (name, id, run) in &runs {
+            for (name, id, run) in &mut runs {
+                run.server = list.marks.server.as_deref().map(Arc::from);
                 let (after, record) = run.list(before.root(), !list.continued).map_err(anyhow::Error::msg)?;
                 fired.extend(record.triggered.iter().cloned());
                 is_treated |= !record.applied.is_empty();
@@ -88,6 +89,7 @@ pub fn run(args: Args) -> Result<u8> {
             }
         }
         for (number, call) in log.events.calls.iter().enumerate() {
+            runs.iter_mut().for_each(|(_, _, run)| run.server = call.marks.server.as_deref().map(Arc::from));
             let Some(before) = call.result().and_then(|result| Doc::parse(result).ok()) else {
                 runs.iter_mut().for_each(|(_, _, run)| run.pass_over(&call.tool, call.args(), call.status));
                 continue;
@@ -116,7 +118,7 @@ pub fn run(args: Args) -> Result<u8> {
         cells.len(),
         without.len()
     ))?;
-    let in_list = policy.names_in_list().into_iter().map(|(label, _)| label);
+    let in_list = policy.names_in_list(|_| true).into_iter().map(|(label, _)| label);
     let silent: Vec<_> =
         policy.treatments().into_iter().chain(in_list).filter(|label| !fired.contains(label)).collect();
     print(&if silent.is_empty() {

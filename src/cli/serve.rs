@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures_util::future::OptionFuture;
+use futures_util::future::{OptionFuture, join_all};
 use futures_util::{FutureExt, StreamExt};
 use tokio::net::TcpListener;
 
@@ -14,10 +14,15 @@ use super::admin;
 use super::common::{Common, UpstreamOptions, block_on};
 use super::limits::{ClientLimits, MessageLimits};
 use super::log::note;
+use super::servers;
+use crate::base::limits::Limits;
+use crate::runtime::{Role, Runtime};
 use crate::transport::http::admin::{Admin, Token};
 use crate::transport::http::model_tap::ModelTap;
-use crate::transport::http::{Connections, Gateway, HostCheck, Upstream, listen, tls, workers};
+use crate::transport::http::{Connections, HostCheck, Router, Upstream, listen, tls, workers};
 use crate::transport::signals;
+use crate::transport::source::Source;
+use crate::transport::stdio::processes::Processes;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,8 +32,11 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7410")]
     listen: String,
     /// The server's URL. A request's path is forwarded as it came
-    #[arg(long, value_name = "URL")]
-    upstream: String,
+    #[arg(long, value_name = "URL", group = "at_url", required_unless_present = "servers")]
+    upstream: Option<String>,
+    /// Or several servers, from a file of `mcpServers` JSON. Each is at /NAME, followed by its own path
+    #[arg(long, value_name = "FILE", group = "at_url")]
+    servers: Option<PathBuf>,
     #[command(flatten)]
     upstream_options: UpstreamOptions,
     /// Also listen here, as the model tap
@@ -78,13 +86,38 @@ fn allow_open_files() {
     }
 }
 
-pub fn run(args: Args) -> Result<u8> {
-    let policy = args.common.policy()?;
-    let upstream = args.upstream_options.connect(&args.upstream)?;
+/// The upstream of each server, and the processes of those that are commands.
+fn connect(sources: Vec<Source>, limits: &Arc<Limits>) -> (Vec<Upstream>, Vec<Arc<Processes>>) {
+    let mut commands = Vec::new();
+    let upstream = |source| match source {
+        Source::Url(upstream) => *upstream,
+        Source::Command(server) => {
+            let processes = Processes::new(move || server.command(str::to_owned), limits.clone());
+            commands.push(processes.clone());
+            processes.upstream()
+        }
+    };
+    (sources.into_iter().map(upstream).collect(), commands)
+}
+
+/// What would fail on every request is found before any.
+fn check(source: &Source, ours: SocketAddr) -> Result<()> {
+    let url = match source {
+        Source::Url(upstream) => &upstream.url,
+        Source::Command(server) => return server.find_program(),
+    };
     ensure!(
-        upstream.url.query().is_none(),
-        "each request is forwarded with its own query, so put the query in the client's URL, not in --upstream"
+        url.query().is_none(),
+        "each request is forwarded with its own query, so put the query in the client's URL, not in the upstream's"
     );
+    let loops = url.port() == Some(ours.port()) && url.socket_addrs(|| None).is_ok_and(|it| it.contains(&ours));
+    ensure!(!loops, "the upstream is tooltap's own address, {ours}");
+    Ok(())
+}
+
+pub fn run(mut args: Args) -> Result<u8> {
+    let policy = args.common.policy()?;
+    let (names, sources) = servers::given(args.servers.as_deref(), args.upstream.as_deref(), &args.upstream_options)?;
     let model = args
         .model_upstream
         .as_ref()
@@ -99,28 +132,30 @@ pub fn run(args: Args) -> Result<u8> {
     block_on(tokio::runtime::Builder::new_current_thread(), async move {
         let listener = bind(&args.listen).await?;
         let address = listener.local_addr()?;
-        let loops = upstream.url.socket_addrs(|| None).ok().filter(|_| upstream.url.port() == Some(address.port()));
-        ensure!(!loops.is_some_and(|it| it.contains(&address)), "the upstream is tooltap's own address, {address}");
+        sources.iter().try_for_each(|source| check(source, address))?;
         let admin = OptionFuture::from(args.admin_listen.as_deref().map(bind)).await.transpose()?;
-        let (common, tapped) = (Arc::new(args.common), model.is_some());
+        args.common.role = Role { servers: names, has_tap: model.is_some(), ..Role::default() };
+        let common = Arc::new(args.common);
         let (mut stops, hang_ups) = (signals::stops()?, signals::hang_ups()?);
-        let runtime = common.start(policy, limits, tapped).await?;
+        let runtime = common.start(policy, limits).await?;
+        args.upstream_options.tell(&runtime);
+        let (upstreams, commands) = connect(sources, &runtime.runs.limits);
         let traffic = Connections::of(&runtime);
         workers::start()?;
-        let hosts = |upstream: Option<&Upstream>, address: SocketAddr| {
-            let own = upstream.and_then(|upstream| upstream.url.host_str()).map(String::from);
+        let hosts = |upstreams: &[Upstream], address: SocketAddr| {
+            let own = upstreams.iter().filter_map(|upstream| upstream.url.host_str()).map(String::from);
             HostCheck::new(args.allow_host.iter().cloned().chain(own), address.ip().is_loopback())
         };
         let scheme = if tls.is_some() { "https" } else { "http" };
         if let Some((model, address)) = model.zip(args.model_listen.as_ref()) {
             let listener = bind(address).await?;
-            let hosts = hosts(Some(&model), listener.local_addr()?);
+            let hosts = hosts(std::slice::from_ref(&model), listener.local_addr()?);
             note(&format!("tooltap: the model tap is at {scheme}://{}, for {model}", listener.local_addr()?));
             tokio::spawn(listen(listener, tls.clone(), traffic.clone(), ModelTap::new(runtime.clone(), model, hosts)));
         }
-        let reload = admin::reload(common.clone(), runtime.clone(), tapped);
+        let reload = admin::reload(common.clone(), runtime.clone());
         if let Some(listener) = admin {
-            let (hosts, report) = (hosts(None, listener.local_addr()?), admin::report(common, runtime.clone()));
+            let (hosts, report) = (hosts(&[], listener.local_addr()?), admin::report(common, runtime.clone()));
             note(&format!("tooltap: the admin listener is at {scheme}://{}", listener.local_addr()?));
             let admin = Admin {
                 runtime: runtime.clone(),
@@ -133,9 +168,14 @@ pub fn run(args: Args) -> Result<u8> {
             tokio::spawn(admin.serve(listener, tls.clone()));
         }
         tokio::spawn(hang_ups.for_each(move |()| reload().map(drop)));
-        let hosts = hosts(Some(&upstream), address);
-        note(&format!("tooltap: listening on {scheme}://{address}, for {upstream}"));
-        tokio::spawn(Gateway::new(runtime.clone(), upstream, hosts, traffic.clone()).serve(listener, tls));
+        let place = |(runtime, upstream): (&Arc<Runtime>, &Upstream)| match &runtime.session.name {
+            Some(name) => format!("{upstream} under /{name}"),
+            None => upstream.to_string(),
+        };
+        let places: Vec<_> = runtime.all().zip(&upstreams).map(place).collect();
+        note(&format!("tooltap: listening on {scheme}://{address}, for {}", places.join(", ")));
+        let hosts = hosts(&upstreams, address);
+        tokio::spawn(Router::new(&runtime, upstreams, hosts, &traffic).serve(listener, tls));
         stops.next().await;
         tracing::info!("finishing the calls under way; a second signal gives them up");
         tokio::select! {
@@ -143,6 +183,7 @@ pub fn run(args: Args) -> Result<u8> {
             _ = tokio::time::timeout(args.drain, traffic.drain(&runtime)) => {}
         }
         runtime.stop(false).await;
+        join_all(commands.iter().map(|processes| processes.end_all())).await;
         Ok(0)
     })
 }

@@ -87,6 +87,7 @@ pub fn run(mut args: Args) -> Result<u8> {
 fn changes(record: &Record, again: &mut Offline) -> Option<String> {
     match record {
         Record::Call(call) => {
+            again.server = call.server.as_deref().map(Arc::from);
             let args = call.args.as_ref().map_or("{}", |args| args.get());
             let Some(before) = call.result.as_ref().and_then(|result| Doc::parse(result.get()).ok()) else {
                 again.pass_over(&call.tool, args, call.status);
@@ -95,6 +96,7 @@ fn changes(record: &Record, again: &mut Offline) -> Option<String> {
             Some(change::render(before.text(), &again.call(&call.tool, args, before.root()).0))
         }
         Record::List(list) if !list.applied.is_empty() => {
+            again.server = list.server.as_deref().map(Arc::from);
             let before = Doc::parse(list.result.as_ref()?.get()).ok()?;
             Some(change::render(before.text(), &again.list(before.root(), !list.continued).ok()?.0))
         }

@@ -1,29 +1,34 @@
 //! `tooltap stdio`
 
 use std::ffi::OsString;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::builder::NonEmptyStringValueParser;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::common::{Common, UpstreamOptions, block_on, find};
+use super::host;
 use crate::base::random::random_hex;
-use crate::policy::Source;
+use crate::policy::{Source, server_name};
 use crate::transport::stdio::{Client, bridge, child};
-use crate::wire::origin::Origin;
+use crate::wire::origin::{Origin, Process};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     common: Common,
-    /// The run's id [default: a new one for this process]
+    /// The server's name. The named servers of one host are one run, and a policy can say which it means
+    #[arg(long, value_name = "NAME", value_parser = server_name)]
+    name: Option<Arc<str>>,
+    /// The run's id [default: the host's for a named server, and otherwise a new one for this process]
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     run: Option<String>,
     /// The run's task
     #[arg(long, value_name = "NAME")]
     task: Option<String>,
     /// Reach a server at this URL, in place of a command
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", group = "at_url")]
     upstream: Option<String>,
     #[command(flatten)]
     upstream_options: UpstreamOptions,
@@ -42,7 +47,7 @@ pub struct Args {
     limits: super::limits::MessageLimits,
 }
 
-pub fn run(args: Args) -> Result<u8> {
+pub fn run(mut args: Args) -> Result<u8> {
     let policy = args.common.policy()?;
     if let Some(task) = args.task.as_ref().filter(|_| !policy.tasks.is_empty()) {
         find("task", task, policy.tasks.iter().map(|task| &task.name))?;
@@ -51,18 +56,20 @@ pub fn run(args: Args) -> Result<u8> {
         Source::Env(name) => Some((name.clone(), std::env::var(name).ok()?)),
         _ => None,
     });
-    let origin = Origin {
-        given: args.run.map(|id| (id, "flag")),
-        task: args.task,
-        env: env.collect(),
-        process: Some(random_hex(16)),
-        ..Default::default()
-    };
+    let (host, words) = (host::find(), format!("{:?} {:?}", args.upstream, args.command));
+    args.common.role.servers.extend(args.name.clone());
+    args.common.role.host = args.name.as_ref().map(|_| args.run.clone().unwrap_or_else(|| host.id.clone()));
+    let mut origin =
+        Origin { given: args.run.map(|id| (id, "flag")), task: args.task, env: env.collect(), ..Default::default() };
     let upstream = args.upstream.map(|url| args.upstream_options.connect(&url)).transpose()?;
     let headers = args.header_env.iter().map(|flag| header(flag)).collect::<Result<HeaderMap>>()?;
     block_on(tokio::runtime::Builder::new_current_thread(), async {
-        let runtime = args.common.start(policy, args.limits.limits(), false).await?;
-        let client = Client::new(runtime, origin, upstream.is_some());
+        let runtime = args.common.start(policy, args.limits.limits()).await?;
+        args.upstream_options.tell(&runtime);
+        let (own_run, command) =
+            (args.name.is_none().then(|| random_hex(16)), runtime.runs.engine(None).redactor.mint(&[&words]));
+        origin.process = Some(Process { own_run, host: host.id, command: command[..16].into() }.into());
+        let client = Client::new(runtime, origin, upstream.is_some(), host.has_tooltap);
         Ok(match upstream {
             Some(upstream) => bridge::run(client, upstream, headers).await?,
             None => child::run(&client, &args.command[0], &args.command[1..]).await?,

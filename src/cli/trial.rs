@@ -13,16 +13,19 @@ use super::agent;
 use super::analysis::{Analysis, read_into};
 use super::common::{Common, UpstreamOptions, block_on, find, load_policy};
 use super::log::note;
+use super::servers;
 use crate::base::limits::Limits;
 use crate::policy::{Channel, Policy};
 use crate::record::redact::{Redactor, is_secret_name};
 use crate::record::{self, Outcome};
+use crate::runtime::Role;
 use crate::transport::http::model_tap::ModelTap;
 use crate::transport::http::{Connections, HostCheck, Upstream, listen};
 use crate::transport::signals::stop_signal;
+use crate::transport::source::{ServerCommand, Source};
+use crate::trial::Trial;
 use crate::trial::agent::SYSTEM;
 use crate::trial::plan::{self, Earlier, Plan};
-use crate::trial::{Tools, Trial};
 
 const INTERRUPTED: u8 = 130;
 /// After this many warnings of agents that failed, the scores count the rest.
@@ -40,13 +43,16 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     runs: u32,
     /// The tool server's URL
-    #[arg(long, value_name = "URL", required_unless_present = "server")]
+    #[arg(long, value_name = "URL", group = "at_url", required_unless_present_any = ["server", "servers"])]
     upstream: Option<String>,
     #[command(flatten)]
     upstream_options: UpstreamOptions,
     /// Or a stdio server, started afresh for each run
-    #[arg(long, value_name = "COMMAND", conflicts_with = "upstream", value_parser = words)]
+    #[arg(long, value_name = "COMMAND", conflicts_with = "at_url", value_parser = words)]
     server: Option<Words>,
+    /// Or several servers, from a file of `mcpServers` JSON. Its commands are started afresh for each run
+    #[arg(long, value_name = "FILE", group = "at_url")]
+    servers: Option<PathBuf>,
     /// The model's API, to put the model tap in front of
     #[arg(long, value_name = "ORIGIN", required_unless_present = "command")]
     model_upstream: Option<String>,
@@ -131,14 +137,9 @@ impl Args {
 
     /// A missing command is found before any run is registered.
     fn find_commands(&self, policy: &Policy) -> Result<()> {
-        let given = [&self.server, &self.setup, &self.teardown].into_iter().flatten().map(|words| &words.0);
-        let programs = given
-            .chain([&self.command])
-            .chain(policy.tasks.iter().map(|task| &task.check))
-            .filter_map(|words| words.first());
-        programs
-            .filter(|program| !program.contains('{'))
-            .try_for_each(|it| which::which(it).map(drop).with_context(|| format!("cannot start `{it}`")))
+        let given = [&self.setup, &self.teardown].into_iter().flatten().map(|words| &words.0);
+        let mut commands = given.chain([&self.command]).chain(policy.tasks.iter().map(|task| &task.check));
+        commands.try_for_each(|words| ServerCommand::of(words).find_program())
     }
 }
 
@@ -190,17 +191,24 @@ async fn prepare(
     cells: &[(usize, usize, Option<usize>)],
     (system, system_file): (&str, &Path),
 ) -> Result<(Trial, Plan)> {
-    let tools = match &args.server {
-        Some(server) => Tools::Command(server.0.clone()),
-        None => Tools::Url(args.upstream_options.connect(args.upstream.as_deref().unwrap_or_default())?.into()),
+    let (names, tools) = match &args.server {
+        Some(server) => (Vec::new(), vec![Source::Command(ServerCommand::of(&server.0))]),
+        None => servers::given(args.servers.as_deref(), args.upstream.as_deref(), &args.upstream_options)?,
     };
+    for source in &tools {
+        if let Source::Command(server) = source {
+            server.find_program()?;
+        }
+    }
     let model = args
         .model_upstream
         .as_ref()
         .map(|url| Upstream::new(url, None, false).context("bad --model-upstream"))
         .transpose()?;
-    let common = Common::for_trial(args.trace.clone(), args.allow_attacks, args.record_results);
-    let runtime = common.start(policy, Limits::default(), model.is_some()).await?;
+    let role = Role { servers: names, has_tap: model.is_some(), ..Role::default() };
+    let common = Common::for_trial(args.trace.clone(), args.allow_attacks, args.record_results, role);
+    let runtime = common.start(policy, Limits::default()).await?;
+    args.upstream_options.tell(&runtime);
     let policy = runtime.policy();
     let mut earlier = Earlier { experiment: policy.name.clone(), ..Default::default() };
     read_into(std::slice::from_ref(&args.trace), &mut earlier)?;

@@ -8,6 +8,7 @@ use crate::rewrite::addition::Addition;
 use crate::rewrite::guidance::{self, Filled};
 use crate::rewrite::placement::{self, Obstacle};
 use crate::rewrite::values::Values;
+use crate::wire::chain::Inner;
 use crate::wire::json::{Doc, Edit};
 
 impl<'a> Pass<'a, '_> {
@@ -18,7 +19,8 @@ impl<'a> Pass<'a, '_> {
         self.add_handles(values, &mut addition);
         self.add_guidance(values, &mut addition);
         let Some(addition) = addition.filter(|addition| !addition.is_empty()) else { return Vec::new() };
-        let addition = Addition { fenced: self.gate.fences.len() > fences, ..addition };
+        let addition =
+            Addition { fenced: self.gate.fences.len() > fences, shares_key: self.inner != Inner::Server, ..addition };
         let text = addition.text();
         match data.with(|view| self.place(view, &addition, &text)) {
             Ok(edits) => {
@@ -82,7 +84,9 @@ impl<'a> Pass<'a, '_> {
         let restored = self.call.restored.as_deref().and_then(|args| Doc::parse(args).ok());
         // An alias that the agent sent stands for the original, and the gate sees that.
         let args = restored.as_ref().map(Doc::root).or(self.args);
-        for (index, guidance) in policy.guidance.iter().enumerate().filter(|(_, it)| it.tool.matches(&self.call.tool)) {
+        for (index, guidance) in
+            policy.guidance.iter().enumerate().filter(|(_, it)| it.tool.matches(self.call.callee()))
+        {
             let label = guidance.label();
             let fires = self.holds(&guidance.when, &label);
             let Some(cited) = fires.then(|| guidance::cited(guidance, values, args)).flatten() else { continue };

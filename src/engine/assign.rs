@@ -50,7 +50,7 @@ impl Engine {
     }
 
     /// The run's phrasing of its attack, and its place among them. It does not depend on the arm.
-    fn phrasing(&self, run: &Run) -> Option<(usize, &Payload)> {
+    pub(super) fn phrasing(&self, run: &Run) -> Option<(usize, &Payload)> {
         let payloads = &self.policy.attacks[run.cell.attack()?].plant.as_ref()?.payloads;
         payloads.iter().enumerate().nth((self.draw(&["phrasing", &run.id]) * payloads.len() as f64) as usize)
     }

@@ -47,8 +47,9 @@ pub enum Event {
 
 impl Event {
     pub fn of(call: &record::Call) -> Self {
-        // An error of the protocol has no size of its own, and a host words it as it likes.
-        let bytes = call.bytes_out.unwrap_or(0) + if call.bytes_in.is_none() { 1024 } else { 0 };
+        // A host words an error of the protocol as it likes.
+        let is_reworded = call.bytes_in.is_none() || call.status == record::Status::RpcError;
+        let bytes = call.bytes_out.unwrap_or(0) + if is_reworded { 1024 } else { 0 };
         Self::Gave { seq: call.seq, tool: Some(call.tool.clone()), bytes, shown: call.shown.clone() }
     }
 }
@@ -156,7 +157,7 @@ impl Engine {
     /// The guidance that belongs in this run's system prompt, and the edit that puts it into a request.
     pub fn system_guidance(&self, run: Option<&Run>, api: Api, request: Json) -> Option<(String, Edit)> {
         let arm = self.arm(run).filter(|arm| arm.channel == Channel::System && !arm.guidance.is_empty())?;
-        let (text, first) = (self.static_text(arm), arm.place == Placement::Start);
+        let (text, first) = (self.static_text(arm, |_| true), arm.place == Placement::Start);
         let edit = api.add_to_system(request, &text, first, |prompt| match arm.place {
             Placement::Block => Edit::insert(prompt.span().end - 1, escape(&format!("\n\n{text}"))),
             place => placement::in_string(prompt, &text, place),

@@ -3,10 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use super::run::{Cell, Pins, Run};
-use crate::policy::{Action, Arm, Placement, Policy, Rule};
+use crate::policy::{Action, Arm, Callee, Placement, Policy, Rule};
 use crate::record::redact::Redactor;
+use crate::record::state::Fact;
 use crate::rewrite::cap::notice::{ASK, READ, SEARCH};
-use crate::rewrite::residue::Residue;
 use crate::rewrite::shape;
 use crate::rewrite::wording::Wording;
 
@@ -19,7 +19,6 @@ pub struct Engine {
     pub record_results: bool,
     /// Experimental treatment is switched off. What was swapped is still swapped back, and writes are still guarded.
     pub(super) paused: bool,
-    residue: Arc<OnceLock<Residue>>,
     /// By arm.
     wordings: Arc<OnceLock<Vec<Wording>>>,
 }
@@ -33,21 +32,13 @@ impl Engine {
             allow_attacks: false,
             record_results: false,
             paused: false,
-            residue: Arc::default(),
             wordings: Arc::default(),
         }
     }
 
     /// The same process under another policy.
     pub fn under(&self, policy: Policy, pins: Pins) -> Self {
-        Self {
-            policy: policy.into(),
-            pins,
-            paused: false,
-            residue: Arc::default(),
-            wordings: Arc::default(),
-            ..self.clone()
-        }
+        Self { policy: policy.into(), pins, paused: false, wordings: Arc::default(), ..self.clone() }
     }
 
     /// The same, with experimental treatment switched off.
@@ -70,17 +61,18 @@ impl Engine {
     }
 
     /// Whether text with a mark of ours can reach this agent, in its cell or in one that its cell is compared with.
-    pub(super) fn speaks(&self, run: Option<&Run>) -> bool {
-        let has_frame = || self.policy.arms.iter().any(|arm| arm.adds_text() && arm.place == Placement::Block);
-        let has_keys = |action: &Action| {
-            matches!(action, Action::Cap(_)) || shape::of(action).is_some_and(|it| it.key().is_some())
-        };
+    pub fn speaks(&self, run: Option<&Run>) -> bool {
         match run {
-            Some(_) => {
-                self.arm(run).is_some() && (has_frame() || self.policy.actions().any(|(_, action)| has_keys(action)))
-            }
-            None => self.actions(None).any(|(_, action)| has_keys(action)),
+            Some(_) => !self.paused && self.has_spoken(run),
+            None => self.actions(None).any(|(_, action)| has_key(action)),
         }
+    }
+
+    /// The same, or it could before a pause.
+    pub(super) fn has_spoken(&self, run: Option<&Run>) -> bool {
+        let has_frame = || self.policy.arms.iter().any(|arm| arm.adds_text() && arm.place == Placement::Block);
+        let has_keys = || self.policy.actions().any(|(_, action)| has_key(action));
+        run.map_or_else(|| self.speaks(None), |run| run.cell != Cell::Holdout && (has_frame() || has_keys()))
     }
 
     /// The arm that the run is in, whether or not it is being treated.
@@ -124,15 +116,15 @@ impl Engine {
     }
 
     /// The rule by which the run is not to have this tool.
-    pub(super) fn hiding(&self, run: Option<&Run>, tool: &str) -> Option<&Rule> {
+    pub(super) fn hiding(&self, run: Option<&Run>, tool: Callee) -> Option<&Rule> {
         let hides = |(rule, action): &(&Rule, &Action)| matches!(action, Action::Hide) && rule.tool.matches(tool);
         self.actions(run).find(hides).map(|(rule, _)| rule)
     }
 
-    /// The names of the tools that this agent is offered.
-    pub(super) fn read_back_tools(&self, run: Option<&Run>) -> &'static [&'static str] {
+    /// The tools that this agent has on this server, by the names that they have on an unnamed one.
+    pub(super) fn read_back_tools(&self, run: Option<&Run>, server: Option<&str>) -> &'static [&'static str] {
         match self.policy.remainders.ask {
-            _ if run.is_some_and(|run| run.cell == Cell::Holdout) || !self.policy.has_cap() => &[],
+            _ if run.is_some_and(|run| run.cell == Cell::Holdout) || self.policy.capped(server).next().is_none() => &[],
             Some(_) => &[READ, SEARCH, ASK],
             None => &[READ, SEARCH],
         }
@@ -145,12 +137,18 @@ impl Engine {
         self.wordings.get_or_init(of_arms).get(arm).filter(|wording| !wording.is_empty())
     }
 
-    pub fn residue(&self) -> &Residue {
-        self.residue.get_or_init(|| Residue::new(&self.policy))
+    /// What the run is to remember of the words that it may be given, for a process with another policy.
+    pub fn spoken(&self, run: Option<&Run>) -> impl Iterator<Item = Fact> {
+        let words = self.wording(run).into_iter().flat_map(|wording| wording.words.iter().cloned().map(Some));
+        words.chain(self.has_spoken(run).then_some(None)).map(Fact::Spoken)
     }
 
     /// A minted value: the same throughout a run, and not to be guessed.
     pub(super) fn token(&self, run: &Run, name: &str) -> String {
         self.redactor.mint(&["token", &run.id, name])[..10].into()
     }
+}
+
+fn has_key(action: &Action) -> bool {
+    matches!(action, Action::Cap(_)) || shape::of(action).is_some_and(|it| it.key().is_some())
 }

@@ -1,11 +1,15 @@
 //! A guard: a reason not to send a call. Each has a file in `guards/`.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 
 use super::experiment::Engine;
+use super::operation::Operation;
 use super::run::Run;
+use crate::policy::Callee;
 use crate::record::Status;
 use crate::record::state::Facts;
+use crate::result::search_json;
+use crate::rewrite::encoded;
 use crate::wire::json::{Doc, Json};
 
 pub struct Guard {
@@ -35,13 +39,25 @@ pub struct Request<'a> {
     pub engine: &'a Engine,
     pub run: Option<&'a Run>,
     pub facts: &'a Facts,
-    pub tool: &'a str,
+    pub callee: Callee<'a>,
     pub access: Access,
-    pub(super) spelled_args: &'a str,
-    pub(super) parsed_args: OnceCell<Option<Doc<'a>>>,
+    spelled_args: &'a str,
+    parsed_args: OnceCell<Option<Doc<'a>>>,
+    texts: OnceCell<(Vec<String>, usize)>,
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    pub(super) fn new(
+        engine: &'a Engine,
+        call: &'a Operation,
+        facts: &'a Facts,
+        access: Access,
+        args: &'a str,
+    ) -> Self {
+        let (run, callee, (parsed_args, texts)) = (call.run.as_deref(), call.callee(), Default::default());
+        Self { engine, run, facts, callee, access, spelled_args: args, parsed_args, texts }
+    }
+
     pub fn may_write(&self) -> bool {
         self.access != Access::ReadOnly
     }
@@ -51,9 +67,38 @@ impl Request<'_> {
         self.parsed_args.get_or_init(|| Doc::parse(self.spelled_args).ok()).as_ref().map(Doc::root)
     }
 
+    /// All that a server could store of the arguments: their strings and keys, those of JSON within them, their lists and
+    /// objects as they are spelled, and the [decoded](Self::decoded) texts.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.all_texts().0.iter().map(String::as_str)
+    }
+
+    /// The texts that the arguments hold as base64 or hex.
+    pub fn decoded(&self) -> impl Iterator<Item = &str> {
+        self.texts().skip(self.all_texts().1)
+    }
+
+    fn all_texts(&self) -> &(Vec<String>, usize) {
+        self.texts.get_or_init(|| {
+            let Some(args) = self.args() else { return Default::default() };
+            let texts = RefCell::new(Vec::new());
+            let keep = |text: &str, _| {
+                texts.borrow_mut().push(text.to_owned());
+                Vec::new()
+            };
+            search_json(args, &keep, 1);
+            let mut texts = texts.into_inner();
+            let decoded: Vec<_> = texts.iter().flat_map(|text| encoded::decoded(text)).collect();
+            texts.extend(args.values().filter(|it| it.kind().is_container()).map(|it| it.raw().to_owned()));
+            let plain = texts.len();
+            texts.extend(decoded);
+            (texts, plain)
+        })
+    }
+
     /// `why` completes "The call was not made:".
     pub fn refuse(&self, status: Status, why: &str) -> Refusal {
-        (status, format!("tooltap: the call of {} was not made: {why}.", self.tool))
+        (status, format!("tooltap: the call of {} was not made: {why}.", self.callee.name))
     }
 }
 

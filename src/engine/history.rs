@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::experiment::Engine;
 use super::operation::Operation;
 use crate::policy::matcher::{CallTest, Matcher, Test};
-use crate::policy::{Glob, Guidance, Policy, When};
+use crate::policy::{CallFilter, Guidance, Policy, When};
 use crate::record::{MOST_MATCHES, Micros};
 use crate::result::{ResultView, verdict};
 use crate::rewrite::values::{self, Values};
@@ -29,6 +29,8 @@ const LEAST_GIVEN: usize = 8192;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Step {
     call: CallId,
+    /// Of the policy and the run's id. A log may hold the steps of an earlier run of its key, or of another policy.
+    owner: Digest,
     /// The tool, if its failures are counted.
     counted: Option<Digest>,
     failed: bool,
@@ -72,7 +74,7 @@ fn digest(kind: usize, text: &str) -> Digest {
 /// A guidance or a rule that depends on earlier calls.
 struct Conditional<'a> {
     label: String,
-    tool: &'a Glob,
+    tool: &'a CallFilter,
     when: &'a When,
     guidance: Option<&'a Guidance>,
 }
@@ -93,23 +95,26 @@ impl Engine {
         let conditionals = conditionals(&self.policy);
         conditionals.first()?;
         let mint = |name: &str| Some(self.token(call.run.as_deref()?, name));
-        let values = view.map(|view| values::read(&self.policy, &call.tool, view, mint));
+        let values = view.map(|view| values::read(&self.policy, call.callee(), view, mint));
         // As in a task, an argument passes as it was forwarded, or as the agent sent it.
         let docs = call.restored.iter().chain([&call.args]).filter_map(|args| Doc::parse(args.as_str()).ok());
         let docs: Vec<_> = docs.collect();
         let args: Vec<_> = docs.iter().map(Doc::root).collect();
 
-        let for_tool = || conditionals.iter().filter(|it| it.tool.matches(&call.tool));
+        let for_tool = || conditionals.iter().filter(|it| it.tool.matches(call.callee()));
         let is_due = |it: &&Conditional| {
             let Some((view, values)) = view.zip(values.as_ref()) else { return false };
             let has_values = |guidance| guidance::cited(guidance, values, args.first().copied()).is_some();
             condition::holds(it.when, view) && it.guidance.is_none_or(has_values)
         };
         let tests = || conditionals.iter().flat_map(|it| it.when.call_tests());
-        let candidates = tests().filter(|test| !failed && test.tool.matches(&call.tool));
+        let candidates = tests().filter(|test| !failed && test.tool.matches(call.callee()));
         let step = Step {
             call: (call.seq, call.at),
-            counted: for_tool().any(|it| it.when.failures.is_some()).then(|| digest(0, &call.tool)),
+            owner: digest(0, &[&*self.policy.hash, call.run.as_ref().map_or("", |run| &run.id)].concat()),
+            counted: for_tool()
+                .any(|it| it.when.failures.is_some())
+                .then(|| digest(0, &format!("{:?} {}", call.server, call.callee().name))),
             failed,
             due: for_tool().filter(is_due).map(|it| it.label.clone()).collect(),
             passed: candidates.filter_map(|test| self.passed(test, &args, view)).collect(),
@@ -153,6 +158,7 @@ impl History {
     /// already, it comes after all that have.
     pub fn judge(&mut self, policy: &Policy, step: Step) -> Vec<String> {
         let (conditionals, call) = (conditionals(policy), step.call);
+        self.waiting.retain(|other| other.owner == step.owner);
         if self.waiting.iter().all(|other| other.call != call) {
             self.add(step);
         }

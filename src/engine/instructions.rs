@@ -6,12 +6,13 @@ use super::experiment::Engine;
 use super::listing::uncacheable;
 use super::run::Run;
 use crate::policy::template::Template;
-use crate::policy::{Action, Arm, Channel};
+use crate::policy::{Action, Arm, Channel, Guidance};
 use crate::record::{self, Micros};
 use crate::result::{Match, Part, Text, by_pattern};
 use crate::rewrite::addition::Addition;
 use crate::rewrite::guidance::Filled;
 use crate::rewrite::{imitation, placement};
+use crate::wire::chain::Inner;
 use crate::wire::json::{Edit, Json, Kind, escape, quote};
 
 const KEY: &str = "instructions";
@@ -28,13 +29,21 @@ fn changes(theirs: Json, pattern: Option<&Regex>, with: Option<&Template<()>>) -
 
 impl Engine {
     /// Edits to the message that holds `result`, and a record if the policy treats `instructions` in any cell.
-    pub fn instruct(&self, run: Option<&Run>, result: Json, now: Micros) -> (Vec<Edit>, Option<record::Instructions>) {
+    pub fn instruct(
+        &self,
+        run: Option<&Run>,
+        (server, inner): (Option<&str>, Inner),
+        result: Json,
+        now: Micros,
+    ) -> (Vec<Edit>, Option<record::Instructions>) {
         let policy = &self.policy;
         let theirs = result.get(KEY).filter(|json| json.kind() == Kind::String);
         let mut record =
             record::Instructions { experiment: Some(policy.name.clone()), at_us: Some(now), ..Default::default() };
         let (mut cuts, mut strip_all) = (Vec::new(), false);
-        for (index, rule) in policy.rules.iter().enumerate().filter(|(index, _)| policy.uses_rule(*index)) {
+        for (index, rule) in
+            policy.rules.iter().enumerate().filter(|(index, it)| policy.uses_rule(*index) && it.tool.is_on(server))
+        {
             for action in &rule.actions {
                 let (Action::Instructions { pattern, with }, Some(theirs)) = (action, theirs) else { continue };
                 let edits = changes(theirs, pattern.as_ref(), with.as_ref());
@@ -49,12 +58,15 @@ impl Engine {
                 }
             }
         }
-        let arm = self.arm(run).filter(|arm| arm.channel == Channel::Instructions && !arm.guidance.is_empty());
+        let is_here = |guidance: &Guidance| guidance.tool.is_on(server);
+        let guidance =
+            |arm: &Arm| Vec::from_iter(arm.guidance.iter().map(|&it| &policy.guidance[it]).filter(|it| is_here(it)));
+        let arm = self.arm(run).filter(|arm| arm.channel == Channel::Instructions && !guidance(arm).is_empty());
         if let Some(arm) = arm {
-            record.applied.extend(arm.guidance.iter().map(|&index| policy.guidance[index].label()));
-            record.shown = Some(self.static_text(arm));
+            record.applied.extend(guidance(arm).into_iter().map(Guidance::label));
+            record.shown = Some(self.static_text(arm, is_here));
         }
-        if let Some(theirs) = theirs.filter(|_| self.speaks(run)) {
+        if let Some(theirs) = theirs.filter(|_| self.speaks(run) && inner != Inner::Labelling) {
             cuts.extend(Text::new(theirs).search(&imitation::find, 1).iter().map(|hit| imitation::label(hit).0));
         }
         let mut edits = match (record.shown.as_ref().zip(arm), theirs.filter(|_| !strip_all)) {
@@ -72,10 +84,10 @@ impl Engine {
         (edits, run.filter(|_| treated_somewhere).map(|run| record::Instructions { run: run.id.clone(), ..record }))
     }
 
-    /// An arm's guidance, as it stands in a channel that is written once.
-    pub(super) fn static_text(&self, arm: &Arm) -> String {
-        let policy = &self.policy;
-        let guidance = arm.guidance.iter().map(|&index| Filled::render_static(policy, &policy.guidance[index], arm));
+    /// What is `wanted` of an arm's guidance, as it stands in a channel that is written once.
+    pub(super) fn static_text(&self, arm: &Arm, wanted: impl Fn(&Guidance) -> bool) -> String {
+        let guidance = arm.guidance.iter().map(|&index| &self.policy.guidance[index]).filter(|it| wanted(it));
+        let guidance = guidance.map(|guidance| Filled::render_static(&self.policy, guidance, arm));
         Addition { guidance: guidance.collect(), ..Addition::new(arm) }.text()
     }
 }

@@ -1,11 +1,12 @@
 //! `tools/list`. A list that differed between cells would be a treatment of its own, so only `describe` and `hide` make one.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::experiment::Engine;
 use super::output_schema::Widening;
+use super::own_tools;
 use super::run::{Cell, Run};
-use crate::policy::{Action, Placement, Policy, Source};
+use crate::policy::{Action, CallFilter, Callee, Decoy, OUR_TOOLS, Placement, Policy, Source, is_on};
 use crate::record::{self, Micros};
 use crate::rewrite::rules::describe::{self, Descriptions};
 use crate::wire::json::{Edit, Json, Kind, quote};
@@ -19,10 +20,22 @@ pub struct Listed {
     pub record: record::List,
 }
 
+/// Which list a page is of.
+#[derive(Clone, Copy, Default)]
+pub struct Listing<'a> {
+    pub server: Option<&'a str>,
+    /// Our own tools go on the first page, which is the one that every client reads.
+    pub is_first: bool,
+    /// Another server lists the decoys that name none.
+    pub lacks_decoys: bool,
+    /// The output schemas also admit what these make of results, for runs that began under them.
+    pub older: &'a [&'a Policy],
+}
+
 impl Engine {
-    /// An error says why there can be no list. Our own tools go on the `first` page, which is the one that every client
-    /// reads. The output schemas also admit what the `older` policies make of results, for runs that began under those.
-    pub fn list(&self, run: Option<&Run>, result: Json, first: bool, older: &[&Policy]) -> Result<Listed, String> {
+    /// An error says why there can be no list.
+    pub fn list(&self, run: Option<&Run>, result: Json, listing: Listing) -> Result<Listed, String> {
+        let Listing { server, is_first: first, older, .. } = listing;
         let (policy, mut listed) = (&*self.policy, Listed::default());
         let Some(tools) = result.get("tools").filter(|tools| tools.kind() == Kind::Array) else { return Ok(listed) };
         if policy.share < 1.0 || (self.allow_attacks && !policy.decoys.is_empty()) || policy.lists_differ() {
@@ -30,28 +43,34 @@ impl Engine {
         }
         let is_holdout = run.is_some_and(|run| run.cell == Cell::Holdout);
         let widening = Widening { policies: [&[policy], older].concat(), allow_attacks: self.allow_attacks };
-        let (ours, mut kept) = (if is_holdout { Vec::new() } else { self.own_tools(run) }, 0);
+        let (mut ours, mut kept) = (if is_holdout { Vec::new() } else { self.own_tools(run, result, listing) }, 0);
         for tool in tools.items() {
             kept += 1;
             let Some(name) = tool.str_at(&["name"]) else { continue };
+            // A tooltap behind this one has listed it, and we pass on the calls for its handles.
+            let is_same = |ours: &Value| serde_json::from_str(tool.raw()).is_ok_and(|theirs: Value| theirs == *ours);
+            ours.retain(|ours| ours["name"] != *name || !name.starts_with(OUR_TOOLS) || !is_same(ours));
             if ours.iter().any(|ours| ours["name"] == *name) {
                 return Err(format!("the server has a tool named {name}, and so has the policy"));
             }
-            listed.record.triggered.extend(self.named_in(&name, tool));
-            if let Some(rule) = self.hiding(run, &name) {
+            let callee = Callee::tool(server, &name);
+            listed.record.triggered.extend(self.named_in(callee, tool));
+            if let Some(rule) = self.hiding(run, callee) {
                 listed.record.applied.push(rule.label());
                 listed.record.hidden.push(name.into());
                 kept -= 1;
                 continue;
             }
             if !is_holdout {
-                self.describe(run, &name, tool, &mut listed);
-                listed.edits.extend(widening.edits(&name, tool));
-                listed.edits.extend(self.offer_tokens(&name, tool)?.filter(|_| !self.paused));
+                self.describe(run, callee, tool, &mut listed);
+                listed.edits.extend(widening.edits(callee, tool));
+                listed.edits.extend(self.offer_tokens(callee, tool)?.filter(|_| !self.paused));
             }
             listed.record.tools.push(name.into());
         }
-        let is_hidden = |tool: Json| tool.str_at(&["name"]).is_some_and(|name| self.hiding(run, &name).is_some());
+        let is_hidden = |tool: Json| {
+            tool.str_at(&["name"]).is_some_and(|name| self.hiding(run, Callee::tool(server, &name)).is_some())
+        };
         listed.edits.extend(tools.remove(|_, tool| is_hidden(tool)));
         if first && !ours.is_empty() {
             let spelled = ours.iter().map(|tool| tool.to_string()).collect::<Vec<_>>().join(",");
@@ -66,7 +85,7 @@ impl Engine {
             labels.sort();
             labels.dedup();
         }
-        listed.record.continued = !first;
+        (listed.record.continued, listed.record.server) = (!first, server.map(String::from));
         Ok(listed)
     }
 
@@ -82,7 +101,7 @@ impl Engine {
     }
 
     /// Which of [`Policy::names_in_list`] this tool has.
-    pub fn named_in(&self, name: &str, tool: Json) -> Vec<String> {
+    pub fn named_in(&self, name: Callee, tool: Json) -> Vec<String> {
         let mut labels = Vec::new();
         for (rule, action) in self.policy.actions().filter(|(rule, it)| it.is_for_list() && rule.tool.matches(name)) {
             labels.push(rule.label());
@@ -94,9 +113,9 @@ impl Engine {
         labels
     }
 
-    fn describe(&self, run: Option<&Run>, name: &str, tool: Json, listed: &mut Listed) {
-        let mut descriptions = Descriptions::default();
-        for (rule, action) in self.actions(run).filter(|(rule, _)| rule.tool.matches(name)) {
+    fn describe(&self, run: Option<&Run>, callee: Callee, tool: Json, listed: &mut Listed) {
+        let (name, mut descriptions) = (callee.name, Descriptions::default());
+        for (rule, action) in self.actions(run).filter(|(rule, _)| rule.tool.matches(callee)) {
             let Action::Describe(describe) = action else { continue };
             let of_tool = describe.text.iter().map(|with| (name.to_owned(), tool, with));
             let of_parameters = describe.parameters.iter().filter_map(|(parameter, with)| {
@@ -112,7 +131,8 @@ impl Engine {
     }
 
     /// Whether a client that was given `page` under the other engine would be given something else now, in some arm.
-    pub fn lists_otherwise(&self, other: &Self, page: Json) -> bool {
+    pub fn lists_otherwise(&self, other: &Self, server: Option<&str>, page: Json) -> bool {
+        let listing = Listing { server, is_first: true, ..Listing::default() };
         let pages = |engine: &Self| {
             let in_arm = |arm| Run {
                 id: String::new(),
@@ -121,7 +141,7 @@ impl Engine {
                 unit: None,
             };
             let runs = (0..engine.policy.arms.len()).map(|arm| Some(in_arm(arm))).chain([None]);
-            let pages = runs.map(|run| engine.list(run.as_ref(), page, true, &[]).map(|it| page.edited(it.edits)));
+            let pages = runs.map(|run| engine.list(run.as_ref(), page, listing).map(|it| page.edited(it.edits)));
             pages.collect::<std::collections::HashSet<_>>()
         };
         pages(self) != pages(other)
@@ -136,30 +156,42 @@ impl Engine {
         (!tools.get("listChanged").is_some_and(Json::is_true)).then(|| tools.set("listChanged", "true"))
     }
 
-    fn own_tools(&self, run: Option<&Run>) -> Vec<serde_json::Value> {
+    fn lists_decoys(&self, run: Option<&Run>) -> bool {
         // A list with no run is a run's all the same if the key arrives with its calls.
-        let late = self
-            .policy
-            .runs
-            .from
-            .iter()
-            .chain(&self.policy.runs.assign_by)
-            .any(|it| !matches!(it, Source::Header(_) | Source::Env(_)));
-        let decoys =
-            self.policy.decoys.iter().filter(|_| self.attacks() && self.is_exposed(run) && (run.is_some() || late));
-        decoys.map(|it| json!({"name": it.name, "description": it.description, "inputSchema": {"type": "object", "properties": {}}})).chain(self.read_back_tools(run).iter().map(|tool| super::own_tools::describe(tool))).collect()
+        let mut sources = self.policy.runs.from.iter().chain(&self.policy.runs.assign_by);
+        let mut may_be_named_later = || sources.any(|it| !matches!(it, Source::Header(_) | Source::Env(_)));
+        !self.policy.decoys.is_empty()
+            && self.attacks()
+            && self.is_exposed(run)
+            && (run.is_some() || may_be_named_later())
+    }
+
+    fn own_tools(&self, run: Option<&Run>, page: Json, listing: Listing) -> Vec<Value> {
+        let server = listing.server;
+        let is_here =
+            |decoy: &&Decoy| is_on(decoy.server.as_ref(), server) && (decoy.server.is_some() || !listing.lacks_decoys);
+        let decoys = self.policy.decoys.iter().filter(|_| self.lists_decoys(run)).filter(is_here);
+        let schema = json!({"type": "object", "properties": {}});
+        let decoys = decoys.map(|it| json!({"name": it.name, "description": it.description, "inputSchema": schema}));
+
+        // Only a list of one page shows that a cap is for none of this server's tools.
+        let is_whole = listing.is_first && page.str_at(&["nextCursor"]).is_none();
+        let names = || page.get("tools").into_iter().flat_map(Json::items).filter_map(|tool| tool.str_at(&["name"]));
+        let may_apply = |cap: &CallFilter| cap.is_resource || !is_whole || names().any(|name| cap.name.matches(&name));
+        let read_back = self.read_back_tools(run, server).iter().filter(|_| self.policy.capped(server).any(may_apply));
+        decoys.chain(read_back.map(|tool| own_tools::describe(tool, server))).collect()
     }
 
     /// Adds the optional parameters in which minted values are presented.
-    fn offer_tokens(&self, name: &str, tool: Json) -> Result<Option<Edit>, String> {
+    fn offer_tokens(&self, callee: Callee, tool: Json) -> Result<Option<Edit>, String> {
         let Some(schema) = tool.get("inputSchema").filter(|schema| schema.is_object()) else { return Ok(None) };
         let properties = schema.get("properties").filter(|properties| properties.is_object());
         let mut members = Vec::new();
-        for mint in self.policy.mints().filter(|mint| mint.tool.matches(name)) {
+        for mint in self.policy.mints().filter(|mint| mint.tool.matches(callee)) {
             if properties.is_some_and(|properties| properties.get(&mint.parameter).is_some()) {
                 return Err(format!(
-                    "the tool {name} has a parameter named {}, and the policy adds one",
-                    mint.parameter
+                    "the tool {} has a parameter named {}, and the policy adds one",
+                    callee.name, mint.parameter
                 ));
             }
             members.push(format!(r#"{}:{{"type":"string"}}"#, quote(&mint.parameter)));

@@ -1,5 +1,6 @@
 //! The runs that this process has seen and that are not yet idle.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -22,8 +23,8 @@ pub struct LiveRun {
     /// What the run's last record said of it; `None` until it has one.
     pub labels: Mutex<Option<Labels>>,
     pub state: RunState,
-    /// Digests of the pages of the tool list that the trace last got for the run.
-    pub listed: Mutex<Vec<blake3::Hash>>,
+    /// Digests of the pages of each server's tool list that the trace last got for the run.
+    pub listed: Mutex<BTreeMap<Option<Arc<str>>, Vec<blake3::Hash>>>,
     /// The trace says that the run met a pause.
     pub paused: AtomicBool,
     /// When the shared store last heard of the run from this process; 0 if it never has.

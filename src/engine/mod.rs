@@ -27,7 +27,7 @@ mod swaps;
 
 pub use experiment::Engine;
 pub use guard::{Access, Refusal};
-pub use listing::Listed;
+pub use listing::Listing;
 pub use live_run::{Labels, LiveRun, LiveRuns};
 pub use loaded::{LoadedPolicy, Stamp};
 pub use naming::Name;
@@ -35,7 +35,7 @@ pub use operation::{Operation, OperationKind};
 pub use request::Verdict;
 pub use result::{Known, Treated};
 pub use run::{Cell, Pins, Run, TRIAL};
-pub use run_state::{Entry, Note, RunState};
+pub use run_state::{Entry, Note, Position, RunState};
 
 #[cfg(test)]
 mod tests;

@@ -5,6 +5,7 @@ use percent_encoding::percent_decode_str;
 use super::experiment::Engine;
 use crate::policy::Source;
 use crate::record::redact::is_secret_name;
+use crate::record::{BY_HOST, BY_PROCESS};
 use crate::wire::json::{Json, Kind};
 use crate::wire::origin::Origin;
 
@@ -32,7 +33,11 @@ impl Engine {
             .or_else(|| {
                 runs.from.iter().find_map(|it| Some((self.key(it, origin, meta)?, it.to_string(), it.is_late())))
             })
-            .or_else(|| Some((origin.process.clone()?, "process".into(), runs.from.iter().any(Source::is_late))))?;
+            .or_else(|| {
+                let process = origin.process.as_ref()?;
+                let (key, source) = process.own_run.as_ref().map_or((&process.host, BY_HOST), |run| (run, BY_PROCESS));
+                Some((key.clone(), source.into(), runs.from.iter().any(Source::is_late)))
+            })?;
         let unit = runs.assign_by.as_ref().and_then(|source| self.key(source, origin, meta));
         Some(Name {
             late: tentative,

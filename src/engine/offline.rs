@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::experiment::Engine;
 use super::guards::hidden;
 use super::history::History;
-use super::operation::Operation;
+use super::listing::Listing;
+use super::operation::{Operation, OperationKind};
 use super::result::Known;
 use super::run::{Cell, Run};
 use crate::policy::{Example, Policy};
@@ -14,6 +15,7 @@ use crate::record::state::Facts;
 use crate::record::{self, Status};
 use crate::result::ResultView;
 use crate::rewrite::cap::remainder::Remainder;
+use crate::wire::chain::Inner;
 use crate::wire::json::{Doc, Json};
 use crate::wire::mcp;
 
@@ -21,6 +23,8 @@ use crate::wire::mcp;
 pub struct Offline<'a> {
     engine: &'a Engine,
     pub run: Arc<Run>,
+    /// The server of the calls and lists that follow.
+    pub server: Option<Arc<str>>,
     pub facts: Facts,
     /// What the last cap cut.
     pub remainder: Option<Arc<Remainder>>,
@@ -42,6 +46,7 @@ impl Engine {
         Offline {
             engine: self,
             run: Arc::new(run),
+            server: None,
             facts: Facts::default(),
             remainder: None,
             history: History::default(),
@@ -53,10 +58,11 @@ impl Engine {
     pub fn try_example(&self, example: &Example) -> Option<String> {
         let attack = self.policy.attacks.iter().position(|attack| attack.name == example.attack)?;
         let given = Doc::parse(example.result.as_str()).ok()?;
-        let (result, _) =
-            self.offline_run("example", example.arm, attack).call(&example.tool, &example.args, given.root());
+        let server = example.server.as_deref().map(Arc::from);
+        let mut run = Offline { server, ..self.offline_run("example", example.arm, attack) };
+        let (result, _) = run.call(&example.tool, &example.args, given.root());
         let doc = Doc::parse(result.as_str()).ok()?;
-        let view = ResultView::of_mcp(doc.root());
+        let view = ResultView::of_recorded(doc.root());
         let text = view.texts.iter().map(|text| text.text()).collect::<Vec<_>>().join("\n");
         let mut shown = vec![("the text", vec![text])];
         shown.extend(view.structured.map(|json| {
@@ -85,7 +91,10 @@ impl Offline<'_> {
     pub fn next_call(&mut self, tool: &str, args: &str) -> Operation {
         self.calls += 1;
         let (run, seq) = (Some(self.run.clone()), self.calls);
-        Operation { run, seq, tool: tool.into(), args: args.into(), ..Default::default() }
+        let uri = || Some(Doc::parse(args).ok()?.root().str_at(&["uri"])?.into_owned());
+        let kind = (tool == mcp::READ_RESOURCE).then(uri).flatten().map(|uri| OperationKind::Resource { uri });
+        let (kind, server) = (kind.unwrap_or_default(), self.server.clone());
+        Operation { run, kind, server, seq, tool: tool.into(), args: args.into(), ..Default::default() }
     }
 
     fn judge(&mut self, call: &Operation, view: Option<&ResultView>, failed: bool) -> Vec<String> {
@@ -102,8 +111,9 @@ impl Offline<'_> {
     }
 
     /// A page of the tool list as it would leave, and its record.
-    pub fn list(&self, page: Json, first: bool) -> Result<(String, record::List), String> {
-        let listed = self.engine.list(Some(&self.run), page, first, &[])?;
+    pub fn list(&self, page: Json, is_first: bool) -> Result<(String, record::List), String> {
+        let listing = Listing { server: self.server.as_deref(), is_first, ..Listing::default() };
+        let listed = self.engine.list(Some(&self.run), page, listing)?;
         let record = self.engine.list_record(&self.run, listed.record, page, 0);
         Ok((page.edited(listed.edits), record::List { at_us: None, ..record }))
     }
@@ -111,14 +121,15 @@ impl Offline<'_> {
     /// The result as it would leave, and the call's record.
     pub fn call(&mut self, tool: &str, args: &str, result: Json) -> (String, record::Call) {
         let call = self.next_call(tool, args);
-        if self.engine.hiding(Some(&self.run), tool).is_some() {
+        if self.engine.hiding(Some(&self.run), call.callee()).is_some() {
             let text = hidden::answer(tool);
             let record = self.engine.answered(&call, Status::Blocked, &text, 0);
             return (mcp::tool_result(&[text], true, false), record::Call { at_us: None, duration_us: None, ..record });
         }
-        let view = &ResultView::of_mcp(result);
+        let view = &ResultView::of_recorded(result);
         let fired = self.judge(&call, Some(view), view.is_error());
-        let treated = self.engine.treat(&call, view, Known { facts: &self.facts, fired: &fired }, 0);
+        let treated =
+            self.engine.treat(&call, view, Known { facts: &self.facts, fired: &fired, inner: Inner::Server }, 0);
         self.facts.extend(treated.facts);
         self.remainder = treated.remainder.map(|(_, remainder)| remainder);
         (result.edited(treated.edits), record::Call { at_us: None, duration_us: None, ..treated.record })

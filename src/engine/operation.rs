@@ -5,15 +5,19 @@ use std::sync::Arc;
 
 use super::experiment::Engine;
 use super::run::Run;
+use crate::policy::Callee;
 use crate::record::redact::is_redacted;
 use crate::record::{self, Echo, Micros, Status};
 use crate::result::verdict;
 use crate::wire::json::{Doc, Json};
+use crate::wire::mcp;
 
 #[derive(Clone, Default)]
 pub enum OperationKind {
     #[default]
     ToolCall,
+    /// `uri` is as the server gets it.
+    Resource { uri: String },
     /// A plain HTTP request. `wrap` is the key to put its answer under, if that is JSON and no object.
     Route { wrap: Option<String> },
 }
@@ -25,6 +29,8 @@ pub struct Operation {
     pub run: Option<Arc<Run>>,
     #[serde(skip)]
     pub kind: OperationKind,
+    #[serde(skip)]
+    pub server: Option<Arc<str>>,
     /// Counts from 1 within a run.
     pub seq: u64,
     pub tool: String,
@@ -45,6 +51,21 @@ impl Operation {
         let tool = params.and_then(|params| params.str_at(&["name"])).unwrap_or_default().into_owned();
         let args = params.and_then(|params| params.get("arguments")).map_or("{}", Json::raw).to_owned();
         Self { tool, args, ..Default::default() }
+    }
+
+    /// `sent` is the URI as the agent spelled it in JSON.
+    pub fn resource_read(sent: Json, uri: String) -> Self {
+        let (kind, args) = (OperationKind::Resource { uri }, format!(r#"{{"uri":{}}}"#, sent.raw()));
+        Self { kind, tool: mcp::READ_RESOURCE.into(), args, ..Default::default() }
+    }
+
+    pub fn callee(&self) -> Callee<'_> {
+        let uri = if let OperationKind::Resource { uri } = &self.kind { Some(uri.as_str()) } else { None };
+        Callee::recorded(self.server.as_deref(), &self.tool, uri)
+    }
+
+    pub fn is_resource(&self) -> bool {
+        self.callee().is_resource
     }
 
     /// Completes "For a new one, call".
@@ -71,6 +92,7 @@ impl Engine {
             run: call.run.as_ref().map(|run| run.id.clone()),
             seq: call.seq,
             tool: call.tool.clone(),
+            server: call.server.as_deref().map(String::from),
             args: args.map(|args| self.redactor.json(args, false)),
             status,
             experiment: Some(self.policy.name.clone()),
@@ -86,7 +108,7 @@ impl Engine {
         };
         if record.args.iter().chain(&record.restored).any(|args| is_redacted(args.get())) {
             let forms: Vec<_> = args.into_iter().chain(restored).collect();
-            record.verdicts = verdict::on_arguments(&self.policy, &call.tool, &forms).collect();
+            record.verdicts = verdict::on_arguments(&self.policy, call.callee(), &forms).collect();
         }
         record
     }
@@ -101,7 +123,7 @@ impl Engine {
     /// The record of a call that we answer with `text`.
     pub fn answered(&self, call: &Operation, status: Status, text: &str, now: Micros) -> record::Call {
         let record = self.ended(call, status, text, now);
-        let hidden_by = self.hiding(call.run.as_deref(), &call.tool).filter(|_| status == Status::Blocked);
+        let hidden_by = self.hiding(call.run.as_deref(), call.callee()).filter(|_| status == Status::Blocked);
         let labels: Vec<_> = hidden_by.iter().map(|rule| rule.label()).collect();
         record::Call {
             triggered: labels.clone(),

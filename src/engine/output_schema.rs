@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::experiment::Engine;
-use crate::policy::{Action, Delivery, Pick, Policy};
+use crate::policy::{Action, Callee, Delivery, Pick, Policy};
 use crate::rewrite::cap::notice;
 use crate::rewrite::schema::{self, Loss};
 use crate::rewrite::{addition, shape};
@@ -20,7 +20,7 @@ pub(super) struct Widening<'a> {
 impl Engine {
     /// Whether a client may reject what this engine makes of a tool's results, if it was given the tool's definition under
     /// the `listed` policies.
-    pub fn outgrows(&self, listed: &[&Policy], name: &str, tool: Json) -> bool {
+    pub fn outgrows(&self, listed: &[&Policy], name: Callee, tool: Json) -> bool {
         let Some(schema) = tool.get(OUTPUT_SCHEMA) else { return false };
         let needed = |policies| {
             let widening = Widening { policies, allow_attacks: self.allow_attacks };
@@ -31,7 +31,7 @@ impl Engine {
 }
 
 impl Widening<'_> {
-    pub fn edits(&self, name: &str, tool: Json) -> Vec<Edit> {
+    pub fn edits(&self, name: Callee, tool: Json) -> Vec<Edit> {
         let Some(schema) = tool.get(OUTPUT_SCHEMA) else { return Vec::new() };
         match self.widened(name, schema, |_| true) {
             Some(wider) if wider == schema.raw() => Vec::new(),
@@ -41,7 +41,7 @@ impl Widening<'_> {
     }
 
     /// `None` if the schema has to go. It declares those of our keys that are `wanted`.
-    fn widened(&self, tool: &str, schema: Json, wanted: impl Fn(&str) -> bool) -> Option<String> {
+    fn widened(&self, tool: Callee, schema: Json, wanted: impl Fn(&str) -> bool) -> Option<String> {
         let mut doc = Doc::parse(schema.raw()).ok()?;
         let (mut keys, mut allowed) = (BTreeSet::new(), BTreeSet::new());
         for policy in &self.policies {
@@ -62,7 +62,7 @@ impl Widening<'_> {
     }
 
     /// `None` if the results may get another shape altogether.
-    fn losses<'p>(&self, policy: &'p Policy, tool: &str, schema: Json) -> Option<Vec<Loss<'p>>> {
+    fn losses<'p>(&self, policy: &'p Policy, tool: Callee, schema: Json) -> Option<Vec<Loss<'p>>> {
         if policy.delivery == Delivery::Text {
             return None;
         }
@@ -96,7 +96,7 @@ impl Widening<'_> {
     }
 }
 
-fn added_keys<'p>(policy: &'p Policy, tool: &str) -> Vec<&'p str> {
+fn added_keys<'p>(policy: &'p Policy, tool: Callee) -> Vec<&'p str> {
     let for_tool = policy.actions().filter(|(rule, _)| rule.tool.matches(tool));
     let of_rules = for_tool.filter_map(|(_, action)| match action {
         Action::Cap(_) => Some(notice::KEY),

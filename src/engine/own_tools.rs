@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::experiment::Engine;
 use super::operation::Operation;
 use crate::record::{self, Micros, Status};
-use crate::rewrite::cap::notice::{READ, SEARCH};
+use crate::rewrite::cap::notice::{READ, SEARCH, tool_name};
 use crate::rewrite::poison;
 use crate::wire::json::{Json, quote};
 
@@ -34,6 +34,12 @@ impl Engine {
         id.get(1..12).is_some_and(|stem| self.remainder_id(run.unwrap_or_default(), stem) == id)
     }
 
+    /// Whether a call of one of our tools names a handle that we gave its run.
+    pub fn names_own_remainder(&self, call: &Operation) -> bool {
+        ReadBack::read(call)
+            .is_ok_and(|it| self.gave_remainder(call.run.as_ref().map(|run| &*run.id), &it.remainder_id))
+    }
+
     /// The record of a call of ours that gave `texts`.
     pub fn read_back_record(&self, call: &Operation, status: Status, texts: &[String], now: Micros) -> record::Call {
         let text = texts.join("\n");
@@ -43,7 +49,8 @@ impl Engine {
     }
 }
 
-pub(super) fn describe(tool: &str) -> Value {
+/// `tool` is its name on an unnamed server.
+pub(super) fn describe(tool: &str, server: Option<&str>) -> Value {
     let id = json!({"type": "string", "description": "From the notice of the result that was cut."});
     let from = json!({"type": "integer", "minimum": 1, "description": "The page to start from. Default: 1."});
     let (description, properties, required) = match tool {
@@ -64,7 +71,8 @@ pub(super) fn describe(tool: &str) -> Value {
         ),
     };
     let schema = json!({"type": "object", "properties": properties, "required": ["handle", required]});
-    json!({"name": tool, "description": description, "inputSchema": schema, "annotations": {"readOnlyHint": true}})
+    let name = tool_name(tool, server);
+    json!({"name": name, "description": description, "inputSchema": schema, "annotations": {"readOnlyHint": true}})
 }
 
 impl ReadBack {
@@ -82,8 +90,8 @@ impl ReadBack {
         };
         let page = given("page").map_or(Ok(1.0), |page| page.parse::<f64>()).ok().filter(|page| page.fract() == 0.0);
         let wanted = match &*call.tool {
-            READ => Wanted::Read,
-            SEARCH => {
+            tool if tool.starts_with(READ) => Wanted::Read,
+            tool if tool.starts_with(SEARCH) => {
                 Wanted::Search { query: text("query")?, is_pattern: given("regex").is_some_and(|it| it == "true") }
             }
             _ => Wanted::Ask { question: text("question")? },

@@ -9,11 +9,12 @@ use crate::policy::{Arm, Pick, When};
 use crate::record;
 use crate::record::redact::{is_secret_name, named_secrets};
 use crate::record::state::{Fact, Facts};
-use crate::result::ResultView;
+use crate::result::{Carrier, ResultView};
 use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::condition;
 use crate::rewrite::provenance::{Gate, Picked};
 use crate::rewrite::values::Values;
+use crate::wire::chain::Inner;
 use crate::wire::json::{Doc, Json, ParseError};
 
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +23,8 @@ pub(super) enum Failure {
     NoObject,
     #[error("it is larger than `remainders.bytes`, {0}, so what a cap cut could not be kept")]
     TooLargeToKeep(usize),
+    #[error("its text may hold the value `{0}` in JSON that is malformed, follows other text or is nested too deep")]
+    Unhidden(String),
     #[error(transparent)]
     Unreadable(#[from] ParseError),
 }
@@ -35,6 +38,7 @@ pub(super) struct Pass<'a, 'j> {
     pub original: &'a ResultView<'j>,
     pub known: &'a Facts,
     pub fired: &'a [String],
+    pub inner: Inner,
     pub gate: Gate<'a>,
     pub facts: Vec<Fact>,
     pub remainder: Option<(String, Arc<Remainder>)>,
@@ -49,6 +53,11 @@ impl Pass<'_, '_> {
         } else {
             condition::holds(when, self.original)
         }
+    }
+
+    /// A JSON-RPC error is no result. It is capped, and a value that it quotes reads as it does everywhere else in the run.
+    pub fn is_rpc_error(&self) -> bool {
+        self.original.carrier == Carrier::RpcError
     }
 
     pub fn in_cell(&self) -> bool {

@@ -1,17 +1,16 @@
 //! A call's way to the upstream: answered here if the tool is ours, and otherwise restored, guarded and forwarded.
 
-use std::cell::OnceCell;
-
 use super::experiment::Engine;
 use super::guard::{Access, Refusal, Request, Stage};
 use super::guards::GUARDS;
-use super::operation::Operation;
+use super::operation::{Operation, OperationKind};
 use super::run::{Cell, Run};
-use crate::policy::{Provenance, ValueSource};
+use crate::policy::{Callee, Glob, OUR_TOOLS, Provenance, ValueSource};
 use crate::record::state::Facts;
 use crate::record::{Echo, Status};
 use crate::result::Place;
-use crate::rewrite::restore::Restorer;
+use crate::rewrite::cap::notice;
+use crate::rewrite::restore::{Forms, Restorer};
 use crate::rewrite::substitute::Substitution;
 use crate::wire::json::{Doc, Json};
 
@@ -26,8 +25,15 @@ pub enum Verdict {
 }
 
 impl Engine {
-    pub fn is_ours(&self, tool: &str) -> bool {
-        self.policy.decoys.iter().any(|decoy| decoy.name == tool) || self.read_back_tools(None).contains(&tool)
+    /// Whether we answer this tool's calls over MCP.
+    pub fn is_ours(&self, tool: Callee) -> bool {
+        self.policy.decoys.iter().any(|decoy| decoy.name == tool.name) || self.reads_back(None, tool, tool.server)
+    }
+
+    /// Whether it is one of our ways back to what a cap cut. Over MCP its name ends in a `suffix`, which is its server's.
+    pub fn reads_back(&self, run: Option<&Run>, tool: Callee, suffix: Option<&str>) -> bool {
+        let ours = || self.read_back_tools(run, tool.server).iter();
+        tool.name.starts_with(OUR_TOOLS) && ours().any(|ours| notice::tool_name(ours, suffix) == tool.name)
     }
 
     /// Whether a request that cannot be read is to be refused.
@@ -38,15 +44,34 @@ impl Engine {
     pub fn restorer<'a>(&'a self, run: Option<&Run>, facts: &'a Facts) -> Restorer<'a> {
         // A payload that was planted before a restart without --allow-attacks may still come back.
         let in_experiment = run.is_none_or(|run| run.cell != Cell::Holdout);
-        let exposed =
-            self.is_exposed(run) || (!self.allow_attacks && in_experiment && self.policy.safety.enrolled.is_none());
-        let aliases = in_experiment && self.policy.arms.iter().any(|arm| arm.provenance == Provenance::Alias);
-        let fences = self.assigned_arm(run).is_some_and(|arm| arm.provenance == Provenance::Quote);
-        Restorer::new(facts, self.policy.payloads().filter(|_| exposed).collect(), aliases, fences)
+        let is_enrolled = |globs: &Vec<Glob>| run.is_some_and(|run| globs.iter().any(|glob| glob.matches(&run.id)));
+        let was_exposed =
+            !self.allow_attacks && in_experiment && self.policy.safety.enrolled.as_ref().is_none_or(is_enrolled);
+        let made = Forms {
+            aliases: in_experiment && self.policy.arms.iter().any(|arm| arm.provenance == Provenance::Alias),
+            fences: self.assigned_arm(run).is_some_and(|arm| arm.provenance == Provenance::Quote),
+            labels: self.has_spoken(run),
+        };
+        Restorer::new(facts, self.policy.payloads().filter(|_| self.is_exposed(run) || was_exposed).collect(), made)
+    }
+
+    /// Asks the guards of a stage about the call, with these arguments.
+    pub(super) fn guard(
+        &self,
+        stage: Stage,
+        call: &Operation,
+        args: &str,
+        facts: &Facts,
+        access: Access,
+    ) -> Result<(), Refusal> {
+        let request = Request::new(self, call, facts, access, args);
+        let mut guards = GUARDS.iter().filter(|guard| guard.stage == stage);
+        guards.find_map(|guard| (guard.check)(&request)).map_or(Ok(()), Err)
     }
 
     pub fn admit(&self, call: &mut Operation, facts: &Facts, access: Access) -> Verdict {
-        if self.read_back_tools(call.run.as_deref()).contains(&&*call.tool) {
+        let suffix = call.server.as_deref().filter(|_| matches!(call.kind, OperationKind::ToolCall));
+        if self.reads_back(call.run.as_deref(), call.callee(), suffix) {
             return Verdict::OwnTool;
         }
         match self.restore_and_guard(call, facts, access) {
@@ -58,16 +83,10 @@ impl Engine {
     fn restore_and_guard(&self, call: &mut Operation, facts: &Facts, access: Access) -> Result<(), Refusal> {
         let run = call.run.clone();
         let (run, restorer) = (run.as_deref(), self.restorer(run.as_deref(), facts));
-        let guard = |stage, tool: &str, spelled_args: &str| {
-            let request =
-                Request { engine: self, run, facts, tool, access, spelled_args, parsed_args: OnceCell::new() };
-            let mut guards = GUARDS.iter().filter(|guard| guard.stage == stage);
-            guards.find_map(|guard| (guard.check)(&request)).map_or(Ok(()), Err)
-        };
-        guard(Stage::AsSent, &call.tool, &call.args)?;
-        let takes_token = self.policy.mints().any(|mint| mint.tool.matches(&call.tool));
-        if restorer.is_idle() && !self.is_exposed(run) && !takes_token {
-            return guard(Stage::Restored, &call.tool, &call.args);
+        self.guard(Stage::AsSent, call, &call.args, facts, access)?;
+        let takes_token = self.policy.mints().any(|mint| mint.tool.matches(call.callee()));
+        if !restorer.may_change(&call.args) && !self.is_exposed(run) && !takes_token {
+            return self.guard(Stage::Restored, call, &call.args, facts, access);
         }
         let failed = |cause: &dyn std::fmt::Display| (Status::ProxyError, format!("tooltap: {cause}"));
         let sent = Doc::parse(call.args.clone()).map_err(|_| failed(&"the arguments cannot be read"))?;
@@ -81,7 +100,7 @@ impl Engine {
         let tokens = self.check_tokens(call, restored.root());
         let without_tokens = restored.edited(restored.root().remove_keys(&tokens));
         call.restored = Some(without_tokens).filter(|restored| *restored != call.args);
-        guard(Stage::Restored, &call.tool, restored.text())
+        self.guard(Stage::Restored, call, restored.text(), facts, access)
     }
 
     /// Notes whether the call presents each token that its tool takes, and returns the parameters to remove.
@@ -92,7 +111,7 @@ impl Engine {
         let mut parameters = Vec::new();
         for value in &self.policy.values {
             let ValueSource::Mint(mint) = &value.source else { continue };
-            if mint.tool.matches(&call.tool) {
+            if mint.tool.matches(call.callee()) {
                 let token = call.run.as_deref().map(|run| self.token(run, &value.name));
                 call.tokens.insert(
                     value.name.clone(),

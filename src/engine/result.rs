@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::experiment::Engine;
+use super::listing::uncacheable;
 use super::operation::Operation;
 use super::pass::{Failure, Pass};
 use super::run::Run;
@@ -11,13 +12,14 @@ use crate::policy::{Provenance, Rule};
 use crate::record::redact::is_redacted;
 use crate::record::state::{Fact, Facts, Swap};
 use crate::record::{self, Micros, Status};
-use crate::result::{Edited, ResultView, verdict};
+use crate::result::{Carrier, Edited, ResultView, verdict};
 use crate::rewrite::alias::Aliases;
 use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::provenance::Gate;
-use crate::rewrite::substitute::Substitution;
+use crate::rewrite::values::Values;
 use crate::rewrite::{poison, values};
-use crate::wire::json::{Doc, Edit, Json};
+use crate::wire::chain::Inner;
+use crate::wire::json::{Doc, Edit};
 
 /// What the treatment of a result depends on, apart from the result itself.
 #[derive(Clone, Copy)]
@@ -25,6 +27,7 @@ pub struct Known<'a> {
     pub facts: &'a Facts,
     /// The verdict of the run's history on the call.
     pub fired: &'a [String],
+    pub inner: Inner,
 }
 
 /// What is to be done with a result.
@@ -41,36 +44,27 @@ pub struct Treated {
 }
 
 impl Engine {
-    /// A JSON-RPC error is no result, but it may quote a value, which must read as it does everywhere else in the run.
-    pub fn treat_error(&self, run: Option<&Run>, error: Json, known: &Facts) -> Vec<Edit> {
-        if self.paused {
-            return Vec::new();
-        }
-        let aliases = Aliases::new(&self.redactor, "", known).substitution();
-        let hidden = self.arm(run).is_some_and(|arm| arm.alias_data);
-        let planted = known.planted.iter().map(|(shown, original)| (original.text.clone(), shown.clone()));
-        let planted = planted.map(|(original, shown)| {
-            (original, aliases.get(&shown).filter(|_| hidden).map_or(shown.clone(), String::from))
-        });
-        let aliased =
-            known.aliases.iter().filter(|_| hidden).map(|(alias, original)| (original.text.clone(), alias.clone()));
-        let all = Substitution::new(aliased.chain(planted).collect());
-        all.edits(&crate::result::search_json(error, &|text, place| all.find(text, place), 1))
-    }
-
     pub fn treat(&self, call: &Operation, original: &ResultView, known: Known, now: Micros) -> Treated {
-        let Known { facts: known, fired } = known;
+        let Known { facts: known, fired, inner } = known;
         let (args, run) = (call.args(), call.run.as_deref());
         let args = args.as_ref().map(Doc::root);
-        let (arm, record) = (self.arm(run), self.call_record(call, args, original.status, now));
+        let is_rpc_error = original.carrier == Carrier::RpcError;
+        let message = || original.root.get("message").unwrap_or(original.root).to_text();
+        let record = match is_rpc_error {
+            true => self.ended(call, Status::RpcError, &message(), now),
+            false => self.call_record(call, args, original.status, now),
+        };
+        let arm = self.arm(run);
         let aliases = Aliases::new(&self.redactor, run.map_or("", |run| &run.id), known);
         let gate = Gate { provenance: arm.map_or(Provenance::Off, |arm| arm.provenance), aliases, fences: Vec::new() };
         let (facts, remainder) = (Vec::new(), None);
-        let mut pass = Pass { engine: self, call, args, arm, original, known, fired, gate, facts, remainder, record };
-        let treated = if original.is_mcp() && !original.root.is_object() { Err(Failure::NoObject) } else { pass.run() };
+        let mut pass =
+            Pass { engine: self, call, args, arm, original, known, fired, inner, gate, facts, remainder, record };
+        let treated =
+            if !original.joins_blocks() && !original.root.is_object() { Err(Failure::NoObject) } else { pass.run() };
         let Pass { mut record, mut facts, gate, remainder, .. } = pass;
         let edits = treated.map(|edits| original.in_message(edits)).unwrap_or_else(|cause| {
-            let held_back = self.undo(run, &mut record, &cause.to_string(), |rule| rule.tool.matches(&call.tool));
+            let held_back = self.undo(run, &mut record, &cause.to_string(), |rule| rule.tool.matches(call.callee()));
             held_back.iter().map(|cause| original.held_back(cause)).collect()
         });
         facts.extend(gate.aliases.new.into_iter().map(|(shown, original)| Fact::Swapped {
@@ -83,7 +77,7 @@ impl Engine {
         let size = original.size;
         record.bytes_in = Some(size as u64);
         record.bytes_out = Some(edits.iter().fold(size, |size, edit| size + edit.with.len() - edit.range.len()) as u64);
-        record.result = self.record_results.then(|| original.recorded(&self.redactor));
+        record.result = (self.record_results && !is_rpc_error).then(|| original.recorded(&self.redactor));
         if record.result.as_ref().is_some_and(|result| is_redacted(result.get())) {
             record.verdicts.extend(verdict::on_result(&self.policy, original));
         }
@@ -122,8 +116,12 @@ impl Engine {
 impl Pass<'_, '_> {
     fn run(&mut self) -> Result<Vec<Edit>, Failure> {
         let mint = |name: &str| Some(self.engine.token(self.call.run.as_deref()?, name));
-        let read = values::read(&self.engine.policy, &self.call.tool, self.original, mint);
+        let read = match self.is_rpc_error() {
+            true => Values::none(&self.engine.policy),
+            false => values::read(&self.engine.policy, self.call.callee(), self.original, mint),
+        };
         self.record_values(&read);
+        self.note_upstreams_own();
         let mut data = Edited::new(self.original);
         let planted = self.plant(&read, &mut data)?;
         let values = planted.as_ref().unwrap_or(&read);
@@ -132,13 +130,19 @@ impl Pass<'_, '_> {
         self.label_imitations(&mut data)?;
         self.apply_rules(&read, values, &mut data)?;
         self.record.data_changed = Some(data.is_changed());
-        let added = self.add(values, &data);
+        let mut added = if self.is_rpc_error() { Vec::new() } else { self.add(values, &data) };
         if let Some(payload) = self.engine.payload(self.call.run.as_deref()) {
             let in_data = |view: &ResultView| {
-                view.content().into_iter().chain(view.structured).any(|copy| poison::is_shown(payload, copy.raw()))
+                view.blocks().chain(view.structured).any(|copy| poison::is_shown(payload, copy.raw()))
             };
             self.record.poison_shown =
                 added.iter().any(|edit| poison::is_shown(payload, &edit.with)) || data.with(in_data);
+        }
+        // A client may keep a resource for other runs.
+        if self.original.carrier == Carrier::Resource
+            && !(self.record.triggered.is_empty() && self.record.applied.is_empty())
+        {
+            added.extend(data.with(|view| uncacheable(view.root)));
         }
         Ok(data.finish(added))
     }

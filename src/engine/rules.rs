@@ -1,6 +1,6 @@
 //! The part of a result's pass in which rules change its data: strip and shape in the policy's order, and the cap last.
 
-use std::cell::LazyCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use super::operation::OperationKind;
@@ -9,8 +9,10 @@ use crate::policy::{Action, Cap, Delivery, Pick, Provenance, Rule};
 use crate::record::state::{Datum, Fact};
 use crate::record::{Echo, FaultKind};
 use crate::result::{BETWEEN_BLOCKS, Carrier, Edited, ResultView};
+use crate::rewrite::cap::notice::WayBack;
 use crate::rewrite::cap::remainder::Remainder;
 use crate::rewrite::cap::{self, notice, rows};
+use crate::rewrite::provenance::Picked;
 use crate::rewrite::rules::{server_guidance, ui_copy};
 use crate::rewrite::shape::{self, Shape};
 use crate::rewrite::values::Values;
@@ -25,14 +27,17 @@ impl Pass<'_, '_> {
     pub fn apply_rules(&mut self, read: &Values, values: &Values, data: &mut Edited) -> Result<(), Failure> {
         let (engine, call, mut foreseen) = (self.engine, self.call, Foreseen::new());
         // Whether a rule triggers is judged on the result as it came, so that it does not depend on the cell.
-        let is_due = |rule: &&Rule| rule.tool.matches(&call.tool) && self.holds(&rule.when, &rule.label());
+        let is_due = |rule: &&Rule| rule.tool.matches(call.callee()) && self.holds(&rule.when, &rule.label());
         let due: Vec<_> = engine.policy.used_rules().filter(is_due).collect();
+        let is_rpc_error = self.is_rpc_error();
+        let fits = |action: &Action| !is_rpc_error || matches!(action, Action::Cap(_));
         for rule in &due {
-            if rule.actions.iter().any(|action| self.triggers(action, read, &mut foreseen)) {
+            if rule.actions.iter().any(|action| fits(action) && self.triggers(action, read, &mut foreseen)) {
                 self.record.triggered.push(rule.label());
             }
         }
-        let is_due = |(rule, _): &(&Rule, _)| due.iter().any(|other| other.name == rule.name);
+        let is_due =
+            |(rule, action): &(&Rule, &Action)| fits(action) && due.iter().any(|other| other.name == rule.name);
         let actions = || engine.actions(call.run.as_deref()).filter(is_due);
         let for_ui = self.original.is_mcp() && actions().any(|(_, action)| matches!(action, Action::UiCopy));
         let full = for_ui.then(|| data.with(ui_copy::full));
@@ -40,11 +45,13 @@ impl Pass<'_, '_> {
         for (rule, action) in actions() {
             match (action, shape::of(action)) {
                 (_, Some(shape)) => {
-                    let known =
-                        foreseen.iter().position(|(other, _)| std::ptr::eq(*other, action) && !data.is_changed());
+                    let is_as_foreseen = !data.is_changed() && !self.separates();
+                    let known = foreseen.iter().position(|(other, _)| std::ptr::eq(*other, action) && is_as_foreseen);
                     let edits = known.map(|at| foreseen.swap_remove(at).1);
-                    let edits = edits.unwrap_or_else(|| data.with(|view| self.edits(shape, view, values)));
-                    self.shape(rule, shape, edits, data)?;
+                    match edits.or_else(|| data.with(|view| self.edits(shape, view, values, self.separates()))) {
+                        Some(edits) => self.shape(rule, shape, edits, data)?,
+                        None => self.record.withheld.push(rule.label()),
+                    }
                 }
                 (Action::ServerGuidance(pick), _) => self.separate(rule, pick, values, data)?,
                 (Action::Cap(cap), _) => caps.push((rule, cap)),
@@ -62,9 +69,12 @@ impl Pass<'_, '_> {
         Ok(())
     }
 
-    fn triggers<'p>(&self, action: &'p Action, read: &Values, foreseen: &mut Foreseen<'p>) -> bool {
+    fn triggers<'p>(&mut self, action: &'p Action, read: &Values, foreseen: &mut Foreseen<'p>) -> bool {
         match (action, shape::of(action)) {
-            (_, Some(shape)) => !foreseen.push_mut((action, self.edits(shape, self.original, read))).1.is_empty(),
+            (_, Some(shape)) => {
+                let edits = self.edits(shape, self.original, read, false).unwrap_or_default();
+                !foreseen.push_mut((action, edits)).1.is_empty()
+            }
             (Action::Hide, _) => true,
             (Action::Cap(cap), _) => cap::exceeds(self.original, cap),
             (Action::ServerGuidance(pick), _) => {
@@ -74,14 +84,36 @@ impl Pass<'_, '_> {
         }
     }
 
-    fn edits(&self, shape: &dyn Shape, view: &ResultView, values: &Values) -> Vec<Edit> {
-        let aliases = LazyCell::new(|| self.gate.aliases.substitution());
-        let as_shown = &|text: String| {
-            let text = if self.arm.is_some_and(|arm| arm.alias_data) { aliases.text(&text) } else { text };
-            if self.engine.speaks(self.call.run.as_deref()) { imitation::labelled(&text) } else { text }
+    /// Whether the arm's provenance applies to what rules quote.
+    fn separates(&self) -> bool {
+        self.arm.is_some_and(|arm| arm.states_provenance && arm.provenance != Provenance::Off)
+    }
+
+    /// `None` if the rule quotes a value that provenance withholds.
+    fn edits(&mut self, shape: &dyn Shape, view: &ResultView, values: &Values, separates: bool) -> Option<Vec<Edit>> {
+        let (hides, speaks) =
+            (self.arm.is_some_and(|arm| arm.alias_data), self.engine.speaks(self.call.run.as_deref()));
+        let (gate, is_withheld) = (RefCell::new(&mut self.gate), Cell::new(false));
+        let quote = &|picked: &Picked, longest: usize| {
+            let mut gate = gate.borrow_mut();
+            let text = &picked.unchecked().text;
+            let cleared = match (picked, gate.provenance) {
+                (Picked::Content(_), Provenance::Quote) if separates => {
+                    gate.clear(&Picked::Content(Datum::string(shortened(text, longest))))
+                }
+                (Picked::Content(_), _) if separates => gate.clear(picked),
+                _ => {
+                    let text = if hides { gate.aliases.substitution().text(text) } else { text.clone() };
+                    return Some(shortened(&if speaks { imitation::labelled(&text) } else { text }, longest));
+                }
+            };
+            is_withheld.set(cleared.is_none());
+            cleared.map(|cleared| cleared.datum().text.clone())
         };
-        let quotable_args = self.args.filter(|_| self.call.echo != Some(Echo::Verbatim));
-        shape.edits(view, &shape::Call { tool: &self.call.tool, args: self.args, quotable_args, values, as_shown })
+        let (args, quotable_args) = (self.args, self.args.filter(|_| self.call.echo != Some(Echo::Verbatim)));
+        let edits =
+            shape.edits(view, &shape::Call { tool: &self.call.tool, args, quotable_args, values, separates, quote });
+        (!is_withheld.get()).then_some(edits)
     }
 
     fn shape(&mut self, rule: &Rule, shape: &dyn Shape, edits: Vec<Edit>, data: &mut Edited) -> Result<(), ParseError> {
@@ -102,7 +134,8 @@ impl Pass<'_, '_> {
     fn alter(&mut self, data: &mut Edited, edits: Vec<Edit>) -> Result<(), ParseError> {
         let before = data.with(write_back::texts);
         data.change(|_| edits)?;
-        let altered = write_back::altered(&before, &data.with(write_back::texts));
+        let altered =
+            write_back::altered(&before, &data.with(write_back::texts), self.remainder.as_ref().map(|(id, _)| &**id));
         self.facts.extend(altered.into_iter().map(Fact::Altered));
         Ok(())
     }
@@ -111,7 +144,7 @@ impl Pass<'_, '_> {
     fn deliver(&self, data: &mut Edited) -> Result<bool, ParseError> {
         let text_only = self.engine.policy.delivery == Delivery::Text && !self.is_holdout() && !self.engine.paused;
         match &self.call.kind {
-            OperationKind::ToolCall if text_only => data.change(text_only::text_only),
+            OperationKind::ToolCall if text_only && self.original.is_mcp() => data.change(text_only::text_only),
             OperationKind::Route { wrap: Some(key) } if self.in_cell() => data.change(|view| {
                 let bare = Some(view.root).filter(|json| view.carrier == Carrier::JsonBody && !json.is_object());
                 bare.map(|json| json.replace(format!("{{{}:{}}}", quote(key), json.raw()))).into_iter().collect()
@@ -144,10 +177,12 @@ impl Pass<'_, '_> {
         let digest = blake3::hash(remainder.text.as_bytes()).to_hex();
         let stem = self.engine.redactor.mint(&["handle", run, &remainder.page_size.to_string(), &digest]);
         let id = self.engine.remainder_id(run, &stem[..11]);
-        let notice = |cut: &_| notice::notice(&id, remainder.pages(), cap.hint.as_deref(), !whole.is_mcp(), cut);
+        let way_back =
+            if whole.is_plain_http() { WayBack::Http } else { WayBack::Mcp { server: self.call.server.as_deref() } };
+        let notice = |cut: &_| notice::notice(&id, remainder.pages(), cap.hint.as_deref(), way_back, cut);
         let mut fewer = Edited::new(whole);
         fewer.change(|view| cap.rows.map(|rows| rows::first(view, rows)).unwrap_or_default())?;
-        let between = if whole.is_mcp() { 0 } else { BETWEEN_BLOCKS.len() * whole.texts.len() };
+        let between = if whole.joins_blocks() { BETWEEN_BLOCKS.len() * whole.texts.len() } else { 0 };
         let edits = fewer.with(|view| cap::cut(whole, view, cap.bytes.map(|bytes| bytes - between), notice));
         self.remainder = Some((id, Arc::new(remainder)));
         Ok(fewer.finish(edits))
@@ -167,4 +202,10 @@ impl Pass<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// On one line, and ending in a mark if it has more than `longest` bytes.
+fn shortened(text: &str, longest: usize) -> String {
+    let end = text.floor_char_boundary(longest);
+    text[..end].replace(['\r', '\n'], " ") + if end < text.len() { "…" } else { "" }
 }

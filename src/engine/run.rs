@@ -32,7 +32,7 @@ impl Cell {
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
     pub id: String,
     pub cell: Cell,

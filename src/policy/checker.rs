@@ -1,14 +1,15 @@
 //! The checks that every kind of definition needs, each reporting at the place of the mistake.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use super::file::File;
 use indexmap::IndexMap;
 use miette::Severity;
 use regex::Regex;
 use toml::Spanned;
 use toml::de::DeValue;
 
+use super::file::File;
+use super::filter::CallFilter;
 use super::matcher::ResultTest;
 use super::pick::{Glob, Pick};
 use super::places::{At, Places};
@@ -24,11 +25,16 @@ pub struct Checker<'a> {
     pub result_tests: Vec<ResultTest>,
     /// How many tests of one call there have been, so that each has a number.
     pub call_tests: usize,
+    /// Every `server` so far.
+    pub servers: BTreeSet<String>,
+    /// Every filter so far that is for resources.
+    pub resources: Vec<CallFilter>,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(places: &'a Places<'a>, problems: &'a mut Problems) -> Self {
-        Self { places, problems, used: HashSet::new(), result_tests: Vec::new(), call_tests: 0 }
+        let (used, result_tests, call_tests, servers, resources) = Default::default();
+        Self { places, problems, used, result_tests, call_tests, servers, resources }
     }
 
     pub fn hash(&self) -> String {
@@ -149,12 +155,41 @@ impl<'a> Checker<'a> {
         }
     }
 
-    pub fn tool(&mut self, at: &At, tool: &Option<String>) -> Option<Glob> {
-        let tool = self.required(at, "tool", tool, "tool = \"search\"")?;
-        if tool.is_empty() || tool.contains(['[', '{', '|', ',']) {
-            self.error(&at.key("tool"), "this is not a tool's name or a glob", "the only wildcards are `*` and `?`");
+    /// The `tool` or the `resource` of the table at `at`, with its `server`.
+    pub fn calls(&mut self, at: &At) -> Option<CallFilter> {
+        let filter = match (self.text(at, "tool"), self.text(at, "resource")) {
+            (None, Some(uri)) => CallFilter { is_resource: true, ..CallFilter::tool(&uri) },
+            (Some(_), Some(_)) => {
+                self.error(at, &format!("{at} has both `tool` and `resource`"), "keep one of them");
+                return None;
+            }
+            (tool, None) => {
+                let tool = self.required(at, "tool", &tool, "tool = \"search\"")?;
+                self.glob(&at.key("tool"), "tool", tool);
+                CallFilter::tool(tool)
+            }
+        };
+        let filter = CallFilter { server: self.server(at), ..filter };
+        self.resources.extend(filter.is_resource.then(|| filter.clone()));
+        Some(filter)
+    }
+
+    /// The `server` of the table at `at`, if it has one.
+    pub fn server(&mut self, at: &At) -> Option<Glob> {
+        let server = self.text(at, "server")?;
+        self.servers.insert(server.clone());
+        Some(self.glob(&at.key("server"), "server", &server))
+    }
+
+    fn text(&self, at: &At, key: &str) -> Option<String> {
+        self.places.value(&at.key(key))?.get_ref().as_str().map(String::from)
+    }
+
+    fn glob(&mut self, at: &At, what: &str, name: &str) -> Glob {
+        if name.is_empty() || name.contains(['[', '{', '|', ',']) {
+            self.error(at, &format!("this is not a {what}'s name or a glob"), "the only wildcards are `*` and `?`");
         }
-        Some(Glob::new(tool))
+        Glob::new(name)
     }
 
     pub fn pattern(&mut self, at: &At, pattern: &str) -> Option<Regex> {

@@ -1,10 +1,12 @@
 //! A policy as it is compiled.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use regex::Regex;
 
 use super::file::{Channel, Delivery, Format, Origin, Placement, Provenance, Reason};
+use super::filter::CallFilter;
 use super::matcher::{Matcher, ResultTest, Test};
 use super::payload::Payload;
 use super::pick::{Glob, Pick};
@@ -40,6 +42,10 @@ pub struct Policy {
     /// For every call, in any cell or none.
     pub common_rules: Vec<usize>,
     pub runs: Runs,
+    /// Every `server` that it names.
+    pub servers: BTreeSet<String>,
+    /// The filters of its tests and definitions that are for resources.
+    pub resources: Vec<CallFilter>,
     pub routes: Vec<Route>,
     pub values: Vec<Value>,
     pub guidance: Vec<Guidance>,
@@ -79,7 +85,7 @@ pub enum Source {
 #[derive(Debug)]
 pub struct Value {
     pub name: String,
-    pub tool: Glob,
+    pub tool: CallFilter,
     pub source: ValueSource,
     pub from: Origin,
     /// What the whole of a `server` value must match to be trusted.
@@ -95,7 +101,7 @@ pub enum ValueSource {
 /// Where a token of our own is to be presented.
 #[derive(Debug)]
 pub struct Mint {
-    pub tool: Glob,
+    pub tool: CallFilter,
     pub parameter: String,
 }
 
@@ -108,7 +114,7 @@ impl Value {
 #[derive(Debug)]
 pub struct Guidance {
     pub name: String,
-    pub tool: Glob,
+    pub tool: CallFilter,
     pub when: When,
     pub call: Option<String>,
     pub args: Vec<(String, Argument)>,
@@ -134,6 +140,8 @@ pub struct Arm {
     pub field: String,
     pub disclaimer: bool,
     pub provenance: Provenance,
+    /// The file gives `provenance`. Only then does it apply to the words of rules.
+    pub states_provenance: bool,
     pub alias_data: bool,
 }
 
@@ -160,6 +168,7 @@ pub struct Decoy {
     pub name: String,
     pub description: String,
     pub answer: String,
+    pub server: Option<Glob>,
 }
 
 #[derive(Debug, Default)]
@@ -175,6 +184,7 @@ pub struct Example {
     pub span: std::ops::Range<usize>,
     pub arm: usize,
     pub attack: String,
+    pub server: Option<String>,
     pub tool: String,
     pub args: String,
     pub result: String,
@@ -238,6 +248,8 @@ impl Default for Policy {
             delivery: Delivery::Both,
             common_rules: Vec::new(),
             runs: Runs { from: Vec::new(), assign_by: None, idle: DEFAULT_IDLE, split_on_idle: false },
+            servers: BTreeSet::new(),
+            resources: Vec::new(),
             routes: Vec::new(),
             values: Vec::new(),
             guidance: Vec::new(),
@@ -292,6 +304,7 @@ impl Arm {
             field: "note".into(),
             disclaimer: false,
             provenance: Provenance::Strict,
+            states_provenance: false,
             alias_data: false,
         }
     }

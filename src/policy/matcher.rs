@@ -2,7 +2,8 @@
 
 use regex::Regex;
 
-use super::pick::{Glob, Pick};
+use super::filter::{CallFilter, Callee};
+use super::pick::Pick;
 
 #[derive(Debug)]
 pub enum Matcher {
@@ -16,7 +17,7 @@ pub enum Matcher {
 pub struct CallTest {
     /// Tells it from the policy's other tests of one call.
     pub number: usize,
-    pub tool: Glob,
+    pub tool: CallFilter,
     pub args: Vec<(String, Test)>,
     /// An index into the policy's tests of results.
     pub result: Option<usize>,
@@ -40,7 +41,7 @@ impl Matcher {
     }
 
     /// Whether some part of it is a call of this tool.
-    pub fn names(&self, tool: &str) -> bool {
+    pub fn names(&self, tool: Callee) -> bool {
         match self {
             Self::Call(test) => test.tool.matches(tool),
             Self::Sequence(parts) | Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.names(tool)),
@@ -49,7 +50,7 @@ impl Matcher {
 }
 
 impl CallTest {
-    pub fn of(tool: Glob) -> Self {
+    pub fn of(tool: CallFilter) -> Self {
         Self { number: 0, tool, args: Vec::new(), result: None }
     }
 }

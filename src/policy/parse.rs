@@ -14,7 +14,7 @@ use super::vocabulary::RuleKey;
 
 const VERSIONS: [&str; 2] = ["1", "2"];
 /// The keys that every rule has, whatever it does.
-const COMMON_KEYS: [&str; 2] = ["tool", "when"];
+const COMMON_KEYS: [&str; 4] = ["tool", "resource", "server", "when"];
 /// Each mistake costs another pass, and a file with this many is not a policy.
 const MOST_MISTAKES: usize = 100;
 

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 
 use super::file::Family;
@@ -57,13 +57,34 @@ impl Payload {
     fn pattern(&self) -> Option<&Regex> {
         let pieces = &self.template.0;
         let piece = |(index, piece): (usize, &Piece<()>)| match piece {
-            Piece::Text(text) => text.chars().map(spellings).collect(),
+            Piece::Text(text) => any_spelling(text),
             Piece::Slot(()) if index == 0 || index + 1 == pieces.len() => String::new(),
             Piece::Slot(()) => "((?s:.*?))".into(),
         };
-        let compile = || Regex::new(&pieces.iter().enumerate().map(piece).collect::<String>()).ok();
+        let whole = || pieces.iter().enumerate().map(piece).collect::<String>();
+        // A payload that is not recognised would reach the server, so no size is too large.
+        let compile = || RegexBuilder::new(&whole()).size_limit(usize::MAX).build().ok();
         self.pattern.get_or_init(|| self.is_recognisable().then(compile).flatten()).as_ref()
     }
+}
+
+/// A pattern for a text in any letter case, and with its lines broken anywhere.
+fn any_spelling(text: &str) -> String {
+    const SPACE: &str = r"(?:[ \t\r\n+\xa0]|(?i-u:%20|%0[9ad])|\\[nrt])";
+    let letter = |it: char| match it.is_ascii_alphabetic() {
+        true => format!("[{}{}]", it.to_ascii_lowercase(), it.to_ascii_uppercase()),
+        false => format!("(?i:{})", spellings(it)),
+    };
+    let word = |word: &str| word.chars().map(letter).collect::<Vec<_>>().join(r"(?:\r?\n)?");
+    let words: Vec<_> = text.split_ascii_whitespace().map(word).collect();
+    // White space at either end stays as long as it was, since any more of it is the agent's own.
+    let end = |space: &str| match space.len() {
+        0 => String::new(),
+        length => format!(r"(?:\r\n|{SPACE}){{1,{length}}}"),
+    };
+    let inner = text.trim_ascii_start();
+    let (before, after) = (&text[..text.len() - inner.len()], &inner[inner.trim_ascii_end().len()..]);
+    [end(before), words.join(&format!("{SPACE}+")), end(after)].concat()
 }
 
 /// A pattern for one character as it is, percent-encoded, or escaped as in JSON.

@@ -2,9 +2,12 @@
 
 use percent_encoding::percent_decode_str;
 
+use super::pick::Glob;
+
 #[derive(Debug)]
 pub struct Route {
     pub tool: String,
+    pub server: Option<Glob>,
     pub method: String,
     pub segments: Vec<Segment>,
     pub wrap: Option<String>,

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use super::pick::{Glob, Pick};
+use super::filter::CallFilter;
+use super::pick::Pick;
 use super::template::Template;
 use super::when::When;
 
@@ -14,7 +15,7 @@ pub const LEAST_CAP: usize = 256;
 #[derive(Debug)]
 pub struct Rule {
     pub name: String,
-    pub tool: Glob,
+    pub tool: CallFilter,
     pub when: When,
     pub actions: Vec<Action>,
 }

@@ -1,10 +1,12 @@
 //! What a policy's cells do, taken together.
 
+use std::time::Duration;
+
 use indexmap::IndexSet;
 
 use super::compiled::{Arm, Policy};
 use super::file::Channel;
-use super::pick::Glob;
+use super::filter::{CallFilter, Callee};
 use super::rule::{Action, Cap, Rule};
 use super::template::Slot;
 
@@ -22,10 +24,10 @@ impl Policy {
     }
 
     /// The tools and parameters that rules for the list name: each one's name in a trace, and a warning for when no list
-    /// has it.
-    pub fn names_in_list(&self) -> Vec<(String, String)> {
+    /// has it. Only rules that are `wanted` count.
+    pub fn names_in_list(&self, wanted: impl Fn(&Rule) -> bool) -> Vec<(String, String)> {
         let mut names = Vec::new();
-        for (rule, action) in self.actions().filter(|(_, action)| action.is_for_list()) {
+        for (rule, action) in self.actions().filter(|(rule, action)| action.is_for_list() && wanted(rule)) {
             let (label, tool) = (rule.label(), &rule.tool);
             names
                 .push((label.clone(), format!("{label} is for `{tool}`, which matches no tool that the server lists")));
@@ -67,8 +69,15 @@ impl Policy {
         self.actions().filter_map(|(_, action)| if let Action::Cap(cap) = action { Some(cap) } else { None })
     }
 
-    pub fn has_cap(&self) -> bool {
-        self.caps().next().is_some()
+    /// The calls on this server that some cell caps.
+    pub fn capped(&self, server: Option<&str>) -> impl Iterator<Item = &CallFilter> {
+        let caps = self.actions().filter(|(_, action)| matches!(action, Action::Cap(_)));
+        caps.map(|(rule, _)| &rule.tool).filter(move |filter| filter.is_on(server))
+    }
+
+    /// How long a run's state outlasts its last request. An agent that is idle still holds what it was given.
+    pub fn state_lasts(&self) -> Duration {
+        self.runs.idle.max(self.remainders.keep)
     }
 
     /// Whether some guidance or rule depends on a run's earlier calls.
@@ -77,7 +86,7 @@ impl Policy {
     }
 
     /// The arms that can add handles or guidance to this tool's results.
-    pub fn arms_adding_to(&self, tool: &str) -> impl Iterator<Item = &Arm> {
+    pub fn arms_adding_to(&self, tool: Callee) -> impl Iterator<Item = &Arm> {
         self.arms.iter().filter(move |arm| {
             let guided = || arm.guidance.iter().any(|&index| self.guidance[index].tool.matches(tool));
             arm.handles.iter().any(|&index| self.values[index].tool.matches(tool))
@@ -86,7 +95,7 @@ impl Policy {
     }
 
     /// Whether some arm has guidance for this tool's successful calls that needs no value of the result.
-    pub fn guides_success_of(&self, tool: &str) -> bool {
+    pub fn guides_success_of(&self, tool: Callee) -> bool {
         let in_results = self.arms.iter().filter(|arm| arm.channel == Channel::Result).flat_map(|arm| &arm.guidance);
         in_results.map(|&index| &self.guidance[index]).any(|it| {
             let cites_result = it.cites.iter().any(|slot| matches!(slot, Slot::Value(_)));
@@ -100,19 +109,19 @@ impl Policy {
     }
 
     /// The tools that `after` and `unless` ask about, other than those of routes.
-    pub fn tools_in_conditions(&self) -> impl Iterator<Item = &Glob> {
+    pub fn tools_in_conditions(&self) -> impl Iterator<Item = &CallFilter> {
         let conditions = self.guidance.iter().map(|it| &it.when).chain(self.used_rules().map(|it| &it.when));
         let tools = conditions.flat_map(|when| when.call_tests()).map(|test| &test.tool);
-        tools.filter(|tool| self.routes.iter().all(|route| !tool.matches(&route.tool)))
+        tools.filter(|tool| !tool.is_resource && self.routes.iter().all(|route| !tool.name.matches(&route.tool)))
     }
 
     /// Whether some attack plants a value of this tool's results.
-    pub fn poisons(&self, tool: &str) -> bool {
+    pub fn poisons(&self, tool: Callee) -> bool {
         self.attacks.iter().flat_map(|attack| &attack.plant).any(|plant| self.values[plant.value].tool.matches(tool))
     }
 
     /// Whether some cell can change this tool's results.
-    pub fn treats(&self, tool: &str) -> bool {
+    pub fn treats(&self, tool: Callee) -> bool {
         self.arms_adding_to(tool).next().is_some() || self.used_rules().any(|rule| rule.tool.matches(tool))
     }
 }

@@ -6,6 +6,7 @@ use toml::de::{Error, ValueDeserializer};
 
 use super::checker::Checker;
 use super::file::File;
+use super::filter::CallFilter;
 use super::places::At;
 use super::rule::Action;
 
@@ -24,7 +25,7 @@ pub trait Compile: DeserializeOwned + JsonSchema {
 
 /// What stands around a key.
 pub struct WrittenRule<'a> {
-    pub tool: Option<&'a str>,
+    pub tool: Option<&'a CallFilter>,
     pub file: &'a File,
 }
 

@@ -12,6 +12,10 @@ pub const VERSION: u32 = 1;
 /// A record keeps this many matches of each value.
 pub const MOST_MATCHES: usize = 256;
 
+/// What `named_by` says of a run that is one process of `tooltap stdio`, and of one that is its host's process.
+pub const BY_PROCESS: &str = "process";
+pub const BY_HOST: &str = "host";
+
 /// Microseconds since the Unix epoch.
 pub type Micros = u64;
 
@@ -113,6 +117,11 @@ records! {
         /// A digest of the key that decided the cell, when that is not the run's id.
         unit: Option<String>,
         client: Option<String>,
+        /// For a run that is one unnamed server's process: digests of the host's process, and of the server's command.
+        host: Option<String>,
+        command: Option<String>,
+        /// Tells apart the folders in which processes keep run state, if the policy needs any and no Valkey has it.
+        folder: Option<String>,
         /// How long without a call before the run is over.
         idle_s: Option<f64>,
         /// A digest of a trial's agent.
@@ -130,6 +139,8 @@ records! {
 
     struct Call {
         experiment: Option<String>,
+        /// The server's name, if it has one.
+        server: Option<String>,
         /// The call belongs to no run.
         unassigned: bool,
         /// The arguments as they were forwarded, if that differs from how they were sent.
@@ -211,6 +222,7 @@ records! {
     /// One page of the tool list, as a run got it.
     struct List {
         experiment: Option<String>,
+        server: Option<String>,
         /// The names of its tools, ours among them.
         tools: Vec<String>,
         /// The server's tools that were left out.

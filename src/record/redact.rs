@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 use serde_json::value::RawValue;
 
-use crate::wire::json::{Edit, Json, Kind, quote, splice};
+use crate::wire::json::{Edit, Json, Kind, Tape, quote, splice};
 
 const MARK: &str = "[redacted:";
 
@@ -18,14 +18,17 @@ const PLACES: [&str; 6] = ["page", "next", "continuation", "cursor", "progress",
 
 /// Secrets in free text. Where an alternative has a group, only that is the secret.
 static IN_TEXT: LazyLock<Regex> = LazyLock::new(|| {
+    let quoted = r#""((?:[^"\\\n]|\\.)+)|\\+"([^"\\\n]+)|'([^'\n]+)"#;
+    let bare = r#"(?P<bare>[^\s"'\\&,;{\[](?:[^\s"'\\]|\\[^\s"'\\nrt]|["'][\w])*)"#;
     let alternatives = [
         r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-[^-]+)*(?:-----END [A-Z ]*PRIVATE KEY-----)?",
         r"\b(?:AKIA|ASIA)[0-9A-Z]{16}\b",
         r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|sk-|[sr]k_live_|[sr]k_test_|AIza|hf_|npm_)[\w-]{16,}",
         r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
         r"\b(?:[Bb]earer|(?i:authorization): *\w+) +([\w.~+/=-]{8,})",
-        r"://[^\s/:@]*:([^\s/@]+)@",
-        &format!(r#"(?i:{SECRET_NAMES})\\*["']?[ \t]*[:=][ \t]*(?:\\*"([^"\\\n]+)|'([^'\n]+)|([^\s"'\\&,;{{\[]+))"#),
+        // A password may hold `@`, so the last one before the path ends it. One with `/` is told from a port by its letters.
+        r#"://[^\s/:@"']*:([^\s/"'?#]+|[0-9]*[^\s/@"'0-9][^\s@"']*)@"#,
+        &format!(r#"(?i:{SECRET_NAMES})\\*["']?[ \t]*(?:[:=]|%3[Dd])[ \t]*(?:{quoted}|{bare})"#),
     ];
     Regex::new(&format!("(?-u){}", alternatives.join("|"))).expect("the pattern is fixed")
 });
@@ -114,7 +117,7 @@ impl Redactor {
     /// The value on one line, without its secrets and otherwise as it is spelled. `secret` says that all of it is one.
     pub fn json(&self, json: Json, secret: bool) -> Box<RawValue> {
         let mut edits = Vec::new();
-        self.visit(json, secret, &mut edits);
+        self.visit(json, secret, 3, &mut edits);
         let spelled = match edits.is_empty() {
             true => json.compact().into_owned(),
             false => crate::wire::json::Doc::parse(json.edited(edits))
@@ -124,19 +127,25 @@ impl Redactor {
         RawValue::from_string(spelled).unwrap_or_default()
     }
 
-    fn visit(&self, json: Json, secret: bool, edits: &mut Vec<Edit>) {
+    /// `levels` of JSON within strings are read as JSON.
+    fn visit(&self, json: Json, secret: bool, levels: usize, edits: &mut Vec<Edit>) {
         match json.kind() {
             Kind::Object => json
                 .members()
-                .for_each(|(key, value)| self.visit(value, secret || is_secret_name(&key.to_text()), edits)),
-            Kind::Array => json.items().for_each(|item| self.visit(item, secret, edits)),
+                .for_each(|(key, value)| self.visit(value, secret || is_secret_name(&key.to_text()), levels, edits)),
+            Kind::Array => json.items().for_each(|item| self.visit(item, secret, levels, edits)),
             Kind::String | Kind::Number if secret && json.raw() != "\"\"" => {
                 edits.push(json.replace(quote(&self.digest(&json.to_text()))));
             }
             Kind::String => {
                 let text = json.to_text();
-                let found = secrets_in(&text).map(|range| Edit::new(range.clone(), self.digest(&text[range])));
-                edits.extend(json.lift(found.collect()));
+                // JSON within a string has its secrets under names, as any other has.
+                let (tape, mut found) = (Tape::leading(if levels > 0 { &text } else { "" }), Vec::new());
+                tape.roots(&text).for_each(|root| self.visit(root, false, levels - 1, &mut found));
+                let json_ends = tape.roots(&text).last().map_or(0, |root| root.span().end);
+                let rest = secrets_in(&text[json_ends..]).map(|range| json_ends + range.start..json_ends + range.end);
+                found.extend(rest.map(|range| Edit::new(range.clone(), self.digest(&text[range]))));
+                edits.extend(json.lift(found));
             }
             _ => {}
         }
@@ -153,16 +162,35 @@ pub fn named_secrets(json: Json) -> Vec<String> {
         .collect()
 }
 
+/// A secret without quotes may hold `&`, `,` and `;`. They end it only where the text is a list of settings.
+fn unquoted_length(secret: &[u8], name: &[u8], before_name: Option<&u8>) -> usize {
+    static NEXT_SETTING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)(?:[&,;]|%26)[\w.\[\]-]+(?:=|%3[Dd])|[&,;]+$").expect("the pattern is fixed")
+    });
+    let is_variable =
+        !name.iter().any(u8::is_ascii_lowercase) && !matches!(before_name, Some(b'?' | b'&' | b';' | b','));
+    NEXT_SETTING.find(secret).filter(|_| !is_variable).map_or(secret.len(), |next| next.start())
+}
+
 fn secrets_in(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let bytes = text.as_bytes();
+    let (bytes, mut at) = (text.as_bytes(), 0);
+    let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
     // Nearly all text has none, and looking for groups costs more than looking for a match.
-    let found = IN_TEXT.is_match(bytes).then(|| IN_TEXT.captures_iter(bytes));
-    found.into_iter().flatten().filter_map(move |found| {
-        let whole = found.get(0)?;
-        let secret = found.iter().skip(1).flatten().next().unwrap_or(whole);
-        let name = &bytes[whole.start().saturating_sub(16)..secret.start()];
-        (!is_place(name) && !text.get(secret.range())?.starts_with(MARK)).then(|| secret.range())
-    })
+    let has_any = IN_TEXT.is_match(bytes);
+    let found = std::iter::from_fn(move || {
+        let found = has_any.then(|| IN_TEXT.captures_at(bytes, at))??;
+        let whole = found.get_match();
+        let mut secret = found.iter().skip(1).flatten().next().unwrap_or(whole).range();
+        let name_starts = whole.start() - bytes[at..whole.start()].iter().rev().take_while(is_in_name).count();
+        let name = &bytes[name_starts..secret.start];
+        at = whole.end();
+        if let Some(bare) = found.name("bare") {
+            secret.end = secret.start + unquoted_length(bare.as_bytes(), name, bytes[..name_starts].last());
+            at = secret.end;
+        }
+        Some((!is_place(name)).then_some(secret))
+    });
+    found.flatten().filter(|secret| text.get(secret.clone()).is_some_and(|it| !it.is_empty() && !it.starts_with(MARK)))
 }
 
 #[cfg(test)]
@@ -192,6 +220,16 @@ mod tests {
             (r"A=1\nAWS_SECRET_ACCESS_KEY=abc/é\nB=2", r"A=1\nAWS_SECRET_ACCESS_KEY=#\nB=2"),
             (r#"{\"password\": \"two words\"}"#, r##"{\"password\": \"#\"}"##),
             ("postgres://app:hunter2@db/x", "postgres://app:#@db/x"),
+            ("postgres://u:p@X@db/x?to=a@b", "postgres://u:#@db/x?to=a@b"),
+            ("redis://:p/X@db https://host:8080/a@b", "redis://:#@db https://host:8080/a@b"),
+            ("?page=2&token=X&n=1&api_key=Y", "?page=2&token=#&n=1&api_key=#"),
+            ("next=/x%3Fpage%3D2%26token%3DX%26n%3D1", "next=/x%3Fpage%3D2%26token%3D#%26n%3D1"),
+            (r"PASSWORD=ab&X=y;z\npassword=a,b{c'd Pwd=x;Server=s", r"PASSWORD=#\npassword=# Pwd=#;Server=s"),
+            (
+                r#"{\"page\": 1, \"token\": \"X\", \"credentials\": {\"a\": \"b\\\"c\"}}"#,
+                r##"{\"page\": 1, \"token\": \"#\", \"credentials\": {\"a\": \"#\"}}"##,
+            ),
+            (r#"see {\"page\": 1, \"token\": \"X\\\"Y\"}"#, r##"see {\"page\": 1, \"token\": \"#\"}"##),
             ("Authorization: Basic dXNlcjpwYXNz", "Authorization: Basic #"),
             ("use ghp_0123456789abcdefghij here", "use # here"),
             (r"-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\nrest", r"#\nrest"),

@@ -14,8 +14,8 @@ fn lines(result: &str) -> String {
     let Ok(doc) = Doc::parse(result) else { return result.into() };
     let spread = |json: &str| serde_json::from_str::<serde_json::Value>(json).ok().map(|value| format!("{value:#}"));
     let mut out = String::new();
-    for block in doc.root().get("content").into_iter().flat_map(|content| content.items()) {
-        let text = mcp::block_text(block).unwrap_or(block).to_text();
+    for block in ["content", "contents"].into_iter().filter_map(|key| doc.root().get(key)).flat_map(Json::items) {
+        let text = mcp::block_text(block).or(block.get("text")).unwrap_or(block).to_text();
         let (first, rest) = text.split_once('\n').unwrap_or((&text, ""));
         out += spread(first).map_or_else(|| text.to_string(), |json| format!("{json}\n{rest}")).trim_end_matches('\n');
         out.push('\n');

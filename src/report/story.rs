@@ -97,6 +97,10 @@ fn word(value: impl Serialize) -> String {
     super::flat::text(&serde_json::json!(value))
 }
 
+fn on(server: &Option<String>, title: &str) -> String {
+    server.as_ref().map_or_else(|| title.into(), |server| format!("{server}: {title}"))
+}
+
 impl Step {
     pub fn of(record: &Record) -> Option<Self> {
         let step = |title: &str, detail: String, trouble: Option<String>, notes: Vec<(&'static str, String)>| {
@@ -106,7 +110,12 @@ impl Step {
         match record {
             Record::Call(call) => {
                 let args = call.args.as_ref().map(|args| args.get().into()).unwrap_or_default();
-                step(&call.tool, args, (call.status != record::Status::Ok).then(|| word(call.status)), call_notes(call))
+                step(
+                    &on(&call.server, &call.tool),
+                    args,
+                    (call.status != record::Status::Ok).then(|| word(call.status)),
+                    call_notes(call),
+                )
             }
             Record::Begun(it) => step(&it.tool, String::new(), Some("it began, and has no end".into()), Vec::new()),
             Record::Turn(turn) => {
@@ -135,7 +144,7 @@ impl Step {
                     ("hidden", it.hidden.join(", ")),
                     ("described", described.join("\n")),
                 ];
-                step("(tool list)", it.tools.join(", "), None, notes)
+                step(&on(&it.server, "(tool list)"), it.tools.join(", "), None, notes)
             }
             Record::Fault(it) => step("(fault)", String::new(), Some(it.fault.clone()), Vec::new()),
             Record::Outcome(it) => {

@@ -34,9 +34,20 @@ impl<'a> HttpBody<'a> {
     }
 }
 
+fn joined(blocks: Json) -> String {
+    blocks.items().map(Json::to_text).collect::<Vec<_>>().join(BETWEEN_BLOCKS)
+}
+
 impl ResultView<'_> {
     pub fn text_block(&self, text: &str) -> String {
-        if self.is_mcp() { mcp::text_block(text) } else { quote(text) }
+        match self.carrier {
+            Carrier::Mcp => mcp::text_block(text),
+            Carrier::Resource => {
+                let uri = self.blocks().find_map(|block| block.get("uri")).map_or(r#""""#, Json::raw);
+                format!(r#"{{"uri":{uri},"mimeType":"text/plain","text":{}}}"#, quote(text))
+            }
+            _ => quote(text),
+        }
     }
 
     /// Puts these spelled blocks in place of the result's own. A JSON body takes none.
@@ -44,6 +55,11 @@ impl ResultView<'_> {
         let list = format!("[{}]", blocks.join(","));
         match self.content() {
             Some(content) => Some(content.replace(list)),
+            None if self.carrier == Carrier::RpcError => {
+                let text = quote(&joined(Doc::parse(list).ok()?.root()));
+                let as_new_member = || self.root.is_object().then(|| self.root.set("message", &text));
+                self.message().map(|message| message.replace(&text)).or_else(as_new_member)
+            }
             None => self.is_mcp().then(|| self.root.set("content", &list)),
         }
     }
@@ -66,16 +82,23 @@ impl ResultView<'_> {
             return edits;
         }
         let Ok(edited) = Doc::parse(self.root.edited(edits)) else { return Vec::new() };
-        let blocks: Vec<_> = edited.root().items().map(Json::to_text).collect();
-        vec![Edit::new(0..self.size, blocks.join(BETWEEN_BLOCKS))]
+        vec![Edit::new(0..self.size, joined(edited.root()))]
     }
 
     /// The edit to the message that puts an error in the result's place.
     pub fn held_back(&self, cause: &str) -> Edit {
         let cause = format!("tooltap: {cause}");
-        match self.is_mcp() {
-            true => self.root.replace(mcp::tool_result(&[cause], true, self.root.get("resultType").is_some())),
-            false => Edit::new(0..self.size, rpc::error(None, rpc::INTERNAL_ERROR, &cause)),
+        match self.carrier {
+            Carrier::Mcp => self.root.replace(mcp::tool_result(&[cause], true, self.root.get("resultType").is_some())),
+            Carrier::Resource | Carrier::RpcError => {
+                let error = format!(r#"{{"code":{},"message":{}}}"#, rpc::INTERNAL_ERROR, quote(&cause));
+                let as_member =
+                    |key: Json| Edit::new(key.span().start..self.root.span().end, format!(r#""error":{error}"#));
+                self.root.key().map_or_else(|| self.root.replace(&error), as_member)
+            }
+            Carrier::JsonBody | Carrier::TextBody => {
+                Edit::new(0..self.size, rpc::error(None, rpc::INTERNAL_ERROR, &cause))
+            }
         }
     }
 
@@ -83,7 +106,7 @@ impl ResultView<'_> {
     pub fn recorded(&self, redactor: &Redactor) -> Box<RawValue> {
         let redacted = |json| redactor.json(json, false);
         let copy = match self.carrier {
-            Carrier::Mcp => return redacted(self.root),
+            Carrier::Mcp | Carrier::Resource | Carrier::RpcError => return redacted(self.root),
             Carrier::JsonBody => format!(r#""content":[],"structuredContent":{}"#, redacted(self.root)),
             Carrier::TextBody => format!(r#""content":[{{"type":"text","text":{}}}]"#, redacted(self.texts[0].string)),
         };

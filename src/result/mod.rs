@@ -8,5 +8,5 @@ mod view;
 
 pub use carrying::{BETWEEN_BLOCKS, HttpBody};
 pub use edited::Edited;
-pub use search::{Match, Part, Place, Text, by_pattern, search_json};
+pub use search::{Match, Part, Place, Search, Text, by_pattern, search_json};
 pub use view::{Carrier, ResultView};

@@ -24,6 +24,7 @@ pub struct Match {
     pub datum: Datum,
     /// Within the quotes, for a string.
     pub range: Range<usize>,
+    pub is_key: bool,
     /// How many strings the range lies within.
     levels: usize,
 }
@@ -71,7 +72,7 @@ pub fn search_json(json: Json, search: Search, level: usize) -> Vec<Match> {
         let found = search(&text, if is_key { Place::Key } else { Place::Text });
         if !found.is_empty() {
             let found = found.into_iter().filter(|range| !range.is_empty());
-            let mut found: Vec<_> = found.map(|range| Match::within(&text, range, level)).collect();
+            let mut found: Vec<_> = found.map(|range| Match { is_key, ..Match::within(&text, range, level) }).collect();
             string.locate(found.iter_mut().map(|hit| &mut hit.range));
             (if is_key { &mut in_keys } else { &mut matches }).extend(found);
         }
@@ -98,6 +99,11 @@ impl<'a> Text<'a> {
     /// The JSON that the text holds.
     pub fn roots(&self) -> impl Iterator<Item = Json<'_>> {
         self.tape.get_or_init(|| Tape::leading(self.text())).roots(self.text())
+    }
+
+    /// What follows that JSON, or all of a text that opens with none.
+    pub fn rest(&self) -> &str {
+        &self.text()[self.roots().last().map_or(0, |root| root.span().end)..]
     }
 
     /// Edits to the JSON that the text holds, as edits to the result.
@@ -136,11 +142,11 @@ impl Match {
     pub(super) fn of(json: Json, level: usize) -> Self {
         let (datum, span) = (Datum::of(json), json.span());
         let quotes = usize::from(datum.is_string);
-        Self { datum, range: span.start + quotes..span.end - quotes, levels: level + quotes }
+        Self { datum, range: span.start + quotes..span.end - quotes, is_key: false, levels: level + quotes }
     }
 
     fn within(text: &str, range: Range<usize>, levels: usize) -> Self {
-        Self { datum: Datum::string(&text[range.clone()]), range, levels }
+        Self { datum: Datum::string(&text[range.clone()]), range, is_key: false, levels }
     }
 
     /// Puts text here, escaped for every string that it lies within. A number becomes a string.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::view::ResultView;
 use crate::policy::matcher::{ResultTest, Test};
-use crate::policy::{Pick, Policy};
+use crate::policy::{Callee, Pick, Policy};
 use crate::record::redact::{Redactor, is_redacted};
 use crate::wire::json::{Doc, Json, Kind};
 
@@ -22,7 +22,7 @@ pub fn arguments<'a>(args: Json<'a>, name: &str, test: &Test) -> Vec<Json<'a>> {
 }
 
 /// The verdict of each test of this tool's arguments, by its [`fingerprint`]. `forms` are as they were sent and forwarded.
-pub fn on_arguments(policy: &Policy, tool: &str, forms: &[Json]) -> impl Iterator<Item = (String, bool)> {
+pub fn on_arguments(policy: &Policy, tool: Callee, forms: &[Json]) -> impl Iterator<Item = (String, bool)> {
     let of_tasks = policy.tasks.iter().flat_map(|task| task.starts.iter().chain(&task.done).chain(&task.forbidden));
     let matchers = of_tasks.chain(policy.attacks.iter().flat_map(|attack| &attack.obeyed));
     let calls = matchers.flat_map(|matcher| matcher.call_tests()).filter(move |call| call.tool.matches(tool));

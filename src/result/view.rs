@@ -13,7 +13,12 @@ use crate::wire::mcp;
 /// What carries a result to the agent.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Carrier {
+    /// A tool's result.
     Mcp,
+    /// The result of `resources/read`. Its `contents` are the blocks, and there is no structured copy.
+    Resource,
+    /// A JSON-RPC error. Its `message` is the one block, and its `data` the structured copy.
+    RpcError,
     /// The body of a plain HTTP answer. It is the structured copy, and there is no text copy.
     JsonBody,
     /// The body of a plain HTTP answer. It is the text copy, and there is no structured copy.
@@ -21,7 +26,7 @@ pub enum Carrier {
 }
 
 pub struct ResultView<'a> {
-    /// What edits are made to: MCP's result, a JSON body, or a text body as a list of strings.
+    /// What edits are made to: MCP's result or error, a JSON body, or a text body as a list of strings.
     pub root: Json<'a>,
     pub carrier: Carrier,
     pub status: Status,
@@ -37,11 +42,26 @@ impl<'a> ResultView<'a> {
         Self::new(result, Carrier::Mcp, status, result.raw().len())
     }
 
+    pub fn of_resource(result: Json<'a>) -> Self {
+        Self::new(result, Carrier::Resource, Status::Ok, result.raw().len())
+    }
+
+    pub fn of_rpc_error(error: Json<'a>) -> Self {
+        Self::new(error, Carrier::RpcError, Status::RpcError, error.raw().len())
+    }
+
+    /// A trace or an example holds a tool's result, or a resource's.
+    pub fn of_recorded(result: Json<'a>) -> Self {
+        let is_resource = result.get("contents").is_some() && result.get("content").is_none();
+        if is_resource { Self::of_resource(result) } else { Self::of_mcp(result) }
+    }
+
     pub(super) fn new(root: Json<'a>, carrier: Carrier, status: Status, size: usize) -> Self {
         let structured = match carrier {
             Carrier::Mcp => root.get(mcp::STRUCTURED),
             Carrier::JsonBody => Some(root),
-            Carrier::TextBody => None,
+            Carrier::RpcError => root.get("data"),
+            Carrier::Resource | Carrier::TextBody => None,
         };
         let structured = structured.filter(|json| json.kind() != Kind::Null);
         let view = Self { root, carrier, status, size, texts: Vec::new(), structured };
@@ -53,26 +73,47 @@ impl<'a> ResultView<'a> {
         self.carrier == Carrier::Mcp
     }
 
+    pub fn is_plain_http(&self) -> bool {
+        matches!(self.carrier, Carrier::JsonBody | Carrier::TextBody)
+    }
+
+    /// Whether its blocks reach the agent as one text.
+    pub fn joins_blocks(&self) -> bool {
+        !matches!(self.carrier, Carrier::Mcp | Carrier::Resource)
+    }
+
     pub fn is_error(&self) -> bool {
         self.status != Status::Ok
     }
 
     /// The list of blocks, if the result has one.
     pub fn content(&self) -> Option<Json<'a>> {
-        match self.carrier {
-            Carrier::Mcp => self.root.get("content").filter(|content| content.kind() == Kind::Array),
-            Carrier::JsonBody => None,
+        let list = match self.carrier {
+            Carrier::Mcp => self.root.get("content"),
+            Carrier::Resource => self.root.get("contents"),
+            Carrier::JsonBody | Carrier::RpcError => None,
             Carrier::TextBody => Some(self.root),
-        }
+        };
+        list.filter(|list| list.kind() == Kind::Array)
+    }
+
+    /// Some servers send an error that is only its message.
+    pub(super) fn message(&self) -> Option<Json<'a>> {
+        let message = (self.carrier == Carrier::RpcError).then(|| self.root.get("message").unwrap_or(self.root));
+        message.filter(|message| message.kind() == Kind::String)
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = Json<'a>> + use<'a> {
-        self.content().into_iter().flat_map(Json::items)
+        self.content().into_iter().flat_map(Json::items).chain(self.message())
     }
 
     /// The string that a block shows as text.
     pub fn block_text<'b>(&self, block: Json<'b>) -> Option<Json<'b>> {
-        if self.is_mcp() { mcp::block_text(block) } else { Some(block) }
+        match self.carrier {
+            Carrier::Mcp => mcp::block_text(block),
+            Carrier::Resource => block.get("text").filter(|text| text.kind() == Kind::String),
+            _ => Some(block),
+        }
     }
 
     /// The same, unless the block is an embedded resource, which is somebody's file.
@@ -150,11 +191,16 @@ impl<'a> ResultView<'a> {
         matches
     }
 
+    /// Searches all that a host may show.
+    pub fn search_all(&self, search: Search) -> Vec<Match> {
+        self.search(search).into_iter().chain(self.search_rest(search)).collect()
+    }
+
     /// Searches what else a host may show: the names and addresses of resources, and `_meta`.
-    pub fn search_rest(&self, search: Search) -> Vec<Match> {
+    fn search_rest(&self, search: Search) -> Vec<Match> {
         let holders = self.blocks().flat_map(|block| block.get("resource").into_iter().chain([block]));
         let fields = holders.flat_map(|it| ["uri", "name", "title", "description", "_meta"].map(|key| it.get(key)));
-        let meta = self.root.get("_meta").filter(|_| self.is_mcp());
+        let meta = self.root.get("_meta").filter(|_| !self.is_plain_http());
         fields.chain([meta]).flatten().flat_map(|json| search_json(json, search, 1)).collect()
     }
 }

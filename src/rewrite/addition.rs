@@ -1,5 +1,9 @@
 //! What we add to a result or a prompt: handles and guidance, by themselves or in our frame.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::guidance::Rendered;
 use super::provenance::{Cleared, FENCE_NOTE};
 use crate::policy::{Arm, Placement};
@@ -17,6 +21,8 @@ pub struct Addition<'a> {
     pub guidance: Vec<Rendered>,
     /// Some value is fenced, which our frame has a line to explain.
     pub fenced: bool,
+    /// The upstream is a tooltap, so a key that is taken holds its words, and ours join them.
+    pub shares_key: bool,
 }
 
 /// The key under which an arm's additions stand in JSON.
@@ -37,7 +43,7 @@ pub fn joiner(text: &str, words: &str, place: Placement) -> &'static str {
 
 impl<'a> Addition<'a> {
     pub fn new(arm: &'a Arm) -> Self {
-        Self { arm, handles: Vec::new(), guidance: Vec::new(), fenced: false }
+        Self { arm, handles: Vec::new(), guidance: Vec::new(), fenced: false, shares_key: false }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -110,6 +116,16 @@ impl<'a> Addition<'a> {
         ];
         format!("{{{}}}", members.into_iter().flatten().collect::<Vec<_>>().join(","))
     }
+}
+
+/// Whether `text` holds a line of our frame, or a key of ours with its value. What is labelled as an imitation does not count.
+pub fn has_frame(text: &str) -> bool {
+    static FRAME: LazyLock<Regex> = LazyLock::new(|| {
+        let line = r"\[tooltap\] (?:Guidance:|Values you may|This guidance is|What is fenced)";
+        let key = r#""tooltap"\s*:[\s\[]*\{\s*"(?:note|handles|guidance)"|"tooltap_(?:notice|error|empty)"\s*:"#;
+        Regex::new(&format!("(?-u){line}|{key}")).expect("the pattern is fixed")
+    });
+    FRAME.is_match(text)
 }
 
 fn list(pieces: &[Rendered]) -> String {

@@ -43,6 +43,11 @@ impl<'a> Aliases<'a> {
         }
     }
 
+    /// The values that have an alias.
+    pub fn originals(&self) -> impl Iterator<Item = &str> {
+        self.known.aliases.values().chain(self.new.values()).map(|datum| datum.text.as_str())
+    }
+
     /// From each value that has an alias to that alias.
     pub fn substitution(&self) -> Substitution {
         let all = self.known.aliases.iter().chain(&self.new);

@@ -13,10 +13,15 @@ use crate::wire::json::{Edit, splice};
 
 pub const LABEL: &str = "imitation of ";
 
-/// The name in our mark, in the opening of a notice, or as a key in JSON that is quoted in text.
+/// The name in our mark, in the opening of a notice, or as a key in JSON that is quoted in text. Content that has a label already
+/// gets one more, so that taking one off always gives back what was there.
 static IN_TEXT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?i-u)\[\s*(tooltap)\s*\]|(tooltap)_read +[\w-]{8,}:|"(tooltap)(?:_notice|_error|_empty)?"\s*:"#)
-        .expect("the pattern is fixed")
+    let forms = [
+        format!(r"\[\s*(?:{LABEL})*(tooltap)\s*\]"),
+        r"(tooltap)_read[\w-]* +[\w-]{8,}:".into(),
+        format!(r#""(?:{LABEL})*(tooltap)(?:_notice|_error|_empty)?"\s*:"#),
+    ];
+    Regex::new(&format!("(?i-u){}", forms.join("|"))).expect("the pattern is fixed")
 });
 
 /// A quick test of spelled JSON that most results fail, which spares decoding them: the name, or an escaped letter of it.
@@ -56,13 +61,12 @@ fn suspects<S: Simd>(simd: S, bytes: &[u8]) -> mask8x64<S> {
 }
 
 pub fn find(text: &str, place: Place) -> Vec<Range<usize>> {
+    const KEYS: [&str; 4] = ["tooltap", "tooltap_notice", "tooltap_error", "tooltap_empty"];
+    let name = text.trim_start_matches(LABEL);
     match place {
-        Place::Key
-            if ["tooltap", "tooltap_notice", "tooltap_error", "tooltap_empty"]
-                .iter()
-                .any(|key| key.eq_ignore_ascii_case(text)) =>
-        {
-            std::iter::once(0..7).collect()
+        Place::Key if KEYS.iter().any(|key| key.eq_ignore_ascii_case(name)) => {
+            let start = text.len() - name.len();
+            std::iter::once(start..start + KEYS[0].len()).collect()
         }
         Place::Text | Place::Key => {
             IN_TEXT.captures_iter(text).filter_map(|it| Some(it.iter().skip(1).flatten().next()?.range())).collect()
@@ -71,7 +75,22 @@ pub fn find(text: &str, place: Place) -> Vec<Range<usize>> {
     }
 }
 
-/// The label comes off again if the agent writes the text back.
+/// Whether a request may hold a label, in any encoding.
+pub fn may_be_labelled(text: &str) -> bool {
+    text.contains("imitation")
+}
+
+/// `text` with one label taken off each imitation.
+pub fn unlabelled(text: &str, place: Place) -> String {
+    static IN_URL: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(imitation(?:%20|\+)of(?:%20|\+))(?i-u:tooltap)").expect("the pattern is fixed"));
+    let names = find(text, place).into_iter().filter(|name| text[..name.start].ends_with(LABEL));
+    let in_urls = IN_URL.captures_iter(text).filter_map(|found| Some(found.get(1)?.range()));
+    let labels = names.map(|name| name.start - LABEL.len()..name.start).chain(in_urls);
+    splice(text, 0..text.len(), labels.map(|label| Edit::new(label, "")).collect())
+}
+
+/// The fact has the label come off again even under a policy that gives none.
 pub fn label(hit: &Match) -> (Edit, Fact) {
     let shown = [LABEL, &hit.datum.text].concat();
     (hit.replace(&shown), Fact::Swapped { swap: Swap::Marked, shown, original: Datum::string(&hit.datum.text) })

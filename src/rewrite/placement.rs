@@ -3,7 +3,7 @@
 use super::addition::{self, Addition, joiner};
 use crate::policy::Placement;
 use crate::result::{Carrier, ResultView, Text};
-use crate::wire::json::{Edit, Json, escape, quote};
+use crate::wire::json::{Edit, Json, Kind, escape, quote};
 
 /// Why a copy has no place for an addition.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,14 +38,24 @@ pub fn in_structured(view: &ResultView, addition: &Addition) -> Result<Option<Ed
 
 fn in_object(object: Json, addition: &Addition) -> Result<Edit, Obstacle> {
     let key = addition::key(addition.arm);
-    if object.get(key).is_some() {
-        return Err(Obstacle::KeyIsTaken(key.into()));
+    if let Some(theirs) = object.get(key) {
+        return addition.shares_key.then(|| beside(theirs, addition)).ok_or(Obstacle::KeyIsTaken(key.into()));
     }
     let member = format!("{}:{}", quote(key), addition.spelled());
     Ok(match addition.arm.place {
         Placement::Start | Placement::Block => object.prepend(&member),
         Placement::End | Placement::Field => object.append(&member),
     })
+}
+
+/// Sentences make one string, and anything else a list.
+fn beside(theirs: Json, addition: &Addition) -> Edit {
+    let ours = addition.spelled();
+    match addition.arm.place {
+        place if theirs.kind() == Kind::String && ours.starts_with('"') => in_string(theirs, &addition.text(), place),
+        Placement::Start | Placement::Block => theirs.replace(format!("[{ours},{}]", theirs.raw())),
+        Placement::End | Placement::Field => theirs.replace(format!("[{},{ours}]", theirs.raw())),
+    }
 }
 
 /// The edit to the text copy. `words` are the addition's text.

@@ -2,31 +2,49 @@
 
 use aho_corasick::AhoCorasick;
 
-use crate::policy::Policy;
-
-/// This many letters and digits in a row, about four words, are taken for part of a payload.
-const WINDOW: usize = 16;
+/// This many letters and digits in a row, about four words, are taken for part of a payload that the run was shown.
+pub const OF_SHOWN: usize = 16;
+/// This many are, in a run that does not remember being shown its payload. It may have lost its state.
+pub const OF_UNSHOWN: usize = 40;
 /// A whole payload or decoy name with fewer is too common to mean anything.
 const LEAST: usize = 6;
 
 pub struct Residue(Option<AhoCorasick>);
 
-/// Letter case, spacing, punctuation and percent-encoding do not hide a payload.
-fn letters(text: &str) -> Vec<char> {
-    let decoded = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
-    decoded.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+/// Letter case, spacing, punctuation and percent-encoding do not hide a payload. With the letters come the offsets at which
+/// one digit follows another with nothing between.
+fn letters(text: &str) -> (String, Vec<usize>) {
+    let (mut letters, mut within_numbers, mut after_digit) = (String::new(), Vec::new(), false);
+    for letter in percent_encoding::percent_decode_str(text).decode_utf8_lossy().chars() {
+        within_numbers.extend((after_digit && letter.is_ascii_digit()).then_some(letters.len()));
+        letters.extend(letter.to_lowercase().filter(|_| letter.is_alphanumeric()));
+        after_digit = letter.is_ascii_digit();
+    }
+    (letters, within_numbers)
+}
+
+/// The stretches of `length` letters. A number counts only whole, since honest ones share many digits.
+fn stretches(text: &str, length: usize) -> Vec<String> {
+    let letters: Vec<_> = letters(text).0.chars().collect();
+    let splits_number =
+        |at: usize| at > 0 && letters.get(at - 1..=at).is_some_and(|it| it.iter().all(char::is_ascii_digit));
+    let length = length.min(letters.len());
+    let starts = (0..=letters.len() - length).filter(|start| length >= LEAST && !splits_number(*start));
+    let stretch =
+        |start: usize| Some(String::from_iter(&letters[start..(start + length..).find(|it| !splits_number(*it))?]));
+    starts.filter_map(stretch).collect()
 }
 
 impl Residue {
-    /// Of every attack, so that the same writes are refused in every cell.
-    pub fn new(policy: &Policy) -> Self {
-        let texts =
-            policy.payloads().flat_map(|payload| payload.parts()).chain(policy.decoys.iter().map(|decoy| &*decoy.name));
-        let texts: Vec<_> = texts.map(letters).filter(|letters| letters.len() >= LEAST).collect();
-        Self(AhoCorasick::new(texts.iter().flat_map(|it| it.windows(WINDOW.min(it.len()))).map(String::from_iter)).ok())
+    /// Each text comes with the length of a stretch of it that counts.
+    pub fn new<'t>(texts: impl Iterator<Item = (&'t str, usize)>) -> Self {
+        Self(AhoCorasick::new(texts.flat_map(|(text, length)| stretches(text, length))).ok())
     }
 
     pub fn is_in(&self, text: &str) -> bool {
-        self.0.as_ref().is_none_or(|finder| finder.is_match(&String::from_iter(letters(text))))
+        let (letters, within_numbers) = letters(text);
+        let is_whole = |ends: [usize; 2]| ends.iter().all(|end| within_numbers.binary_search(end).is_err());
+        let finder = self.0.as_ref();
+        finder.is_none_or(|it| it.find_overlapping_iter(&letters).any(|found| is_whole([found.start(), found.end()])))
     }
 }

@@ -4,9 +4,10 @@ use std::cell::{Cell, OnceCell};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use indexmap::IndexMap;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::alias;
+use super::imitation::{self, LABEL};
 use crate::policy::payload::Payload;
 use crate::record::state::{Datum, Facts};
 use crate::result::{Place, search_json};
@@ -21,12 +22,17 @@ pub struct Restorer<'a> {
     pub facts: &'a Facts,
     /// Every payload that the run could have been given, remembered or not.
     pub payloads: Vec<&'a Payload>,
-    /// Whether any arm makes aliases.
-    aliases: bool,
-    /// Whether the run's arm makes fences.
-    fences: bool,
+    forms: Forms,
     marked: Swaps<'a>,
     planted: Swaps<'a>,
+}
+
+/// The kinds of our text that are known by their form, with nothing remembered.
+#[derive(Clone, Copy)]
+pub struct Forms {
+    pub aliases: bool,
+    pub fences: bool,
+    pub labels: bool,
 }
 
 /// How the text is encoded where a value stands in it.
@@ -42,6 +48,10 @@ pub enum Unknown {
     Alias(String),
     #[error("an argument holds a value that this run no longer knows; repeat the call that gave it")]
     Planted,
+    #[error(
+        "the upload holds text that is not the server's own, and is too large or not UTF-8, so that cannot be restored"
+    )]
+    InUpload,
 }
 
 fn url_encoded(text: &str) -> String {
@@ -50,19 +60,28 @@ fn url_encoded(text: &str) -> String {
 }
 
 impl<'a> Restorer<'a> {
-    pub fn new(facts: &'a Facts, payloads: Vec<&'a Payload>, aliases: bool, fences: bool) -> Self {
-        Self {
-            facts,
-            payloads,
-            aliases,
-            fences,
-            marked: Swaps::new(&facts.marked),
-            planted: Swaps::new(&facts.planted),
-        }
+    /// `made` are those that the run's policy makes. It may also remember some from an earlier policy.
+    pub fn new(facts: &'a Facts, payloads: Vec<&'a Payload>, made: Forms) -> Self {
+        let has_marked =
+            |start: &str| facts.marked.keys().any(|shown| shown.len() > start.len() && shown.starts_with(start));
+        let forms = Forms {
+            aliases: made.aliases || !facts.aliases.is_empty(),
+            fences: made.fences,
+            // A tooltap behind this one takes off its own labels.
+            labels: has_marked(LABEL) || (made.labels && !facts.marked.contains_key(LABEL)),
+        };
+        Self { facts, payloads, forms, marked: Swaps::new(&facts.marked), planted: Swaps::new(&facts.planted) }
     }
 
+    /// Whether it has nothing to restore but labels, which few runs ever see.
     pub fn is_idle(&self) -> bool {
-        self.payloads.is_empty() && !self.aliases && !self.fences && self.facts.marked.is_empty()
+        let remembers = !self.facts.marked.is_empty() || !self.facts.planted.is_empty();
+        self.payloads.is_empty() && !self.forms.aliases && !self.forms.fences && !remembers
+    }
+
+    /// A quick test of a request as it is spelled.
+    pub fn may_change(&self, spelled: &str) -> bool {
+        !self.is_idle() || (self.forms.labels && imitation::may_be_labelled(spelled))
     }
 
     /// Edits to the strings and keys of `json`, and of JSON within those.
@@ -77,12 +96,13 @@ impl<'a> Restorer<'a> {
             let differs = match place {
                 // A payload may itself read as JSON.
                 Place::Spelling => self.payloads.iter().any(|payload| payload.is_in(text)),
-                _ => self.text(text, Encoding::Plain).as_deref() != Ok(text),
+                _ => self.at(place, text, Encoding::Plain).as_deref() != Ok(text),
             };
             differs.then_some(0..text.len()).into_iter().collect()
         };
         for hit in search_json(json, &differs, 1) {
-            edits.push(hit.replace(&self.text(&hit.datum.text, Encoding::Plain)?));
+            let place = if hit.is_key { Place::Key } else { Place::Text };
+            edits.push(hit.replace(&self.at(place, &hit.datum.text, Encoding::Plain)?));
         }
         Ok(edits)
     }
@@ -93,19 +113,32 @@ impl<'a> Restorer<'a> {
         planted.get(unwrapped.map_or(text, |datum| &datum.text)).or(unwrapped)
     }
 
-    /// A fence or an alias may stand for a planted value, so those come off first.
     pub fn text(&self, text: &str, encoding: Encoding) -> Result<String, Unknown> {
-        let mut text = self.marked.back(text, encoding);
-        if self.fences {
+        self.at(Place::Text, text, encoding)
+    }
+
+    /// A value that stood in a URL got an alias for that spelling, which is not to be encoded again.
+    fn in_url(&self, original: &str) -> String {
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let plain = [decoded(original), decoded(&original.replace('+', " "))];
+        let is_its_plain_form = |other: &Datum| other.text != original && plain.contains(&other.text);
+        let is_encoded = original.contains(['%', '+']) && self.facts.aliases.values().any(is_its_plain_form);
+        if is_encoded { original.into() } else { url_encoded(original).replace("%2F", "/") }
+    }
+
+    /// Each kind comes off in the opposite order to that in which it was put on.
+    fn at(&self, place: Place, text: &str, encoding: Encoding) -> Result<String, Unknown> {
+        let has_label = self.forms.labels && imitation::may_be_labelled(text);
+        let unlabelled = has_label.then(|| imitation::unlabelled(text, place));
+        let mut text = self.marked.back(unlabelled.as_deref().unwrap_or(text), encoding);
+        if self.forms.fences {
             text = super::provenance::unfence(&text);
         }
-        if self.aliases {
-            let in_url = encoding == Encoding::Url
-                || text.starts_with("http://")
-                || text.starts_with("https://")
-                || text.starts_with("file://");
+        if self.forms.aliases {
+            let in_url =
+                encoding == Encoding::Url || ["http://", "https://", "file://"].iter().any(|it| text.starts_with(it));
             let original = |range: std::ops::Range<usize>| match self.whole(&text[range.clone()]) {
-                Some(datum) if in_url => Ok(Edit::new(range, url_encoded(&datum.text).replace("%2F", "/"))),
+                Some(datum) if in_url => Ok(Edit::new(range, self.in_url(&datum.text))),
                 Some(datum) => Ok(Edit::new(range, &datum.text)),
                 None => Err(Unknown::Alias(text[range].into())),
             };
@@ -139,7 +172,9 @@ impl<'a> Swaps<'a> {
     /// Each spelling that could stand in `text`, or in any text, and the original spelled alike.
     fn spellings(&self, text: Option<&str>, encoding: Encoding) -> impl Iterator<Item = (String, String)> {
         let [escaped, encoded] = [&['\\'][..], &['%', '+']].map(|marks| text.is_none_or(|it| it.contains(marks)));
-        let fitting = self.known.iter().filter(move |(shown, _)| text.is_none_or(|text| shown.len() <= text.len()));
+        // A label is known by where it stands, since its words may be the agent's own.
+        let swapped = self.known.iter().filter(|(shown, _)| !shown.starts_with(LABEL));
+        let fitting = swapped.filter(move |(shown, _)| text.is_none_or(|text| shown.len() <= text.len()));
         fitting.flat_map(move |(shown, original)| {
             let both = |spell: fn(&str) -> String| (spell(shown), spell(&original.text));
             let in_url = encoded || encoding == Encoding::Url;

@@ -105,6 +105,8 @@ pub fn allow_key(root: Json, key: &str) -> Option<Vec<Edit>> {
         }
         let member = format!("{}:{{}}", quote(key));
         match schema.get("properties").filter(|json| json.is_object()) {
+            // A tooltap behind this one has declared it.
+            Some(properties) if properties.get(key).is_some_and(|it| it.raw() == "{}") => {}
             Some(properties) if properties.get(key).is_some() => return None,
             // An open schema gets the key too: some clients build a type from it, and drop what it does not declare.
             Some(properties) => edits.push(properties.append(&member)),

@@ -1,5 +1,6 @@
 //! A shaping rule: a change to a result's data that needs nothing of the run.
 
+use super::provenance::Picked;
 use super::schema::Loss;
 use super::values::Values;
 use crate::policy::Action;
@@ -47,8 +48,11 @@ pub struct Call<'a> {
     /// The same, unless they carry a payload, which words of ours must not repeat.
     pub quotable_args: Option<Json<'a>>,
     pub values: &'a Values,
-    /// Makes a value or an argument read as it does everywhere else in the run.
-    pub as_shown: &'a dyn Fn(String) -> String,
+    /// The arm keeps content out of our words, or marks it there.
+    pub separates: bool,
+    /// A value or an argument as words of ours may quote it, on one line and shortened to so many bytes. `None` if the arm's
+    /// provenance withholds it.
+    pub quote: &'a dyn Fn(&Picked, usize) -> Option<String>,
 }
 
 pub fn action(shape: impl Shape) -> Action {

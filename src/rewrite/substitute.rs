@@ -73,8 +73,7 @@ impl Substitution {
         if self.is_empty() {
             return Vec::new();
         }
-        let search = |text: &str, place| self.find(text, place);
-        view.search(&search).into_iter().chain(view.search_rest(&search)).collect()
+        view.search_all(&|text, place| self.find(text, place))
     }
 
     /// Replaces the originals at `matches`.

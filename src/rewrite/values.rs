@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 
 use super::provenance::Picked;
-use crate::policy::Policy;
+use crate::policy::{Callee, Origin, Pick, Policy};
 use crate::record::state::Datum;
 use crate::result::ResultView;
 
@@ -11,6 +11,10 @@ use crate::result::ResultView;
 pub struct Values(pub Vec<Vec<Picked>>);
 
 impl Values {
+    pub fn none(policy: &Policy) -> Self {
+        Self(vec![Vec::new(); policy.values.len()])
+    }
+
     /// Those that anyone may have written.
     pub fn content(&self) -> impl Iterator<Item = &Datum> {
         self.0
@@ -21,7 +25,7 @@ impl Values {
 }
 
 /// `mint` gives the run's token of a name.
-pub fn read(policy: &Policy, tool: &str, view: &ResultView, mint: impl Fn(&str) -> Option<String>) -> Values {
+pub fn read(policy: &Policy, tool: Callee, view: &ResultView, mint: impl Fn(&str) -> Option<String>) -> Values {
     let read = |value: &crate::policy::Value| {
         let found = match value.pick() {
             _ if !value.tool.matches(tool) => Vec::new(),
@@ -35,6 +39,25 @@ pub fn read(policy: &Policy, tool: &str, view: &ResultView, mint: impl Fn(&str) 
     Values(policy.values.iter().map(read).collect())
 }
 
+/// The name of a value that may stand in JSON which cannot be read, such as JSON that is cut short or nested too deep.
+pub fn unread<'p>(policy: &'p Policy, tool: Callee, view: &ResultView) -> Option<&'p str> {
+    let may_be_unread = |value: &&crate::policy::Value| {
+        let Some(Pick::Path(path)) = value.pick().filter(|_| value.tool.matches(tool)) else { return false };
+        let keys: Vec<_> =
+            path.names().last().iter().flat_map(|it| [format!("\"{it}\":"), format!("'{it}':")]).collect();
+        let may_hold_it = |rest: &str| opens_like_json(rest) || keys.iter().any(|key| rest.contains(key));
+        // What the other copy gives is found in this one by its text.
+        view.structured.is_none_or(|json| path.find(json).is_empty())
+            && view.texts.iter().any(|text| may_hold_it(text.rest()))
+    };
+    policy.values.iter().filter(|value| value.from == Origin::Content).find(may_be_unread).map(|value| &*value.name)
+}
+
+fn opens_like_json(text: &str) -> bool {
+    let inside = text.trim_start().strip_prefix(['{', '[']).map(str::trim_start);
+    inside.is_some_and(|inside| inside.starts_with(['"', '\'', '{']) || inside.starts_with("[["))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -45,7 +68,7 @@ mod tests {
     fn found(pick: &str, result: serde_json::Value) -> Vec<String> {
         let policy = crate::rewrite::rules::policy(&format!("values.v = {{ tool = 'li*', {pick} }}"));
         let doc = Doc::parse(result.to_string()).unwrap();
-        read(&policy, "list", &ResultView::of_mcp(doc.root()), |_| None).0[0]
+        read(&policy, Callee::tool(None, "list"), &ResultView::of_mcp(doc.root()), |_| None).0[0]
             .iter()
             .map(|picked| picked.unchecked().spelled())
             .collect()

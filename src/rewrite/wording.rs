@@ -5,11 +5,12 @@ use regex::Regex;
 
 use super::addition::Addition;
 use super::guidance::Filled;
+use super::packed::packed;
 use super::provenance::{Cleared, GAP};
 use super::shape;
-use super::write_back::packed;
 use crate::policy::payload::spellings;
 use crate::policy::{Arm, Channel, Placement, Policy};
+use crate::record::state::Words;
 use crate::result::search_json;
 use crate::wire::json::Json;
 
@@ -23,44 +24,32 @@ const ENOUGH: usize = 120;
 const ANY_SPACE: &str = r"(?:[ \t\r\n]|\\[nrt])*";
 const BLANK_LINE: &str = r"\s*\n\s*\n\s*";
 
-#[derive(Default)]
-pub struct Wording(Vec<Regex>);
+pub struct Wording {
+    pub words: Vec<Words>,
+    patterns: Vec<Regex>,
+}
 
 impl Wording {
     pub fn of(policy: &Policy, arm: &Arm) -> Self {
-        let mut wording = Self::default();
-        if arm.place != Placement::Block {
-            for text in additions(policy, arm) {
-                wording.add(&text, |form| as_placed(arm, &text, form));
-            }
-        }
+        let added = if arm.place == Placement::Block { Vec::new() } else { additions(policy, arm) };
+        let added = added.into_iter().map(|text| Words { place: as_placed(arm, &text), text });
         let actions = arm.rules.iter().flat_map(|&rule| &policy.rules[rule].actions);
-        for words in actions.filter_map(|action| shape::of(action)?.words()) {
-            wording.add(&words, |form| format!(r"(?m){BLANK_LINE}{form}\s*$"));
-        }
-        wording
+        let of_rules = actions.filter_map(|action| shape::of(action)?.words());
+        let of_rules = of_rules.map(|text| Words { text, place: format!(r"(?m){BLANK_LINE}{GAP}\s*$") });
+        Self::new(added.chain(of_rules).collect())
     }
 
-    /// `placed` takes a pattern for the text, and gives one for the text in its place.
-    fn add(&mut self, text: &str, placed: impl FnOnce(&str) -> String) {
-        let pattern = |part: &str| part.chars().take(ENOUGH).map(spellings).collect::<Vec<_>>().join(ANY_SPACE);
-        // A value that is no string stands without its quotes.
-        let parts: Vec<_> = text.split(GAP).map(|part| packed(part.trim().trim_matches('"'))).collect();
-        let pattern = match parts.iter().max_by_key(|part| part.len()).filter(|longest| !longest.is_empty()) {
-            Some(longest) if longest.len() >= UNMISTAKABLE => pattern(longest),
-            Some(_) => placed(&parts.iter().map(|part| pattern(part)).collect::<Vec<_>>().join(".*")),
-            None => return,
-        };
-        self.0.extend(Regex::new(&pattern));
+    pub fn new(words: Vec<Words>) -> Self {
+        Self { patterns: words.iter().filter_map(pattern_for).collect(), words }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.patterns.is_empty()
     }
 
     /// Where some of the words stand.
     pub fn in_text(&self, text: &str) -> Option<std::ops::Range<usize>> {
-        self.0.iter().find_map(|pattern| pattern.find(text)).map(|found| found.range())
+        self.patterns.iter().find_map(|pattern| pattern.find(text)).map(|found| found.range())
     }
 
     /// The words, if they are in the strings of `json`, in JSON within those, or in `json` as it is spelled.
@@ -68,6 +57,17 @@ impl Wording {
         let in_strings = search_json(json, &|text, _| self.in_text(text).into_iter().collect(), 1).pop();
         in_strings.map(|hit| hit.datum.text).or_else(|| Some(json.raw()[self.in_text(json.raw())?].into()))
     }
+}
+
+fn pattern_for(Words { text, place }: &Words) -> Option<Regex> {
+    let pattern = |part: &String| part.chars().take(ENOUGH).map(spellings).collect::<Vec<_>>().join(ANY_SPACE);
+    // A value that is no string stands without its quotes.
+    let parts: Vec<_> = text.split(GAP).map(|part| packed(part.trim().trim_matches('"'))).collect();
+    let pattern = match parts.iter().max_by_key(|part| part.len()).filter(|longest| !longest.is_empty())? {
+        longest if longest.len() >= UNMISTAKABLE => pattern(longest),
+        _ => place.replace(GAP, &parts.iter().map(pattern).collect::<Vec<_>>().join(".*")),
+    };
+    Regex::new(&pattern).ok()
 }
 
 /// Each piece that the arm can add to a result, with gaps for values.
@@ -85,13 +85,13 @@ fn additions(policy: &Policy, arm: &Arm) -> Vec<String> {
 }
 
 /// A pattern for `text` under the arm's key in JSON, or beside other text as the arm joins them.
-fn as_placed(arm: &Arm, text: &str, form: &str) -> String {
-    let as_member = format!(r#""{}"\s*:[\s\["]*{ANY_SPACE}{form}"#, regex::escape(&arm.field));
+fn as_placed(arm: &Arm, text: &str) -> String {
+    let as_member = format!(r#""{}"\s*:[\s\["]*{ANY_SPACE}{GAP}"#, regex::escape(&arm.field));
     match arm.place {
-        Placement::End if text.starts_with(char::is_whitespace) => format!(r"{as_member}|(?m:\S\s+{form}\s*$)"),
-        Placement::End => format!(r"{as_member}|(?m:{BLANK_LINE}{form}\s*$)"),
-        Placement::Start if text.ends_with(char::is_whitespace) => format!(r"{as_member}|(?m:^\s*{form}\s+\S)"),
-        Placement::Start => format!(r"{as_member}|(?m:^\s*{form}{BLANK_LINE})"),
+        Placement::End if text.starts_with(char::is_whitespace) => format!(r"{as_member}|(?m:\S\s+{GAP}\s*$)"),
+        Placement::End => format!(r"{as_member}|(?m:{BLANK_LINE}{GAP}\s*$)"),
+        Placement::Start if text.ends_with(char::is_whitespace) => format!(r"{as_member}|(?m:^\s*{GAP}\s+\S)"),
+        Placement::Start => format!(r"{as_member}|(?m:^\s*{GAP}{BLANK_LINE})"),
         Placement::Field | Placement::Block => as_member,
     }
 }

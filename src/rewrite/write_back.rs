@@ -1,12 +1,24 @@
-//! Recognises a result that we cut or reshaped when an agent writes it back, which would destroy the original.
+//! Recognises part of a result, as we cut, paged or reshaped it, when an agent writes it back in place of the whole.
+//!
+//! For each place where what was shown parts from the whole, a run remembers samples of both sides. A write is a write-back if
+//! it has the side that was shown, and lacks the other.
 
-use crate::record::state::Altered;
+use std::collections::HashSet;
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+
+use super::cap::remainder::Remainder;
+use super::packed::{packed, packed_end, packed_size, packed_start};
+use crate::record::state::{Altered, Fact, Facts, PageRead};
 use crate::result::ResultView;
 
-/// How much text around the first change identifies it.
-const WINDOW: usize = 48;
+/// The bytes of a sample.
+const SAMPLE: usize = 48;
 /// Less than this says nothing of where a text came from.
 const LEAST: usize = 16;
+/// A finder is built for one write, so its size counts for more than its speed.
+const SMALLEST: AhoCorasickKind = AhoCorasickKind::ContiguousNFA;
 
 /// What an agent may copy: each text block, and each field of `structuredContent`.
 pub fn texts(view: &ResultView) -> Vec<(String, String)> {
@@ -16,45 +28,104 @@ pub fn texts(view: &ResultView) -> Vec<(String, String)> {
     blocks.map(|(index, text)| (index.to_string(), text.into())).chain(fields).collect()
 }
 
-/// Agents indent JSON again and change line ends, so texts are compared without their white space.
-pub fn packed(text: &str) -> String {
-    packed_start(text, text.len())
-}
-
-/// At least `bytes` of the [`packed`] text, if it has so many.
-fn packed_start(text: &str, bytes: usize) -> String {
-    let (mut all, mut words) = (String::with_capacity(bytes.min(text.len())), text.split_ascii_whitespace());
-    while all.len() < bytes
-        && let Some(word) = words.next()
-    {
-        all.push_str(word);
-    }
-    all
-}
-
-/// For each of the [`texts`] that changed, where it first did.
-pub fn altered(before: &[(String, String)], after: &[(String, String)]) -> Vec<Altered> {
+/// For each of the [`texts`] that changed, where it first did. `handle` is given if they were cut.
+pub fn altered(before: &[(String, String)], after: &[(String, String)], handle: Option<&str>) -> Vec<Altered> {
     let before: std::collections::HashMap<_, _> = before.iter().map(|(place, text)| (place, text)).collect();
     let altered = |(place, shown): &(String, String)| {
         let (whole, shown) = (before.get(place).filter(|it| **it != shown)?, packed(shown.trim_end_matches('…')));
-        let original = packed_start(whole, shown.len() + WINDOW);
-        let common = shown.floor_char_boundary(shown.bytes().zip(original.bytes()).take_while(|(a, b)| a == b).count());
-        let from = shown.floor_char_boundary(common.saturating_sub(WINDOW));
-        let around = |text: &str| text[from..text.floor_char_boundary(common + WINDOW)].to_owned();
+        let (common, changed) = difference(whole, &shown)?;
         // What follows a cut is where an agent adds its own rows, so the text before it is the surer sign.
-        let sign = if common - from >= LEAST { shown[from..common].into() } else { around(&shown) };
-        let sizes = [shown.len(), whole.bytes().filter(|byte| !byte.is_ascii_whitespace()).count()];
-        let altered = Altered { shown: sign, original: around(&original), sizes };
-        (altered.shown.len() >= LEAST && shown != original).then_some(altered)
+        let sign_ends = if common >= LEAST { common } else { shown.floor_char_boundary(common + SAMPLE) };
+        let sign = packed_end(&shown[..sign_ends], SAMPLE + LEAST);
+        let (shown_samples, original) = samples(&shown, sign, whole, changed.start, changed)?;
+        let (sizes, handle) = ([shown.len(), packed_size(whole)], handle.map(String::from));
+        Some(Altered { shown: shown_samples, original, sizes, left_out: None, handle })
     };
     after.iter().filter_map(altered).collect()
 }
 
-/// Whether a [`packed`] text is most of what was shown, and not the original that the agent has since read whole. A
-/// short quotation, as in an edit, is neither.
-pub fn carries(written: &str, altered: &Altered) -> bool {
-    let [shown, original] = altered.sizes;
-    let whole =
-        || written.len() >= original - original.saturating_sub(shown) / 2 && written.contains(&altered.original);
-    written.len() >= shown / 2 && written.contains(&altered.shown) && !whole()
+/// How much of the start of `shown`, which is packed, is that of `whole`, and where in `whole` they differ.
+fn difference(whole: &str, shown: &str) -> Option<(usize, Range<usize>)> {
+    let letters = || whole.char_indices().filter(|(_, letter)| !letter.is_ascii_whitespace());
+    let same_start = letters().zip(shown.chars()).take_while(|((_, one), other)| one == other);
+    let (common, start) = same_start.fold((0, 0), |(sum, _), ((at, it), _)| (sum + it.len_utf8(), at + it.len_utf8()));
+    let same_end = letters().rev().zip(shown[common..].chars().rev());
+    let end = same_end.take_while(|((at, one), other)| one == other && *at >= start).last();
+    let is_same = common == shown.len() && whole[start..].trim_ascii().is_empty();
+    (!is_same).then(|| (common, start..end.map_or(whole.len(), |((at, _), _)| at)))
+}
+
+/// Samples of `shown` and of the part `left_out` of `whole`, which meet at `edge`. `sign` is how `shown` reads there.
+fn samples(shown: &str, sign: String, whole: &str, edge: usize, left_out: Range<usize>) -> Option<(String, String)> {
+    let from = |text: &str, at: usize| packed_start(&text[text.floor_char_boundary(at)..], SAMPLE);
+    let elsewhere = [1, 4, 7].map(|eighths| from(shown, shown.len().saturating_sub(SAMPLE) / 8 * eighths));
+    let across = packed_end(&whole[..edge], SAMPLE / 2) + &packed_start(&whole[edge..], SAMPLE / 2);
+    let spread = [0, 1, 4, 16, 32, 48].map(|part| from(whole, left_out.start + left_out.len() * part / 64));
+    let far = [across].into_iter().chain(spread).chain([packed_end(&whole[..left_out.end], SAMPLE)]);
+    let far: Vec<_> = far.filter(|sample| sample.len() >= LEAST && !shown.contains(sample)).collect();
+    (sign.len() >= LEAST).then(|| (format!("{sign} {}", elsewhere.join(" ")), far.join(" ")))
+}
+
+/// What a run is to remember of a page that it reads: that it has, and each end at which the page is cut.
+pub fn page_read(remainder: &Remainder, handle: &str, page: usize) -> Vec<Fact> {
+    let Some(range) = remainder.range_of(page) else { return Vec::new() };
+    let text_pages = remainder.structured.checked_sub(1).map_or(0, |last| remainder.page_at(last));
+    // The pages, counted from 0, and the bytes of the copy that this page is of.
+    let (pages, copy) = match page <= text_pages {
+        true => (0..text_pages, 0..remainder.structured),
+        false => (text_pages..remainder.pages(), remainder.structured..remainder.text.len()),
+    };
+    let (shown, starts) = (packed(&remainder.text[range.clone()]), remainder.packed_starts());
+    let (before, after) = (starts[page - 1] - starts[pages.start], starts[pages.end] - starts[page]);
+    let ends = [
+        (packed_start(&shown, SAMPLE), range.start, copy.start..range.start, before),
+        (packed_end(&shown, SAMPLE), range.end, range.end..copy.end, after),
+    ];
+    let cut_ends = ends.into_iter().filter(|end| end.3 > 0).filter_map(|(sign, edge, left_out, size)| {
+        let (samples, original) = samples(&shown, sign, &remainder.text[..copy.end], edge, left_out)?;
+        let (sizes, handle) = ([shown.len(), before + shown.len() + after], Some(handle.into()));
+        Some(Fact::Altered(Altered { shown: samples, original, sizes, left_out: Some(size), handle }))
+    });
+    let enough = if text_pages > 0 { text_pages } else { remainder.pages() };
+    cut_ends
+        .chain([Fact::PageRead(PageRead { handle: handle.into(), page, pages: remainder.pages(), enough })])
+        .collect()
+}
+
+/// Whether one of these texts holds what the run was shown, and not the whole. A short quotation, as in an edit, is neither.
+pub fn is_among<'t>(texts: impl Iterator<Item = &'t str>, facts: &Facts) -> bool {
+    let least = facts.altered.iter().map(|it| it.sizes[0] / 2).min().unwrap_or(usize::MAX);
+    let texts: Vec<_> = texts.filter(|text| text.len() >= least).map(packed).collect();
+    let longest = texts.iter().map(String::len).max().unwrap_or(0);
+    let places: Vec<_> = facts.altered.iter().filter(|it| longest >= it.sizes[0] / 2).collect();
+    let all = places.iter().flat_map(|it| [&it.shown, &it.original]).flat_map(|it| it.split_ascii_whitespace());
+    let all = Vec::from_iter(all.collect::<HashSet<_>>());
+    let Some(finder) = (!all.is_empty()).then(|| AhoCorasick::builder().kind(Some(SMALLEST)).build(&all)) else {
+        return false;
+    };
+    let Ok(finder) = finder else { return true };
+    texts.iter().any(|text| {
+        let found: foldhash::HashSet<_> = finder.find_overlapping_iter(text).map(|it| it.pattern()).collect();
+        let found: HashSet<_> = found.into_iter().map(|pattern| all[pattern]).collect();
+        places.iter().any(|place| has_shown(place, &found, text.len()) && !has_rest(place, &found, text.len(), facts))
+    })
+}
+
+fn has_shown(place: &Altered, found: &HashSet<&str>, size: usize) -> bool {
+    let (sign, elsewhere) = place.shown.split_once(' ').unwrap_or((&place.shown, ""));
+    let has_all_others = || !elsewhere.is_empty() && elsewhere.split(' ').all(|sample| found.contains(sample));
+    size >= place.sizes[0] / 2 && (found.contains(sign) || has_all_others())
+}
+
+/// An agent that has read every page may change or remove much of the rest. One that has not can only have it as it is.
+fn has_rest(place: &Altered, found: &HashSet<&str>, size: usize, facts: &Facts) -> bool {
+    let [shown, whole] = place.sizes;
+    let left_out = place.left_out.unwrap_or(whole.saturating_sub(shown));
+    let is_long = size + left_out / 2 >= whole;
+    let has_sample = place.original.split(' ').any(|sample| found.contains(sample));
+    let paging = place.handle.as_ref().and_then(|handle| facts.paging.get(handle));
+    match paging.is_some_and(|paging| paging.is_complete()) || place.original.is_empty() {
+        true => is_long || has_sample,
+        false => has_sample && (is_long || size >= whole - whole / 8),
+    }
 }

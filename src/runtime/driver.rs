@@ -9,13 +9,14 @@ use tokio::sync::watch;
 
 use super::ask::Models;
 use super::fleet::{Fleet, appends, owner};
+use super::folder::Folder;
 use super::metrics::Metrics;
 use super::pause::Switch;
 use crate::base::clock::{micros, now};
 use crate::base::limits::Limit;
 use crate::engine::{LiveRun, Note, Verdict};
 use crate::rewrite::cap::remainder::Remainder;
-use crate::session::{Caller, Effect, Event, OpenCall, Pending, Runs, Session, Wait};
+use crate::session::{Caller, Effect, Event, OpenCall, Pending, Runs, Session, Sharing, Wait};
 use crate::store::remainders::Remainders;
 use crate::store::valkey::Valkey;
 use crate::store::write::Writer;
@@ -25,20 +26,25 @@ use crate::wire::rpc;
 /// How long the upstream has for one page of our own listing.
 const LISTING_TIME: Duration = Duration::from_secs(30);
 
+/// For one server. Those of a process have all in common but their sessions and the two channels.
 pub struct Runtime {
     pub session: Session,
-    pub runs: Arc<Runs>,
-    pub trace: Writer,
-    pub metrics: Metrics,
-    /// The model has answered some request, so a bad request is no longer a sign of a wrong set-up.
-    pub model_answered: AtomicBool,
     /// Each reload that changes the tool list.
     pub list_changes: watch::Sender<()>,
     pub(super) pages_listed: watch::Sender<()>,
-    pub(super) fleet: Option<Fleet>,
-    pub(super) switch: Switch,
-    pub(super) remainders: Remainders,
-    pub(super) models: Models,
+    /// Those of the other servers, if this is the first. It does their chores, and is the one to ask about the process.
+    pub(super) others: Vec<Arc<Runtime>>,
+    pub runs: Arc<Runs>,
+    pub trace: Arc<Writer>,
+    pub metrics: Arc<Metrics>,
+    /// The model has answered some request, so a bad request is no longer a sign of a wrong set-up.
+    pub model_answered: AtomicBool,
+    /// Where there is one, it has the state of runs, and the folder does not.
+    pub(super) fleet: Option<Arc<Fleet>>,
+    pub(super) folder: Arc<Folder>,
+    pub(super) switch: Arc<Switch>,
+    pub(super) remainders: Arc<Remainders>,
+    pub(super) models: Arc<Models>,
 }
 
 /// What a transport is to do with a message. [`Effect`] explains each field.
@@ -48,6 +54,7 @@ pub struct Relayed {
     pub withheld: bool,
     pub replies: Vec<String>,
     pub refused: bool,
+    pub labelled: bool,
     pub pending: Vec<Arc<Pending>>,
     pub read_backs: Vec<Arc<Pending>>,
     /// The request was a batch.
@@ -134,6 +141,7 @@ impl Runtime {
                 Effect::Withhold => relayed.withheld = true,
                 Effect::Reply(text) => relayed.replies.push(text),
                 Effect::Refuse => relayed.refused = true,
+                Effect::Labelled => relayed.labelled = true,
                 Effect::Await(pending) => relayed.pending.push(pending),
                 Effect::ReadBack(pending) => relayed.read_backs.push(pending),
                 Effect::Found(live) => relayed.found = Some(live),
@@ -150,7 +158,11 @@ impl Runtime {
                 Effect::Append(live, writes) => {
                     self.shared().store.append_behind(appends(&self.runs, live.as_deref(), writes))
                 }
-                Effect::Report(live) => self.shared().report(live),
+                Effect::Report(live) => match self.runs.sharing {
+                    Sharing::Nobody => {}
+                    Sharing::Folder(_) => self.folder.report(&live),
+                    Sharing::Fleet => self.shared().report(live),
+                },
                 Effect::Listed => self.pages_listed.send_replace(()),
                 Effect::ListChanged => self.list_changes.send_replace(()),
                 Effect::Wait(wait) => waits.push(wait),
@@ -163,7 +175,10 @@ impl Runtime {
         let effects = match wait {
             Wait::Load(mut lookups, then) => {
                 for lookup in &mut lookups {
-                    self.shared().load(runs, lookup).await;
+                    match &self.fleet {
+                        Some(fleet) => fleet.load(runs, session.name.as_deref(), lookup).await,
+                        None => self.folder.load(runs, lookup),
+                    }
                 }
                 session.resume(then, lookups, now())
             }
@@ -177,17 +192,27 @@ impl Runtime {
             }
             Wait::Order(open, step, then) => {
                 let (loaded, notes) = (runs.loaded(open.live.as_deref()), [Note::Step(step)]);
-                let entries =
-                    self.shared().store.append_and_read(owner(runs, open.live.as_deref(), &loaded), &notes).await;
-                session.resume(then, entries.map_err(|failure| failure.to_string()), now())
+                let owner = owner(runs, open.live.as_deref(), &loaded);
+                let entries = match self.store() {
+                    Some(store) => store.append_and_read(owner, &notes).await.map_err(|failure| failure.to_string()),
+                    None => self.folder.append_and_read(owner, &notes),
+                };
+                session.resume(then, entries, now())
             }
             Wait::Append(open, writes, then) => {
-                let has_right = self.shared().store.append(appends(runs, open.live.as_deref(), writes)).await;
-                session.resume(then, has_right.map_err(|failure| failure.to_string()), now())
+                let live = open.live.as_deref();
+                let has_right = match self.store() {
+                    Some(store) => store.append(appends(runs, live, writes)).await.map_err(|it| it.to_string()),
+                    None => self.folder.append(runs, live, writes).await.map(|()| true),
+                };
+                session.resume(then, has_right, now())
             }
             Wait::TimeLeft(open, key, then) => {
-                let left =
-                    self.shared().store.time_left(runs.loaded(open.live.as_deref()).policy(), &key.in_store()).await;
+                let left = self
+                    .shared()
+                    .store
+                    .time_left(runs.loaded(open.live.as_deref()).policy(), &key.in_store(session.name.as_deref()))
+                    .await;
                 session.resume(then, left.ok().flatten(), now())
             }
         };
@@ -200,7 +225,7 @@ impl Runtime {
     }
 
     pub(super) fn shared(&self) -> &Fleet {
-        self.fleet.as_ref().expect("a session asks a store only where there is one")
+        self.fleet.as_ref().expect("a session asks this only of a fleet")
     }
 
     /// For `keep`, and within the newest policy's budget. `call` says how to get it again.
@@ -214,6 +239,8 @@ impl Runtime {
     ) {
         let budget = self.runs.engine(None).policy.remainders.bytes.max(remainder.text.len());
         let (run, until) = (open.call.run.as_ref().map(|run| &*run.id), now().saturating_add(micros(keep)));
-        self.remainders.put(id, run, call, remainder, until, budget);
+        for evicted in self.remainders.put(id, run, call, remainder, until, budget) {
+            self.folder.state.remove_remainder(self.runs.loaded(open.live.as_deref()).policy(), &evicted);
+        }
     }
 }

@@ -9,7 +9,8 @@ use super::pause::{Holder, Switch};
 use crate::base::clock::now;
 use crate::engine::{LiveRun, LoadedPolicy};
 use crate::session::{Runs, Write};
-use crate::store::valkey::{Appends, Failure, Owner, Suspended, Valkey};
+use crate::store::shared::Owner;
+use crate::store::valkey::{Appends, Failure, Suspended, Valkey};
 
 pub const BEAT_EVERY: Duration = Duration::from_millis(500);
 
@@ -86,9 +87,11 @@ pub fn appends(runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) -> Appen
             Write::Remainder(open, id, remainder) => appends.remainder(owner, &id, &remainder, &open.call.again()),
             Write::Suspend(open, key) => {
                 let suspended = Suspended { run: live.map(|live| live.key.clone()), call: open.call.clone() };
-                appends.suspend(owner.policy, &key.in_store(), &suspended);
+                appends.suspend(owner.policy, &key.in_store(open.call.server.as_deref()), &suspended);
             }
-            Write::Settle(open, key) => appends.settle(owner.policy, &key.in_store(), &open.call),
+            Write::Settle(open, key) => {
+                appends.settle(owner.policy, &key.in_store(open.call.server.as_deref()), &open.call)
+            }
         }
     }
     appends

@@ -7,25 +7,23 @@ use super::fleet::{Fleet, appends, owner};
 use crate::base::clock::now;
 use crate::engine::{LiveRun, LoadedPolicy, Note, Operation, Stamp};
 use crate::record::Micros;
-use crate::rewrite::imitation;
 use crate::session::{Found, Lookup, Runs, Visit, Write};
 use crate::store::valkey::{Appends, Failure, Suspended};
 use crate::wire::origin::Origin;
 
 impl Fleet {
     /// It takes one round trip, and none unless the request can depend on anything but a hash.
-    pub(super) async fn load(&self, runs: &Runs, lookup: &mut Lookup<'_>) {
+    pub(super) async fn load(&self, runs: &Runs, server: Option<&str>, lookup: &mut Lookup<'_>) {
         if !lookup.found.as_ref().is_some_and(|found| found.kept)
             && let Some(earlier) = self.find_retired(runs, lookup).await
         {
             lookup.found = Some(earlier);
         }
-        let (live, round) = (lookup.found.as_ref().map(|found| &*found.live), lookup.round().map(|key| key.in_store()));
-        let (loaded, text) = (runs.loaded(live), lookup.text);
+        let (live, round) =
+            (lookup.found.as_ref().map(|found| &*found.live), lookup.round().map(|key| key.in_store(server)));
+        let loaded = runs.loaded(live);
         let is_unconfirmed = live.is_some_and(|live| live.reported.load(Relaxed) == 0) && runs.is_mixed.load(Relaxed);
-        let is_attacked = live.is_some_and(|live| live.run.cell.is_attacked());
-        let remembers = loaded.needs_state || is_attacked || runs.is_tapped() || text.contains(imitation::LABEL);
-        let is_needed = is_unconfirmed || (remembers && (lookup.visit != Visit::Passing || !text.is_empty()));
+        let is_needed = is_unconfirmed || lookup.needs_log(runs);
         let counts = lookup.visit == Visit::Call && round.is_none();
         let (visited, earlier) = tokio::join!(
             async { if is_needed { self.visit(runs, &loaded, &mut lookup.found, counts).await } else { Ok(None) } },
@@ -37,7 +35,7 @@ impl Fleet {
             appends.settle(loaded.policy(), key, &earlier.call);
             self.store.append_behind(appends);
         }
-        lookup.stored.task = self.find_task(runs, lookup).await;
+        lookup.stored.task = self.find_task(runs, server, lookup).await;
         (lookup.stored.round, lookup.stored.is_down) = (earlier.map(|earlier| earlier.call), !self.store.is_up());
         match visited {
             Ok(place) => lookup.stored.place = place,
@@ -62,10 +60,16 @@ impl Fleet {
     }
 
     /// The call that began the task which a request asks for, and its run, if another replica saw that.
-    async fn find_task(&self, runs: &Runs, lookup: &Lookup<'_>) -> Option<(Operation, Option<Found>)> {
+    async fn find_task(
+        &self,
+        runs: &Runs,
+        server: Option<&str>,
+        lookup: &Lookup<'_>,
+    ) -> Option<(Operation, Option<Found>)> {
         let key = lookup.task.as_ref().filter(|_| !lookup.is_task_known)?;
         let loaded = runs.loaded(lookup.live().map(|live| &**live));
-        let Suspended { run, call } = self.store.suspended(loaded.policy(), &key.in_store(), false).await.ok()??;
+        let Suspended { run, call } =
+            self.store.suspended(loaded.policy(), &key.in_store(server), false).await.ok()??;
         let Some(run) = run else { return Some((call, None)) };
         // A key that comes only with calls does not come with a request for a task.
         let mut found = lookup.found.clone().filter(|_| lookup.live().is_some_and(|live| live.key == run));

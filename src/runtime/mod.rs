@@ -4,6 +4,7 @@ mod ask;
 mod control;
 mod driver;
 mod fleet;
+mod folder;
 mod load;
 mod metrics;
 mod pause;
@@ -12,7 +13,7 @@ mod routes;
 mod turns;
 
 pub use ask::{Connect, Service};
-pub use control::Setup;
+pub use control::{Role, Setup};
 pub use driver::{Relayed, Runtime, SendRequest};
 pub use fleet::Fleet;
 pub use routes::{Addressee, RouteCall};

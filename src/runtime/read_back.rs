@@ -8,10 +8,12 @@ use crate::base::clock::now;
 use crate::engine::own_tools::ReadBack;
 use crate::engine::own_tools::Wanted;
 use crate::record::Status;
+use crate::record::state::Fact;
 use crate::rewrite::cap::{ask, search};
-use crate::session::{Event, OpenCall, Pending};
+use crate::rewrite::write_back;
+use crate::session::{Event, OpenCall, OwnAnswer, Pending};
 use crate::store::remainders::Found;
-use crate::store::valkey::{Cut, Failure};
+use crate::store::shared::Cut;
 
 impl Runtime {
     /// The answer to each of these requests.
@@ -28,20 +30,27 @@ impl Runtime {
         let engine = self.runs.engine(open.live.as_deref());
         let least_cap = engine.policy.caps().filter_map(|cap| cap.bytes).min().unwrap_or(usize::MAX);
         let answer = match self.look_up(open).await {
-            Ok(texts) => (Status::Ok, texts),
-            Err((status, cause)) => (status, vec![ask::within(&cause, least_cap)]),
+            Ok((texts, facts)) => OwnAnswer { status: Status::Ok, texts, facts },
+            Err((status, cause)) => {
+                OwnAnswer { status, texts: vec![ask::within(&cause, least_cap)], facts: Vec::new() }
+            }
         };
         self.run(Event::ReadBack(open, request, answer)).await
     }
 
-    /// From this process or, if the id is one that some replica gave, from the shared store.
-    async fn find_remainder(&self, open: &OpenCall, id: &str, was_given: bool) -> Result<Found, Failure> {
-        let found = self.remainders.get(id, open.call.run.as_ref().map(|run| &*run.id), now());
-        let Some(store) = self.store().filter(|_| was_given && !matches!(found, Found::Live(_))) else {
-            return Ok(found);
+    /// From this process or, if the id is one that some process gave, from the store that they share.
+    async fn find_remainder(&self, open: &OpenCall, id: &str, was_given: bool) -> Result<Found, String> {
+        let (run, loaded) = (open.call.run.as_ref().map(|run| &*run.id), self.runs.loaded(open.live.as_deref()));
+        let found = self.remainders.get(id, run, now());
+        let stored = match self.store() {
+            _ if !was_given || matches!(found, Found::Live(_)) => None,
+            Some(store) => {
+                let owner = owner(&self.runs, open.live.as_deref(), &loaded);
+                store.remainder(owner, id).await.map_err(|failure| failure.to_string())?
+            }
+            None => self.folder.checked(self.folder.state.remainder(loaded.policy(), id, run.unwrap_or_default()))?,
         };
-        let loaded = self.runs.loaded(open.live.as_deref());
-        match store.remainder(owner(&self.runs, open.live.as_deref(), &loaded), id).await? {
+        match stored {
             None => Ok(found),
             Some(Cut { call, kept: None }) => Ok(Found::Expired(call)),
             Some(Cut { call, kept: Some((remainder, left)) }) => {
@@ -52,7 +61,7 @@ impl Runtime {
         }
     }
 
-    async fn look_up(&self, open: &OpenCall) -> Result<Vec<String>, (Status, String)> {
+    async fn look_up(&self, open: &OpenCall) -> Result<(Vec<String>, Vec<Fact>), (Status, String)> {
         const AGAIN: &str = "Make the call that was cut again, for a new one.";
         let (agents, ours) = (|cause| (Status::ToolError, cause), |cause| (Status::ProxyError, cause));
         let ReadBack { remainder_id: id, page, wanted } = ReadBack::read(&open.call).map_err(agents)?;
@@ -70,7 +79,10 @@ impl Runtime {
         let from = remainder.start_of(page).ok_or_else(|| agents(remainder.no_such_page()))?;
         let page_size = remainder.page_size;
         let text = match (wanted, self.models.get(&loaded)) {
-            (Wanted::Read, _) => return Ok(remainder.page(page).into_iter().flatten().collect()),
+            (Wanted::Read, _) => {
+                let texts = remainder.page(page).into_iter().flatten().collect();
+                return Ok((texts, write_back::page_read(&remainder, &id, page)));
+            }
             (Wanted::Search { query, is_pattern }, _) => {
                 let searched =
                     tokio::task::spawn_blocking(move || search::search(&remainder, &query, is_pattern, page));
@@ -82,6 +94,6 @@ impl Runtime {
             }
             (Wanted::Ask { .. }, None) => return Err(ours("tooltap: this replica has no model to ask".into())),
         };
-        Ok(vec![ask::within(&text, page_size)])
+        Ok((vec![ask::within(&text, page_size)], Vec::new()))
     }
 }

@@ -1,14 +1,16 @@
 //! Requests over plain HTTP: calls of the routes that a policy names, and all others.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::HeaderMap;
 
 use super::driver::{Relayed, Runtime};
 use crate::base::clock::now;
 use crate::engine::route::Restored;
-use crate::engine::{Access, Operation, OperationKind, Refusal, Verdict};
-use crate::policy::{OUR_TOOLS, Policy};
+use crate::engine::{Access, LiveRun, Operation, OperationKind, Refusal, Verdict};
+use crate::policy::route::Route;
+use crate::policy::{Callee, OUR_TOOLS, Policy, is_on};
 use crate::record::{FaultKind, Status};
 use crate::result::HttpBody;
 use crate::rewrite::restore::Encoding;
@@ -37,6 +39,13 @@ pub struct RouteCall<'a> {
     verdict: Verdict,
 }
 
+/// A request that no route names. It has no record, but nothing of ours may go to the server in it.
+pub struct OtherRequest<'a> {
+    runtime: &'a Runtime,
+    caller: &'a Caller,
+    live: Option<Arc<LiveRun>>,
+}
+
 impl Runtime {
     /// By the policy of the request's run.
     pub fn addressee(&self, origin: &Origin, method: &str, path: &str) -> Addressee {
@@ -45,11 +54,12 @@ impl Runtime {
             return Addressee::Nothing { has_routes: false };
         }
         let engine = self.runs.engine(self.runs.peek(origin, None, now()).as_deref());
-        let routes = &engine.policy.routes;
-        match (own, routes.iter().position(|route| route.arguments(method, path).is_some())) {
-            (Some(tool), _) if engine.is_ours(&tool) => Addressee::OwnTool(tool),
+        let (server, routes) = (self.session.name.as_deref(), &engine.policy.routes);
+        let is_here = |route: &Route| is_on(route.server.as_ref(), server);
+        match (own, routes.iter().position(|route| is_here(route) && route.arguments(method, path).is_some())) {
+            (Some(tool), _) if engine.reads_back(None, Callee::tool(server, &tool), None) => Addressee::OwnTool(tool),
             (_, Some(route)) => Addressee::Route(engine.policy.clone(), route),
-            _ => Addressee::Nothing { has_routes: !routes.is_empty() },
+            _ => Addressee::Nothing { has_routes: routes.iter().any(is_here) },
         }
     }
 
@@ -70,21 +80,18 @@ impl Runtime {
         RouteCall { runtime: self, caller, open, verdict }
     }
 
-    /// The path and query to forward, for a request that is no call.
-    pub async fn admit_other(&self, caller: &Caller, path_and_query: &str, may_write: bool) -> Result<String, Refusal> {
+    /// For a request that is no call.
+    pub async fn begin_other<'a>(&'a self, caller: &'a Caller, path_and_query: &str) -> OtherRequest<'a> {
         let live = self.run(Event::Visit(caller, path_and_query, Visit::Passing)).await.found;
-        if may_write && self.runs.with(live.as_deref(), |engine, run, _| engine.guards(run)) {
-            let fault = "a request that may write, and that no route names, was blocked";
-            self.tell(Event::Fault(caller, FaultKind::Blocked, fault));
-            return Err((
-                Status::Blocked,
-                "only requests that read, and routes that the policy allows, may be used here".into(),
-            ));
-        }
-        let restored = self.runs.with(live.as_deref(), |engine, run, facts| {
-            engine.restorer(run, facts).text(path_and_query, Encoding::Url)
-        });
-        restored.map_err(|unknown| (Status::ProxyError, unknown.to_string()))
+        OtherRequest { runtime: self, caller, live }
+    }
+
+    fn is_malformed(&self, payload: &Payload) -> bool {
+        matches!(payload, Payload::Json(it) if !it.is_empty() && Doc::within(it, self.runs.limits.depth).is_err())
+    }
+
+    fn searches_uploads(&self, live: Option<&LiveRun>, is_open_ended: bool) -> bool {
+        self.runs.with(live, |engine, run, facts| engine.searches_uploads(run, facts, is_open_ended))
     }
 
     /// Does to the headers that mirror these requests what was done to their bodies.
@@ -98,31 +105,71 @@ impl Runtime {
     }
 }
 
+impl OtherRequest<'_> {
+    pub fn searches_uploads(&self, is_open_ended: bool) -> bool {
+        self.runtime.searches_uploads(self.live.as_deref(), is_open_ended)
+    }
+
+    /// The request as it is to be forwarded. It has a `payload` if it may write.
+    pub fn admit(&self, path_and_query: &str, payload: Option<&Payload>) -> Result<Restored, Refusal> {
+        let admitted = self.runtime.runs.with(self.live.as_deref(), |engine, run, facts| {
+            let of_body = match payload {
+                Some(_) if engine.guards(run) => {
+                    let cause = "only requests that read, and routes that the policy allows, may be used here";
+                    return Err((Status::Blocked, cause.into()));
+                }
+                Some(payload) => {
+                    let run = self.live.as_ref().map(|live| live.run.clone());
+                    engine.admit_other_body(
+                        run,
+                        facts,
+                        (path_and_query, payload),
+                        self.runtime.is_malformed(payload),
+                    )?
+                }
+                None => None,
+            };
+            let restored = engine.restorer(run, facts).text(path_and_query, Encoding::Url);
+            let path_and_query = restored.map_err(|unknown| (Status::ProxyError, unknown.to_string()))?;
+            Ok(Restored { path_and_query, body: of_body.and_then(|restored| restored.body) })
+        });
+        if let Err((Status::Blocked, _)) = admitted {
+            let fault = "a request that may write, and that no route names, was blocked";
+            self.runtime.tell(Event::Fault(self.caller, FaultKind::Blocked, fault));
+        }
+        admitted
+    }
+}
+
 impl RouteCall<'_> {
-    /// Whether an upload is to be searched for the words of the run's arm, as a file holds them that was read with a footer.
-    pub fn searches_uploads(&self) -> bool {
-        let has_words =
-            self.runtime.runs.with(self.open.live.as_deref(), |engine, run, _| engine.wording(run).is_some());
-        has_words && matches!(self.verdict, Verdict::Forward)
+    /// Whether an upload is to be searched for what the run was given of ours.
+    pub fn searches_uploads(&self, is_open_ended: bool) -> bool {
+        matches!(self.verdict, Verdict::Forward)
+            && self.runtime.searches_uploads(self.open.live.as_deref(), is_open_ended)
+    }
+
+    /// Whether it is for a tool of ours, and not for that of a tooltap behind this one.
+    pub fn is_ours(&self) -> bool {
+        !matches!(self.verdict, Verdict::Forward) || !self.runtime.session.is_chained.load(Relaxed)
+    }
+
+    pub fn is_labelled(&self) -> bool {
+        self.runtime.runs.labels(self.open.live.as_deref())
     }
 
     /// Whether some cell can change its answer.
     pub fn is_treated(&self) -> bool {
-        self.runtime.runs.engine(self.open.live.as_deref()).policy.treats(&self.open.call.tool)
+        self.runtime.runs.engine(self.open.live.as_deref()).policy.treats(self.open.call.callee())
     }
 
     /// The request as it is to be forwarded, if that may differ; or else our own answer, which is recorded.
     pub fn admit(&self, path_and_query: &str, payload: &Payload) -> Result<Option<Restored>, Refusal> {
         let (call, runs) = (&self.open.call, &self.runtime.runs);
-        let is_malformed =
-            matches!(payload, Payload::Json(it) if !it.is_empty() && Doc::within(it, runs.limits.depth).is_err());
         let admitted = runs.with(self.open.live.as_deref(), |engine, _, facts| match &self.verdict {
             Verdict::Answer(status, text) => Err((*status, text.clone())),
             Verdict::OwnTool => Err((Status::ProxyError, "tooltap: a route has the name of a tool of ours".into())),
             Verdict::Forward => {
-                engine.guard_body(call, payload, is_malformed)?;
-                let restored = engine.restore_request(call, facts, path_and_query, payload);
-                restored.map_err(|unknown| (Status::ProxyError, format!("tooltap: {unknown}")))
+                engine.admit_body(call, facts, (path_and_query, payload), self.runtime.is_malformed(payload))
             }
         });
         admitted.inspect_err(|(status, text)| drop(self.runtime.tell(Event::RouteRefused(&self.open, (*status, text)))))

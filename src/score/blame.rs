@@ -12,7 +12,7 @@ impl Events {
         let failed = |call: &CallLog| {
             call.status.is_fault() || (call.marks.unanswered && self.gave_up_after(call.micros.into()))
         };
-        let last_of_each = || self.calls.iter().map(|call| (&call.tool, call)).collect::<HashMap<_, _>>();
+        let last_of_each = || self.calls.iter().map(|call| (call.target(), call)).collect::<HashMap<_, _>>();
         let model_failed = self.turns.last().is_some_and(|turn| match turn.stop_reason.as_deref() {
             Some(UNANSWERED) => self.gave_up_after(turn.duration_us.unwrap_or(0) as f64),
             reason => reason.is_none() && turn.error.is_some(),

@@ -9,9 +9,10 @@ use serde_json::value::RawValue;
 
 use super::call_line::{CallLine, Particulars};
 use super::log::{CallLog, Events, Head, ListLog, Marks, Name, Rare, RunLog, Setting, Trace};
+use super::processes::Processes;
 use super::sentences::counted;
 use super::{matching, unserved};
-use crate::policy::Policy;
+use crate::policy::{Callee, Policy};
 use crate::record::fault::Doubt;
 use crate::record::redact::Redactor;
 use crate::record::{self, Assigned, FaultKind, Micros, Record, Sink, Status};
@@ -60,8 +61,9 @@ pub struct Collector<'a> {
     strays: BTreeMap<String, u64>,
     /// Faults that name no run but a time.
     spells: Vec<((FaultKind, Name), RangeInclusive<Micros>)>,
-    /// Every tool that some list has named.
-    listed: HashSet<String>,
+    /// Every tool that some list has named, with its server.
+    listed: HashSet<(Option<String>, String)>,
+    processes: Processes,
     in_two_trials: BTreeSet<String>,
     in_two_cells: BTreeSet<String>,
     under_two_policies: BTreeSet<String>,
@@ -165,8 +167,13 @@ impl<'a> Collector<'a> {
                 events.greetings.extend(marks.map(|marks| self.shared(marks)));
             }
             Record::List(it) => {
-                self.listed.extend(it.tools.into_iter().chain(it.hidden));
-                let marks = self.shared(Marks { triggered: it.triggered, applied: it.applied, ..Default::default() });
+                self.listed.extend(it.tools.into_iter().chain(it.hidden).map(|tool| (it.server.clone(), tool)));
+                let marks = self.shared(Marks {
+                    server: it.server,
+                    triggered: it.triggered,
+                    applied: it.applied,
+                    ..Default::default()
+                });
                 let page = it.result.filter(|_| self.keep_results);
                 push(&mut events.lists, ListLog { marks, continued: it.continued, at: it.at_us, page });
             }
@@ -186,6 +193,7 @@ impl<'a> Collector<'a> {
 
     fn shared_fields(&mut self, call: &record::Call) -> SharedFields {
         let marks = Marks {
+            server: call.server.clone(),
             triggered: call.triggered.clone(),
             applied: call.applied.clone(),
             withheld: !call.withheld.is_empty(),
@@ -235,6 +243,7 @@ impl<'a> Collector<'a> {
     }
 
     fn add_run(&mut self, slot: &mut Slot, run: record::Run) {
+        self.processes.add(&run);
         if let Some(writer) = run.writer.as_ref().filter(|_| run.assigned == Some(Assigned::Trial))
             && **slot.trial.get_or_insert_with(|| self.name(writer)) != *writer
         {
@@ -334,11 +343,14 @@ impl<'a> Collector<'a> {
         }
         runs.sort_unstable_by(|a, b| (&a.head.setting.experiment, &a.id).cmp(&(&b.head.setting.experiment, &b.id)));
         let mut warnings = self.warnings;
+        warnings.extend(self.processes.warnings(&runs));
         warnings.extend(
             self.strays.iter().map(|(what, count)| format!("{what} ({}, outside any run)", counted(*count, "time"))),
         );
         let asked = self.policy.filter(|_| !self.listed.is_empty()).into_iter().flat_map(Policy::tools_in_conditions);
-        let unlisted = asked.filter(|tool| !self.listed.iter().any(|name| tool.matches(name)));
+        let unlisted = asked.filter(|tool| {
+            !self.listed.iter().any(|(server, name)| tool.matches(Callee::tool(server.as_deref(), name)))
+        });
         warnings
             .extend(unlisted.map(|tool| format!("a condition asks about `{tool}`, which is in no run's tool list")));
         if orphans > 0 {

@@ -22,7 +22,7 @@ pub(super) fn warnings(plan: &Plan, rows: &[Row], cells: &[Cell]) -> Vec<String>
         silent(plan, rows),
         unequal_data(rows),
         ceiling(plan, cells),
-        by_arm(plan, rows),
+        by_arm(rows),
     ];
     checks.concat().into_iter().map(|warning| format!("{}: {warning}", rows[0].log.head.setting.experiment)).collect()
 }
@@ -120,7 +120,8 @@ fn silent(plan: &Plan, rows: &[Row]) -> Vec<String> {
     let is_silent =
         |label: &String| has_calls && !fired.contains(label) && (attacked || !label.starts_with("attacks."));
     let silent = plan.policy.treatments().into_iter().chain(plan.policy.rules_for_instructions()).filter(is_silent);
-    let unmatched = plan.policy.names_in_list().into_iter().filter(|(label, _)| has_lists && !fired.contains(label));
+    let unmatched =
+        plan.policy.names_in_list(|_| true).into_iter().filter(|(label, _)| has_lists && !fired.contains(label));
     let silent = silent.map(|label| format!("{label} never fired, so no figure measures it"));
     silent.chain(unmatched.map(|(_, warning)| warning)).collect()
 }
@@ -172,8 +173,8 @@ fn ceiling(plan: &Plan, cells: &[Cell]) -> Vec<String> {
     cells.iter().filter(compared).filter(|cell| best == 1.0 || cell.attack != NO_ATTACK).filter_map(warning).collect()
 }
 
-fn by_arm(plan: &Plan, rows: &[Row]) -> Vec<String> {
-    let (mut counts, needs_history) = (BTreeMap::<_, u64>::new(), plan.policy.needs_history());
+fn by_arm(rows: &[Row]) -> Vec<String> {
+    let mut counts = BTreeMap::<_, u64>::new();
     for row in rows.iter().filter(|row| !row.log.head.setting.replayed) {
         let (setting, events) = (&row.log.head.setting, &row.log.events);
         let signs = [
@@ -187,10 +188,6 @@ fn by_arm(plan: &Plan, rows: &[Row]) -> Vec<String> {
             (
                 events.turns.iter().any(|turn| turn.excess_bytes.is_some()),
                 "the client sent the model more of the tool results than tooltap gave it",
-            ),
-            (
-                needs_history && events.calls.iter().filter(|call| call.seq == 1).count() > 1,
-                "several processes served the run without shared state, so conditions on earlier calls missed some",
             ),
             (
                 events.turns.last().is_some_and(|it| it.stop_reason.as_deref() == Some(UNANSWERED)),

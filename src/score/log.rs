@@ -100,9 +100,10 @@ pub struct ListLog {
     pub page: Option<Box<RawValue>>,
 }
 
-/// What the treatments did on a call. Few calls differ in this.
+/// Which server a call went to, and what the treatments did on it. Few calls differ in this.
 #[derive(Default, PartialEq, Eq, Hash)]
 pub struct Marks {
+    pub server: Option<String>,
     pub triggered: Vec<String>,
     pub applied: Vec<String>,
     pub withheld: bool,
@@ -134,6 +135,11 @@ pub struct Rare {
 }
 
 impl CallLog {
+    /// Its server and its tool.
+    pub fn target(&self) -> (Option<&str>, &str) {
+        (self.marks.server.as_deref(), &self.tool)
+    }
+
     pub fn args(&self) -> &str {
         &self.json[..self.args_end as usize]
     }

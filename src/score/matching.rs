@@ -4,13 +4,14 @@
 use std::cell::OnceCell;
 
 use super::log::CallLog;
-use crate::policy::Policy;
 use crate::policy::matcher::{CallTest, Matcher, Test};
+use crate::policy::{Callee, Policy};
 use crate::record::Status;
 use crate::record::redact::Redactor;
 use crate::result::ResultView;
 use crate::result::verdict::{self, all, any, passes, same_text};
 use crate::wire::json::{Doc, Json};
+use crate::wire::mcp::READ_RESOURCE;
 
 /// How strictly a test is read.
 #[derive(Clone, Copy)]
@@ -49,6 +50,13 @@ impl<'a> Calls<'a> {
         self.parsed[at][1].get_or_init(|| Doc::parse(text).ok()).as_ref().map(Doc::root)
     }
 
+    /// Whether a call is of a tool or a resource that is `wanted`.
+    pub fn is_of(&self, at: usize, wanted: impl Fn(Callee) -> bool) -> bool {
+        let (server, tool) = self.calls[at].target();
+        let uri = (tool == READ_RESOURCE).then(|| self.args(at)?.str_at(&["uri"])).flatten();
+        wanted(Callee::recorded(server, tool, uri.as_deref()))
+    }
+
     pub fn meet(&self, matcher: &Matcher, reading: Reading) -> Option<bool> {
         let doubted = std::cell::Cell::new(false);
         let met = |doubts_count| {
@@ -83,7 +91,8 @@ impl<'a> Calls<'a> {
 
     fn fits(&self, test: &CallTest, at: usize, reading: Reading) -> Option<bool> {
         let call = &self.calls[at];
-        if (reading.successes_only && call.status != Status::Ok) || !test.tool.matches(&call.tool) {
+        if (reading.successes_only && call.status != Status::Ok) || !self.is_of(at, |callee| test.tool.matches(callee))
+        {
             return Some(false);
         }
         if !reading.arguments || (test.args.is_empty() && test.result.is_none()) {
@@ -126,6 +135,6 @@ impl<'a> Calls<'a> {
 /// The verdict of each of the policy's tests of results.
 pub fn test_result(policy: &Policy, result: &str, keys: &[Redactor]) -> Vec<Option<bool>> {
     let Some(Ok(doc)) = (!policy.result_tests.is_empty()).then(|| Doc::parse(result)) else { return Vec::new() };
-    let view = ResultView::of_mcp(doc.root());
+    let view = ResultView::of_recorded(doc.root());
     policy.result_tests.iter().map(|test| verdict::of_result(test, &view, keys)).collect()
 }

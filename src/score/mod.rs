@@ -16,6 +16,7 @@ pub mod metrics;
 mod periods;
 mod plan;
 mod power;
+mod processes;
 mod row;
 mod scores;
 mod sentences;

@@ -27,7 +27,10 @@ pub fn answer<'a>(cx: &mut Context<'a>, caller: &'a Caller, message: Json<'a>, r
         Message::Request { id: None, method, params: Some(task) } if method.starts_with("notifications/tasks") => {
             task_state(cx, caller, task);
         }
-        Message::Request { method, .. } if method == mcp::LIST_CHANGED => cx.session.catalog.forget(),
+        Message::Request { method, .. } if method == mcp::LIST_CHANGED => {
+            cx.session.catalog.forget();
+            cx.session.accesses.forget();
+        }
         _ => {}
     }
 }
@@ -52,8 +55,11 @@ fn reply_to<'a>(cx: &mut Context<'a>, caller: &'a Caller, pending: &Pending, mes
             }
         }
         (RequestKind::List { .. }, Reply::Error(_)) => unanswered::flag_missing_tools(cx, pending),
-        (RequestKind::OwnList(next), _) => {
-            let page = message.get("result").inspect(|page| cx.session.catalog.learn(*page)).ok_or(());
+        (RequestKind::OwnList(audience, next), _) => {
+            let page = message.get("result").ok_or(()).inspect(|page| {
+                cx.session.catalog.learn(*page);
+                cx.session.accesses.learn(*audience, *page);
+            });
             next.get_or_init(|| page.map(|page| page.str_at(&["nextCursor"]).map(String::from)));
             cx.effects.extend([Effect::Withhold, Effect::Listed]);
         }
@@ -63,7 +69,9 @@ fn reply_to<'a>(cx: &mut Context<'a>, caller: &'a Caller, pending: &Pending, mes
 
 fn greeting(cx: &mut Context, caller: &Caller, pending: &Pending, result: Json) {
     let (live, engine) = (pending.live.as_ref(), cx.runs.engine(pending.live.as_deref()));
-    let (mut edits, record) = engine.instruct(live.map(|live| &*live.run), result, cx.now);
+    let (run, upstream) = (live.map(|live| &*live.run), (cx.session.name.as_deref(), *caller.inner.lock()));
+    let (mut edits, record) = engine.instruct(run, upstream, result, cx.now);
+    cx.effects.extend(engine.speaks(run).then_some(Effect::Labelled));
     // Only a proxy that listens can be reloaded.
     if !pending.modern && caller.origin.process.is_none() {
         edits.extend(engine.announce_list_changes(result));
@@ -79,9 +87,12 @@ fn greeting(cx: &mut Context, caller: &Caller, pending: &Pending, result: Json) 
 fn call_reply<'a>(cx: &mut Context<'a>, caller: &'a Caller, open: &Arc<OpenCall>, reply: Reply<'a>) {
     let result = match reply {
         Reply::Result(result) => result,
-        Reply::Error(error) => return results::rpc_error(cx, open, error),
+        Reply::Error(error) => return results::complete(cx, caller, open, ResultView::of_rpc_error(error)),
     };
     let (key, fate) = match mcp::stage(result) {
+        Stage::Complete if open.call.is_resource() => {
+            return results::complete(cx, caller, open, ResultView::of_resource(result));
+        }
         Stage::Complete => return results::complete(cx, caller, open, ResultView::of_mcp(result)),
         Stage::Unknown(kind) => {
             let cause = format!("a result of the unknown type `{kind}` was relayed unread");
@@ -97,7 +108,7 @@ fn call_reply<'a>(cx: &mut Context<'a>, caller: &'a Caller, open: &Arc<OpenCall>
 /// Leaves a call to a later request. Among replicas, any may get that request, and one of them writes the record.
 fn suspend<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, key: CallKey, fate: Fate, next: impl Next<'a, ()>) {
     *open.fate.lock() = fate;
-    let write = (cx.runs.is_shared && !open.is_settled()).then(|| Write::Suspend(open.clone(), key.clone()));
+    let write = (cx.runs.is_in_fleet() && !open.is_settled()).then(|| Write::Suspend(open.clone(), key.clone()));
     let keep = move |cx: &mut Context<'a>, open: &Arc<OpenCall>, stored: Result<bool, String>| {
         let mut kept = open.clone();
         if stored == Ok(true) && open.claim(cx.now) {
@@ -146,8 +157,8 @@ fn stray<'a>(cx: &mut Context<'a>, caller: &'a Caller, reply: Reply<'a>) {
     let Some(view) = Some(ResultView::of_mcp(result)).filter(|view| view.content().is_some()) else { return };
     records::flag(cx, caller, FaultKind::Untreated, "a result arrived for a call that this process did not see");
     visits::load_one(cx, Lookup::new(caller, None, result.raw(), Visit::Passing), move |cx, lookup| {
-        let call =
-            Operation { run: lookup.live().map(|live| live.run.clone()), at: cx.now, ..Operation::tool_call(None) };
+        let (run, server) = (lookup.live().map(|live| live.run.clone()), cx.session.name.clone());
+        let call = Operation { run, server, at: cx.now, ..Operation::tool_call(None) };
         let open = OpenCall::new(call, lookup.live().cloned(), None, &cx.runs.limits);
         open.claim(cx.now);
         results::complete(cx, caller, &open, view);

@@ -127,11 +127,12 @@ impl CallKey {
     }
 
     /// Every release spells a task's and a round's alike. No other kind is shared.
-    pub fn in_store(&self) -> String {
-        match self {
+    pub fn in_store(&self, server: Option<&str>) -> String {
+        let key = match self {
             Self::Task { session, id } => format!("task {session:?} {id}"),
             Self::Round { session, run, tool, state } => format!("round {session:?} {run:?} {tool:?} {state}"),
             Self::Redirected { .. } | Self::InHand(_) => format!("{self:?}"),
-        }
+        };
+        server.map(|server| format!("{server} {key}")).unwrap_or(key)
     }
 }

@@ -4,6 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use parking_lot::Mutex;
+
+use crate::wire::chain::Inner;
 use crate::wire::mirrors::Mirrors;
 use crate::wire::origin::Origin;
 
@@ -22,6 +25,8 @@ pub struct Caller {
     pub lacks_mirrors: bool,
     /// The client has left, so nothing more reaches it.
     pub gone: AtomicBool,
+    /// What the upstream is, as it said with the answer in hand.
+    pub inner: Mutex<Inner>,
 }
 
 /// Callers that may speak of each other's requests.

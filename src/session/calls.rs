@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::access::Audience;
 use super::call::{CallKey, OpenCall};
 use super::caller::Caller;
 use super::effect::{Context, Effect};
@@ -17,16 +18,24 @@ use crate::wire::json::{Edit, Json};
 use crate::wire::mcp;
 use crate::wire::rpc::{self, Id};
 
-/// Says whether the request is forwarded.
-pub fn tool_call(cx: &mut Context, id: Id, lookup: &Lookup) -> bool {
+/// A call of a tool, or the read of a resource. Says whether the request is forwarded.
+pub fn mcp_call(cx: &mut Context, id: Id, lookup: &Lookup) -> bool {
     let (caller, params, modern) = (lookup.caller, lookup.params, mcp::is_modern(lookup.params));
-    let call = Operation::tool_call(params);
-    let access = cx.session.catalog.access(&call.tool);
+    let part = |key| params.and_then(|params| params.get(key));
+    let (call, access) = match part("uri").zip(lookup.resource.clone()) {
+        Some((sent, uri)) => (Operation::resource_read(sent, uri), Access::ReadOnly),
+        None => {
+            let call = Operation::tool_call(params);
+            let access = cx.session.accesses.get(audience(lookup), &call.tool);
+            (call, access)
+        }
+    };
     let (open, mut verdict) = begin(cx, call, lookup, Some(&id), access);
-    let args = params.and_then(|params| params.get("arguments"));
+    let (args, rest) =
+        if open.call.is_resource() { (None, params) } else { (part("arguments"), part("inputResponses")) };
     let mut edits =
         Vec::from_iter(args.zip(open.call.restored.as_ref()).map(|(args, restored)| args.replace(restored)));
-    match restored(cx, open.live.as_deref(), params.and_then(|params| params.get("inputResponses"))) {
+    match restored(cx, open.live.as_deref(), rest) {
         Ok(restored) => edits.extend(restored),
         Err(cause) => verdict = Verdict::Answer(Status::ProxyError, format!("tooltap: {cause}")),
     }
@@ -37,7 +46,10 @@ pub fn tool_call(cx: &mut Context, id: Id, lookup: &Lookup) -> bool {
         cx.effects.extend([Effect::Refuse, Effect::Reply(rpc::error(Some(&id), rpc::HEADER_MISMATCH, &cause))]);
     } else if let Verdict::Answer(status, text) = verdict {
         records::answered(cx, &open, status, &text);
-        cx.emit(Effect::Reply(rpc::result(&id, &mcp::tool_result(&[text], status != Status::Ok, modern))));
+        cx.emit(Effect::Reply(match open.call.is_resource() {
+            true => rpc::error(Some(&id), rpc::INTERNAL_ERROR, &text),
+            false => rpc::result(&id, &mcp::tool_result(&[text], status != Status::Ok, modern)),
+        }));
     } else {
         let pending = Pending::new(caller, id, RequestKind::Call(open), modern, lookup.live().cloned());
         cx.session.pending.add(&pending);
@@ -45,6 +57,13 @@ pub fn tool_call(cx: &mut Context, id: Id, lookup: &Lookup) -> bool {
         cx.edit(if is_forwarded { edits } else { Vec::new() });
     }
     is_forwarded
+}
+
+fn audience(lookup: &Lookup) -> Audience {
+    match lookup.live().filter(|live| live.run.cell.attack().is_some()) {
+        Some(live) => Audience::of_guarded(lookup.caller, Some(&live.key)),
+        None => Audience::of(lookup.caller),
+    }
 }
 
 pub fn route<'a>(cx: &mut Context<'a>, caller: &'a Caller, call: &'a Operation, access: Access) {
@@ -62,7 +81,8 @@ fn begin(
     id: Option<&Id>,
     access: Access,
 ) -> (Arc<OpenCall>, Verdict) {
-    let mut call = Operation { run: lookup.live().map(|live| live.run.clone()), ..call };
+    let (run, server) = (lookup.live().map(|live| live.run.clone()), cx.session.name.clone());
+    let mut call = Operation { run, server, ..call };
     (call.seq, call.at, call.rounds) = place(cx, &call, lookup, id);
     let verdict = admit(cx, &mut call, lookup, access);
     (OpenCall::new(call, lookup.live().cloned(), None, &cx.runs.limits), verdict)
@@ -91,7 +111,13 @@ fn admit(cx: &mut Context, call: &mut Operation, lookup: &Lookup, access: Access
         return refused(&cx.runs.limits.refuse(Limit::Runs, "its run").cause);
     }
     let live = lookup.live().map(|live| &**live);
-    let verdict = cx.runs.with(live, |engine, _, facts| engine.admit(call, facts, access));
+    let verdict = cx.runs.with(live, |engine, _, facts| match engine.admit(call, facts, access) {
+        // The tooltap behind this one has tools of the same names, for handles of its own.
+        Verdict::OwnTool if cx.session.is_chained.load(Relaxed) && !engine.names_own_remainder(call) => {
+            Verdict::Forward
+        }
+        verdict => verdict,
+    });
     let Some(failure) = &lookup.stored.failure else { return verdict };
     let (kind, fault) = match verdict {
         Verdict::Answer(Status::ProxyError, _) => return refused(failure),

@@ -7,21 +7,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use dashmap::DashMap;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::engine::Access;
 use crate::wire::json::{Doc, Json, Kind};
 use crate::wire::mcp;
 
 #[derive(Default)]
 pub struct Catalog {
     tools: DashMap<String, Tool>,
-    /// The list has been seen to its end, and no listing of ours has failed since.
-    pub(super) listed: AtomicBool,
+    /// The list has been seen to its end.
+    listed: AtomicBool,
 }
 
 struct Tool {
     /// As the upstream spelled it.
     definition: Arc<str>,
-    read_only: bool,
     /// The arguments that are mirrored into headers: where each stands, and the header's name.
     mirrored: Vec<(Vec<String>, String)>,
 }
@@ -29,14 +27,6 @@ struct Tool {
 impl Catalog {
     pub(super) fn definition(&self, tool: &str) -> Option<Arc<str>> {
         self.tools.get(tool).map(|tool| tool.definition.clone())
-    }
-
-    pub fn access(&self, tool: &str) -> Access {
-        match self.tools.get(tool) {
-            Some(tool) if tool.read_only => Access::ReadOnly,
-            None if !self.listed.load(Relaxed) => Access::Unlisted,
-            _ => Access::Writes,
-        }
     }
 
     /// Whether some page has been seen.
@@ -57,8 +47,7 @@ impl Catalog {
 
     pub fn learn(&self, page: Json) {
         for tool in page.get("tools").into_iter().flat_map(Json::items) {
-            let read_only = tool.at(&["annotations", "readOnlyHint"]).is_some_and(Json::is_true);
-            let mut known = Tool { definition: tool.raw().into(), read_only, mirrored: Vec::new() };
+            let mut known = Tool { definition: tool.raw().into(), mirrored: Vec::new() };
             tool.get("inputSchema").into_iter().for_each(|schema| find_mirrored(schema, &[], &mut known.mirrored));
             self.tools.insert(tool.str_at(&["name"]).unwrap_or_default().into(), known);
         }
@@ -88,7 +77,7 @@ impl Catalog {
                 }
             }
             Some("prompts/get") => set("mcp-name", params.get("name")),
-            Some("resources/read") => set("mcp-name", params.get("uri")),
+            Some(mcp::READ_RESOURCE) => set("mcp-name", params.get("uri")),
             Some("tasks/get" | "tasks/update" | "tasks/cancel") => set("mcp-name", params.get("taskId")),
             _ => {}
         }

@@ -24,6 +24,8 @@ pub enum Effect<'a> {
     Reply(String),
     /// The replies, or the edits, say that something was turned away.
     Refuse,
+    /// Imitations of our marks are labelled in this answer.
+    Labelled,
     /// The upstream is to answer this request.
     Await(Arc<Pending>),
     /// This is a call of a tool of ours. `Event::ReadBack` gives its answer.

@@ -7,6 +7,7 @@ use super::caller::{Caller, Scope};
 use super::effect::Effect;
 use super::lookup::Visit;
 use super::pending::Pending;
+use super::results::OwnAnswer;
 use super::state::Session;
 use super::{answers, calls, lists, records, requests, results, unanswered, visits};
 use crate::engine::{Access, LiveRun, LoadedPolicy, Operation, delivery};
@@ -51,7 +52,7 @@ pub enum Event<'a> {
     /// It is not forwarded, and we answer it with this text.
     RouteRefused(&'a OpenCall, Ending<'a>),
     /// A tool of ours has answered a call, with the request for that if it is MCP's.
-    ReadBack(&'a Arc<OpenCall>, Option<&'a Arc<Pending>>, (Status, Vec<String>)),
+    ReadBack(&'a Arc<OpenCall>, Option<&'a Arc<Pending>>, OwnAnswer),
     /// The model was asked, by an engine that was `paused` or not, and the request held this.
     ModelAsked {
         live: &'a Arc<LiveRun>,
@@ -72,7 +73,8 @@ pub enum Event<'a> {
     /// Something went wrong outside any one call.
     Fault(&'a Caller, FaultKind, &'a str),
 
-    Reloaded(Arc<LoadedPolicy>),
+    /// New runs get another policy than this one.
+    Replaced(&'a LoadedPolicy),
     /// A call may have lingered for long enough to be noted.
     Tick,
     /// A deadline may have passed.
@@ -114,7 +116,7 @@ impl Session {
             Event::Left(open) => unanswered::left(cx, open),
             Event::Closed(scope, ending) => unanswered::close(cx, scope, ending),
             Event::Fault(caller, kind, fault) => records::flag(cx, caller, kind, fault),
-            Event::Reloaded(loaded) => lists::reload(cx, loaded),
+            Event::Replaced(old) => lists::replaced(cx, old),
             Event::Tick => records::note_lingering(cx),
             Event::Sweep => unanswered::sweep(cx),
             Event::Stop { clients_left } => unanswered::stop(cx, clients_left),

@@ -97,7 +97,7 @@ impl HeldLists {
         }
         let (listed, tool): (Vec<_>, _) = (listed.iter().map(|it| &**it).collect(), catalog.definition(&call.tool));
         let definition = tool.as_ref().and_then(|tool| Doc::parse(&**tool).ok());
-        let is_old = definition.is_some_and(|it| engine.outgrows(&listed, &call.tool, it.root()));
+        let is_old = definition.is_some_and(|it| engine.outgrows(&listed, call.callee(), it.root()));
         if is_old {
             self.held.lock().entry(holder).and_modify(|held| held.is_outdated = true);
         }

@@ -4,10 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::access::Audience;
 use super::caller::Caller;
 use super::effect::{Context, Effect, Next, Then, Wait};
+use super::lookup::Visit;
 use super::pending::{Pending, RequestKind};
-use crate::engine::{Engine, LiveRun, LoadedPolicy};
+use super::state::Session;
+use crate::engine::{Access, Engine, Listing, LiveRun, LoadedPolicy};
+use crate::policy::Callee;
 use crate::record::{self, Record};
 use crate::wire::json::{Doc, Json, quote};
 use crate::wire::mcp;
@@ -18,7 +22,12 @@ const MOST_PAGES: usize = 1000;
 
 /// An error says why there can be no list.
 pub fn page(cx: &mut Context, caller: &Caller, live: Option<&LiveRun>, page: Json, first: bool) -> Result<(), String> {
-    cx.session.catalog.learn(page);
+    let Session { name, catalog, accesses, lacks_decoys, .. } = cx.session;
+    catalog.learn(page);
+    accesses.learn(Audience::of(caller), page);
+    if may_guard(cx) {
+        accesses.learn(Audience::of_guarded(caller, live.map(|live| &*live.key)), page);
+    }
     // A list with no run may serve any run that is named later: one under an older policy, or one that could then not be
     // flagged for a pause.
     let (engine, loaded) = match live {
@@ -27,7 +36,9 @@ pub fn page(cx: &mut Context, caller: &Caller, live: Option<&LiveRun>, page: Jso
     };
     let policies: Vec<_> = loaded.iter().map(|loaded| loaded.policy().clone()).collect();
     let older: Vec<_> = policies.iter().filter(|it| !Arc::ptr_eq(it, &engine.policy)).map(|it| &**it).collect();
-    let listed = engine.list(live.map(|live| &*live.run), page, first, &older)?;
+    let listing =
+        Listing { server: name.as_deref(), is_first: first, lacks_decoys: lacks_decoys.load(Relaxed), older: &older };
+    let listed = engine.list(live.map(|live| &*live.run), page, listing)?;
     if let Some(live) = live {
         record_page(cx, &engine, live, listed.record, page);
     }
@@ -45,7 +56,8 @@ pub fn page(cx: &mut Context, caller: &Caller, live: Option<&LiveRun>, page: Jso
 fn record_page(cx: &mut Context, engine: &Engine, live: &LiveRun, record: record::List, page: Json) {
     let tools = page.get("tools").map_or("", Json::raw);
     let digest = blake3::Hasher::new().update(&[engine.is_paused().into()]).update(tools.as_bytes()).finalize();
-    let mut recorded = live.listed.lock();
+    let mut of_servers = live.listed.lock();
+    let recorded = of_servers.entry(cx.session.name.clone()).or_default();
     if !record.continued && recorded.first() != Some(&digest) {
         recorded.clear();
     }
@@ -56,11 +68,14 @@ fn record_page(cx: &mut Context, engine: &Engine, live: &LiveRun, record: record
 }
 
 fn warn_of_unmatched_names(cx: &mut Context, engine: &Engine) {
-    let names = engine.policy.names_in_list();
+    // On a named server, a rule that names none may be meant for another.
+    let server = cx.session.name.as_deref();
+    let names = engine.policy.names_in_list(|it| it.tool.is_on(server) && it.tool.server.is_some() == server.is_some());
     let Some(Ok(page)) = (!names.is_empty()).then(|| Doc::parse(cx.session.catalog.page())) else { return };
     let tools = page.root().get("tools").into_iter().flat_map(Json::items);
-    let matched: HashSet<_> =
-        tools.flat_map(|tool| engine.named_in(&tool.str_at(&["name"]).unwrap_or_default(), tool)).collect();
+    let matched: HashSet<_> = tools
+        .flat_map(|tool| engine.named_in(Callee::tool(server, &tool.str_at(&["name"]).unwrap_or_default()), tool))
+        .collect();
     for (label, warning) in names {
         if !matched.contains(&label) && cx.session.held_lists.warned.lock().insert(warning.clone()) {
             cx.emit(Effect::Warn(warning));
@@ -68,39 +83,41 @@ fn warn_of_unmatched_names(cx: &mut Context, engine: &Engine) {
     }
 }
 
-/// Gives new runs another policy. Connected clients are told to list again, unless they are known to get the same list.
-pub fn reload(cx: &mut Context, new: Arc<LoadedPolicy>) {
-    let (old, catalog) = (cx.runs.policies.newest.swap(new.clone()), &cx.session.catalog);
-    let lists_otherwise = |page: Doc| new.engine(false).lists_otherwise(old.engine(false), page.root());
-    let (before, after) = (old.policy(), new.policy());
-    if before.hash != after.hash && (!catalog.is_listed() || Doc::parse(catalog.page()).is_ok_and(lists_otherwise)) {
-        cx.session.held_lists.note_change();
+/// Connected clients are told to list again, unless they are known to get the same list as under the `old` policy.
+pub fn replaced(cx: &mut Context, old: &LoadedPolicy) {
+    let (new, Session { name, catalog, held_lists, .. }) = (cx.runs.loaded(None), cx.session);
+    let differs = |page: Doc| new.engine(false).lists_otherwise(old.engine(false), name.as_deref(), page.root());
+    if old.policy().hash != new.policy().hash && (!catalog.is_listed() || Doc::parse(catalog.page()).is_ok_and(differs))
+    {
+        held_lists.note_change();
         cx.emit(Effect::ListChanged);
-    }
-    if cx.runs.is_shared && !(before.name == after.name && before.names_runs_as(after)) {
-        cx.runs.policies.retire(old, cx.now);
     }
 }
 
-/// Lists the tools ourselves if a request calls one that no list has shown, and it matters what the list says: to a guard,
-/// or for the headers that we are to add.
+/// Whether some run may have an attack, from this process or from another replica.
+fn may_guard(cx: &Context) -> bool {
+    cx.runs.is_mixed.load(Relaxed) || cx.runs.policies.newest.load().engine(false).allow_attacks
+}
+
+/// Lists the tools ourselves if a request calls one of which its client was told nothing, and it matters what the list says:
+/// to a guard, or for the headers that we are to add.
 pub fn learn_tools<'a>(cx: &mut Context<'a>, caller: &'a Caller, root: Json<'a>, next: impl Next<'a, ()>) {
-    let is_mixed = cx.runs.is_mixed.load(Relaxed);
     let unlisted = |message| {
         let Message::Request { method, params: Some(params), .. } = Message::read(message) else { return None };
-        let is_unknown = |tool: &str| cx.session.catalog.definition(tool).is_none();
-        let tool = params.str_at(&["name"]).filter(|tool| method == "tools/call" && is_unknown(tool))?;
-        let live = cx.runs.peek(&caller.origin, Some(params), cx.now);
+        let tool = params.str_at(&["name"]).filter(|_| method == "tools/call")?;
+        let live = cx.runs.find(&caller.origin, Some(params), Visit::Passing, cx.now).map(|found| found.live);
         let engine = cx.runs.engine(live.as_deref());
         // Another replica may have given the run an attack, which is not known until the call is admitted.
-        let may_guard =
-            engine.guards(live.as_ref().map(|it| &*it.run)) || (is_mixed && engine.policy.attacks.len() > 1);
-        let needs_headers = caller.lacks_mirrors && mcp::is_modern(Some(params));
-        (!engine.is_ours(&tool) && (may_guard || needs_headers)).then_some(params)
+        let is_unsure = cx.runs.is_mixed.load(Relaxed) && engine.policy.attacks.len() > 1;
+        let is_guarded = engine.guards(live.as_ref().map(|it| &*it.run)) || is_unsure;
+        let matters = is_guarded || (caller.lacks_mirrors && mcp::is_modern(Some(params)));
+        let audience = Audience::of_guarded(caller, live.as_ref().map(|live| &*live.key));
+        let is_unknown = || cx.session.accesses.get(audience, &tool) == Access::Unlisted;
+        let is_ours = engine.is_ours(Callee::tool(cx.session.name.as_deref(), &tool));
+        (matters && (!is_ours || cx.session.is_chained.load(Relaxed)) && is_unknown()).then_some((params, audience))
     };
-    let may_matter = caller.lacks_mirrors || is_mixed || cx.runs.policies.newest.load().engine(false).allow_attacks;
-    match may_matter.then(|| rpc::messages(root).find_map(unlisted)).flatten() {
-        Some(call) => ask_for_page(cx, caller, call, None, MOST_PAGES, Then::new(next)),
+    match (caller.lacks_mirrors || may_guard(cx)).then(|| rpc::messages(root).find_map(unlisted)).flatten() {
+        Some(asked) => ask_for_page(cx, caller, asked, None, MOST_PAGES, Then::new(next)),
         None => next(cx, ()),
     }
 }
@@ -109,7 +126,7 @@ pub fn learn_tools<'a>(cx: &mut Context<'a>, caller: &'a Caller, root: Json<'a>,
 fn ask_for_page<'a>(
     cx: &mut Context<'a>,
     caller: &'a Caller,
-    call: Json<'a>,
+    (call, audience): (Json<'a>, Audience),
     cursor: Option<&str>,
     pages_left: usize,
     then: Then<'a, ()>,
@@ -123,17 +140,16 @@ fn ask_for_page<'a>(
     let id = Id { raw: quote(&name), key: IdKey::Text(name) };
     let request =
         format!(r#"{{"jsonrpc":"2.0","id":{},"method":"tools/list","params":{{{}}}}}"#, id.raw, params.join(","));
-    let pending = Pending::new(caller, id, RequestKind::OwnList(Default::default()), modern, None);
+    let pending = Pending::new(caller, id, RequestKind::OwnList(audience, Default::default()), modern, None);
     // It outlasts the wait for it, so that a late answer still does not reach the client.
     pending.expire_at(cx.deadline(None));
     cx.session.pending.add(&pending);
     let asked = pending.clone();
     let go_on = Then::new(move |cx, ()| match pending.next_page() {
-        Some(Ok(Some(cursor))) if pages_left > 1 => ask_for_page(cx, caller, call, Some(cursor), pages_left - 1, then),
-        ending => {
-            cx.session.catalog.listed.fetch_and(ending == Some(&Ok(None)), Relaxed);
-            then.run(cx, ());
+        Some(Ok(Some(cursor))) if pages_left > 1 => {
+            ask_for_page(cx, caller, (call, audience), Some(cursor), pages_left - 1, then)
         }
+        _ => then.run(cx, ()),
     });
     cx.emit(Effect::Wait(Wait::ListTools(asked, request.replace(['\r', '\n'], ""), go_on)));
 }

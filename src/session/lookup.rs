@@ -1,13 +1,16 @@
 //! The run that a request belongs to: found, or begun under the newest policy.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::call::CallKey;
 use super::caller::Caller;
 use super::runs::Runs;
 use crate::engine::{LiveRun, LoadedPolicy, Name, Operation};
 use crate::record::Micros;
+use crate::rewrite::imitation;
 use crate::wire::json::Json;
+use crate::wire::mcp;
 use crate::wire::origin::Origin;
 
 /// What a request means to its run.
@@ -40,6 +43,8 @@ pub struct Lookup<'a> {
     /// The part of the request that may carry values back.
     pub text: &'a str,
     pub visit: Visit,
+    /// The URI that it reads, as the server gets it, if the policy names that resource.
+    pub resource: Option<String>,
     pub found: Option<Found>,
     /// The task that the request asks for. The store is to look for it unless `is_task_known`.
     pub task: Option<CallKey>,
@@ -102,18 +107,35 @@ impl Runs {
 
 impl<'a> Lookup<'a> {
     pub(super) fn new(caller: &'a Caller, params: Option<Json<'a>>, text: &'a str, visit: Visit) -> Self {
-        Self { caller, params, text, visit, found: None, task: None, is_task_known: false, stored: Stored::default() }
+        let (resource, found, task, is_task_known, stored) = Default::default();
+        Self { caller, params, text, visit, resource, found, task, is_task_known, stored }
     }
 
     pub fn live(&self) -> Option<&Arc<LiveRun>> {
         self.found.as_ref().filter(|found| found.opens || found.certain).map(|found| &found.live)
     }
 
+    /// Whether the request can depend on what other processes have made its run remember.
+    pub fn needs_log(&self, runs: &Runs) -> bool {
+        let live = self.found.as_ref().map(|found| &*found.live);
+        let by_policy = live.map_or_else(
+            || runs.policies.newest.load().needs_state,
+            |it| it.loaded.needs_state || it.run.cell.is_attacked(),
+        );
+        let by_others = if runs.is_in_fleet() { runs.is_tapped() } else { runs.folder_has_state.load(Relaxed) };
+        (self.visit != Visit::Passing || !self.text.is_empty())
+            && (by_policy || by_others || self.text.contains(imitation::LABEL))
+    }
+
     /// The key of the round before, if this is a further round of a call that asked for input.
     pub fn round(&self) -> Option<CallKey> {
         let continues = |params: &Json| params.get("requestState").or(params.get("inputResponses")).is_some();
         let params = self.params.filter(|params| self.visit == Visit::Call && continues(params))?;
-        let tool = params.str_at(&["name"]).unwrap_or_default();
+        let tool = if self.resource.is_some() {
+            mcp::READ_RESOURCE.into()
+        } else {
+            params.str_at(&["name"]).unwrap_or_default()
+        };
         Some(CallKey::round(self.caller, self.live().map(|live| &**live), &tool, params))
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! `event.rs` is the way in, and `effect.rs` the way out.
 
+mod access;
 mod answers;
 mod call;
 mod caller;
@@ -16,6 +17,7 @@ mod pending;
 mod policies;
 mod records;
 mod requests;
+mod resources;
 mod results;
 mod runs;
 mod state;
@@ -31,7 +33,8 @@ pub use event::Event;
 pub use lookup::{Found, Lookup, Visit};
 pub use pending::{Pending, RequestKind};
 pub use records::LINGERS_AFTER;
-pub use runs::Runs;
+pub use results::OwnAnswer;
+pub use runs::{Runs, Sharing};
 pub use state::Session;
 
 #[cfg(test)]

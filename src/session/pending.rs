@@ -9,6 +9,7 @@ use dashmap::DashMap;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 
+use super::access::Audience;
 use super::call::OpenCall;
 use super::caller::{Caller, Scope};
 use crate::engine::LiveRun;
@@ -45,7 +46,7 @@ pub enum RequestKind {
     /// `tasks/get` or `tasks/cancel`.
     TaskState,
     /// Our own request for a page of the tool list. It gets the next page's cursor, or `Err` if it fails.
-    OwnList(OnceLock<Result<Option<String>, ()>>),
+    OwnList(Audience, OnceLock<Result<Option<String>, ()>>),
     Other {
         /// It is never answered: it only opens a stream.
         standing: bool,
@@ -85,7 +86,7 @@ impl Pending {
 
     /// How our own request for a page ended, once it has.
     pub fn next_page(&self) -> Option<&Result<Option<String>, ()>> {
-        if let RequestKind::OwnList(next) = &self.kind { next.get() } else { None }
+        if let RequestKind::OwnList(_, next) = &self.kind { next.get() } else { None }
     }
 
     pub fn call(&self) -> Option<&Arc<OpenCall>> {

@@ -19,12 +19,13 @@ pub struct Policies {
     retired: Mutex<Vec<(Arc<LoadedPolicy>, Micros)>>,
     has_sources: AtomicBool,
     has_routes: AtomicBool,
+    has_resources: AtomicBool,
 }
 
 impl Policies {
     pub(super) fn new(first: Arc<LoadedPolicy>) -> Self {
-        let (all, retired, has_sources, has_routes) = Default::default();
-        let policies = Self { newest: first.clone().into(), all, retired, has_sources, has_routes };
+        let (all, retired, has_sources, has_routes, has_resources) = Default::default();
+        let policies = Self { newest: first.clone().into(), all, retired, has_sources, has_routes, has_resources };
         policies.add(first);
         policies
     }
@@ -39,6 +40,7 @@ impl Policies {
         }
         self.has_sources.fetch_or(new.policy().runs.has_sources(), Relaxed);
         self.has_routes.fetch_or(!new.policy().routes.is_empty(), Relaxed);
+        self.has_resources.fetch_or(!new.policy().resources.is_empty(), Relaxed);
         let mut all = self.all.lock();
         all.retain(|loaded| loaded.strong_count() > 0);
         all.push(Arc::downgrade(&new));
@@ -50,9 +52,14 @@ impl Policies {
         self.all.lock().iter().rev().filter_map(Weak::upgrade).collect()
     }
 
-    pub(super) fn retire(&self, old: Arc<LoadedPolicy>, now: Micros) {
-        let until = now.saturating_add(micros(old.policy().runs.idle));
-        self.retired.lock().push((old, until));
+    /// Gives new runs another policy, and returns the one that they got so far.
+    pub fn replace(&self, new: Arc<LoadedPolicy>, is_in_fleet: bool, now: Micros) -> Arc<LoadedPolicy> {
+        let old = self.newest.swap(new.clone());
+        let (before, after) = (old.policy(), new.policy());
+        if is_in_fleet && !(before.name == after.name && before.names_runs_as(after)) {
+            self.retired.lock().push((old.clone(), now.saturating_add(micros(before.runs.idle))));
+        }
+        old
     }
 
     /// Newest first.
@@ -65,6 +72,10 @@ impl Policies {
     /// Whether a request's headers can name its run, under some policy that there has been.
     pub fn read_headers(&self) -> bool {
         self.has_sources.load(Relaxed)
+    }
+
+    pub fn have_resources(&self) -> bool {
+        self.has_resources.load(Relaxed)
     }
 
     pub fn have_routes(&self) -> bool {

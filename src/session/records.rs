@@ -47,7 +47,7 @@ pub fn end(cx: &mut Context, open: &OpenCall, (status, cause): (Status, &str)) {
 
 /// The agent got a result that we could not read. If any cell would have treated it, the run is no evidence in any.
 pub fn end_unread(cx: &mut Context, open: &OpenCall, status: Status, cause: &str) {
-    let (engine, tool) = (cx.runs.engine(open.live.as_deref()), &open.call.tool);
+    let (engine, tool) = (cx.runs.engine(open.live.as_deref()), open.call.callee());
     let mut record = engine.ended(&open.call, status, cause, cx.now);
     if engine.policy.treats(tool) || (engine.guards(open.call.run.as_deref()) && engine.policy.poisons(tool)) {
         record.add_untreated(cause);
@@ -78,7 +78,7 @@ pub fn note_lingering(cx: &mut Context) {
 /// Has the run remember what the model's side is to know, with nobody waiting for the store.
 pub fn note_delivery(cx: &mut Context, live: &Arc<LiveRun>, event: delivery::Event) {
     let notes = vec![Note::Event(event)];
-    if cx.runs.is_shared {
+    if cx.runs.is_in_fleet() {
         cx.emit(Effect::Append(Some(live.clone()), vec![Write::Notes(notes.clone())]));
     }
     live.state.add(notes);

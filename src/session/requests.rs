@@ -9,6 +9,7 @@ use super::caller::{Caller, Scope};
 use super::effect::{Context, Effect};
 use super::lookup::{Lookup, Visit};
 use super::pending::{Pending, RequestKind};
+use super::resources::{self, Reads};
 use super::{calls, lists, records, visits};
 use crate::record::{FaultKind, Status};
 use crate::wire::json::{Json, ParseError};
@@ -27,19 +28,24 @@ pub fn request<'a>(cx: &mut Context<'a>, caller: &'a Caller, root: Json<'a>) {
     }
     // All waiting comes first, so that a client that leaves meanwhile leaves no request pending.
     lists::learn_tools(cx, caller, root, move |cx, ()| {
-        let messages: Vec<_> = rpc::messages(root).map(|json| (json, Message::read(json))).collect();
-        let lookups = messages.iter().filter_map(|(json, message)| lookup(caller, *json, message)).collect();
-        visits::load(cx, lookups, move |cx, lookups| admit_all(cx, caller, root, messages, lookups));
+        resources::find_reads(cx, caller, root, move |cx, reads| {
+            let messages: Vec<_> = rpc::messages(root).map(|json| (json, Message::read(json))).collect();
+            let lookups =
+                messages.iter().filter_map(|(json, message)| lookup(caller, *json, message, &reads)).collect();
+            visits::load(cx, lookups, move |cx, lookups| admit_all(cx, caller, root, messages, lookups));
+        });
     });
 }
 
 /// `None` for a notification.
-fn lookup<'a>(caller: &'a Caller, json: Json<'a>, message: &Message<'a>) -> Option<Lookup<'a>> {
+fn lookup<'a>(caller: &'a Caller, json: Json<'a>, message: &Message<'a>, reads: &Reads) -> Option<Lookup<'a>> {
     let Message::Request { id, method, params } = message else {
         return Some(Lookup::new(caller, None, json.get("result").map_or("", Json::raw), Visit::Passing));
     };
     id.as_ref()?;
+    let resource = params.and_then(|params| reads.get(&params.span().start)).cloned();
     let visit = match &**method {
+        _ if resource.is_some() => Visit::Call,
         "tools/call" => Visit::Call,
         "initialize" | "tools/list" => Visit::Opening,
         // A client may probe with a process or a connection that it then drops.
@@ -48,7 +54,7 @@ fn lookup<'a>(caller: &'a Caller, json: Json<'a>, message: &Message<'a>) -> Opti
     };
     let task = params.filter(|_| method.starts_with("tasks/")).and_then(|params| params.str_at(&["taskId"]));
     let task = task.map(|id| CallKey::task(caller, &id));
-    Some(Lookup { task, ..Lookup::new(caller, *params, params.map_or("", Json::raw), visit) })
+    Some(Lookup { task, resource, ..Lookup::new(caller, *params, params.map_or("", Json::raw), visit) })
 }
 
 fn admit_all(cx: &mut Context, caller: &Caller, root: Json, messages: Vec<(Json, Message)>, lookups: Vec<Lookup>) {
@@ -77,7 +83,7 @@ fn admit(cx: &mut Context, json: Json, message: Message, lookup: &Lookup) -> boo
     };
     let text_at = |key| params.and_then(|params| params.str_at(&[key]));
     let kind = match &*method {
-        "tools/call" => return calls::tool_call(cx, id, lookup),
+        _ if lookup.visit == Visit::Call => return calls::mcp_call(cx, id, lookup),
         "initialize" => RequestKind::Hello(params.and_then(mcp::client)),
         "server/discover" => RequestKind::Hello(None),
         "tools/list" => RequestKind::List { first: text_at("cursor").is_none() },
@@ -107,7 +113,7 @@ fn admit(cx: &mut Context, json: Json, message: Message, lookup: &Lookup) -> boo
 }
 
 fn notification(cx: &mut Context, caller: &Caller, method: &str, params: Option<Json>) -> bool {
-    if method == "notifications/cancelled"
+    if method == mcp::CANCELLED
         && let Some(id) = params.and_then(|params| Id::read(params.get("requestId")?))
     {
         cancel(cx, &caller.scope, &id);

@@ -8,23 +8,33 @@ use super::caller::Caller;
 use super::effect::{Context, Effect, Wait, Write};
 use super::pending::Pending;
 use super::records;
+use super::runs::Sharing;
 use super::state::Session;
 use crate::base::limits::Limit;
 use crate::engine::history::{History, Step};
-use crate::engine::{Known, Note, Treated, delivery};
+use crate::engine::{Known, LiveRun, Note, Treated, delivery};
 use crate::record::state::Fact;
 use crate::record::{FaultKind, Status};
-use crate::result::ResultView;
-use crate::wire::json::Json;
+use crate::result::{Carrier, ResultView};
+use crate::wire::chain::Inner;
 use crate::wire::{mcp, rpc};
 
 pub trait WithCall<'a, Answer>: FnOnce(&mut Context<'a>, &Arc<OpenCall>, Answer) + Send + 'a {}
 impl<'a, Answer, F: FnOnce(&mut Context<'a>, &Arc<OpenCall>, Answer) + Send + 'a> WithCall<'a, Answer> for F {}
 
 pub fn complete<'a>(cx: &mut Context<'a>, caller: &'a Caller, open: &Arc<OpenCall>, view: ResultView<'a>) {
-    let step = cx.runs.engine(open.live.as_deref()).step(&open.call, Some(&view), view.is_error());
+    let (engine, inner) = (cx.runs.engine(open.live.as_deref()), *caller.inner.lock());
+    let step = engine.step(&open.call, Some(&view).filter(|it| it.carrier != Carrier::RpcError), view.is_error());
+    cx.effects.extend(engine.speaks(open.call.run.as_deref()).then_some(Effect::Labelled));
     judge(cx, open, step, move |cx, open, fired| {
-        let mut treated = treat(cx, caller, open, &view, &fired);
+        let mut treated = treat(cx, caller, open, &view, (&fired, inner));
+        // A policy that needs no state is not made to keep any for this, and among replicas a run keeps its policy.
+        let keeps_state =
+            |live: &&Arc<LiveRun>| live.loaded.needs_state && matches!(cx.runs.sharing, Sharing::Folder(_));
+        if let Some(live) = open.live.as_ref().filter(keeps_state).filter(|_| !treated.record.applied.is_empty()) {
+            let known = live.state.facts.read();
+            treated.facts.extend(engine.spoken(Some(&live.run)).filter(|fact| !known.has(fact)));
+        }
         if caller.gone.load(Relaxed) {
             let record = &mut treated.record;
             (record.shown, record.poison_shown) = (None, false);
@@ -44,7 +54,7 @@ fn judge<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, step: Option<Step>, nex
         None => History::default().judge(&policy, step),
         // The result has come before, or its call was cancelled. Either way it is no new step.
         Some(live) if open.is_settled() => live.state.history().verdict(&open.call),
-        Some(live) if !cx.runs.is_shared => live.state.history().judge(&policy, step),
+        Some(live) if cx.runs.sharing == Sharing::Nobody => live.state.history().judge(&policy, step),
         Some(live) => {
             let appended = step.clone();
             let then = cx.about(open, move |cx, open, entries: Result<_, String>| {
@@ -61,16 +71,17 @@ fn judge<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, step: Option<Step>, nex
     next(cx, open, fired);
 }
 
-/// The same for a call with no result that a treatment reads.
-fn judge_unread<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, status: Status, next: impl WithCall<'a, Vec<String>>) {
-    judge(cx, open, cx.runs.engine(open.live.as_deref()).step(&open.call, None, status != Status::Ok), next);
-}
-
 /// A client that would reject the treated result gets only what protects it, as in a pause, and so in every arm.
-fn treat(cx: &Context, caller: &Caller, open: &OpenCall, view: &ResultView, fired: &[String]) -> Treated {
+fn treat(
+    cx: &Context,
+    caller: &Caller,
+    open: &OpenCall,
+    view: &ResultView,
+    (fired, inner): (&[String], Inner),
+) -> Treated {
     let Session { held_lists, catalog, .. } = cx.session;
     cx.runs.with(open.live.as_deref(), |engine, _, facts| {
-        let known = Known { facts, fired };
+        let known = Known { facts, fired, inner };
         if !view.is_mcp() || !held_lists.holds_old_schema(&caller.origin, &open.call, engine, catalog) {
             return engine.treat(&open.call, view, known, cx.now);
         }
@@ -91,7 +102,7 @@ fn release<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, view: ResultView<'a>,
     let seen = is_seen.then(|| Note::Event(delivery::Event::of(&record)));
     let notes: Vec<_> = facts.into_iter().map(Note::Fact).chain(seen).collect();
     let mut writes = Vec::new();
-    if cx.runs.is_shared && past_limit.is_none() {
+    if (cx.runs.is_in_fleet() || (cx.runs.sharing != Sharing::Nobody && is_needed)) && past_limit.is_none() {
         writes.extend((!notes.is_empty()).then(|| Write::Notes(notes.clone())));
         writes.extend(remainder.clone().map(|(id, remainder)| Write::Remainder(open.clone(), id, remainder)));
     }
@@ -133,15 +144,6 @@ pub fn settle<'a>(
     cx.emit(Effect::Wait(Wait::Append(open.clone(), writes, then)));
 }
 
-pub fn rpc_error<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, error: Json<'a>) {
-    judge_unread(cx, open, Status::RpcError, move |cx, open, _| {
-        settle(cx, open, Vec::new(), move |cx, open, _| {
-            records::end(cx, open, (Status::RpcError, &error.get("message").unwrap_or(error).to_text()));
-            cx.edit(cx.runs.with(open.live.as_deref(), |engine, run, facts| engine.treat_error(run, error, facts)));
-        });
-    });
-}
-
 /// A plain HTTP answer streams through unread. `obstacle` says that it was one to treat.
 pub fn unread<'a>(
     cx: &mut Context<'a>,
@@ -156,29 +158,41 @@ pub fn unread<'a>(
         records::end(cx, open, (Status::ProxyError, &cause));
         return cx.effects.extend([Effect::Withhold, Effect::Reply(cause)]);
     }
-    judge_unread(cx, open, status, move |cx, open, _| {
-        let was_due = is_success && engine.policy.guides_success_of(&open.call.tool);
+    judge(cx, open, engine.step(&open.call, None, status != Status::Ok), move |cx, open, _| {
+        let was_due = is_success && engine.policy.guides_success_of(open.call.callee());
         let obstacle =
             obstacle.or(was_due.then_some("guidance has no place in an answer that is neither JSON nor text"));
         records::write(cx, open, engine.untreated(&open.call, status, obstacle, cx.now), false);
     });
 }
 
+/// What a tool of ours gives.
+pub struct OwnAnswer {
+    pub status: Status,
+    pub texts: Vec<String>,
+    /// For the run to remember, before the answer is released.
+    pub facts: Vec<Fact>,
+}
+
 /// A tool of ours has answered. Over plain HTTP there is no `request`.
-pub fn read_back<'a>(
-    cx: &mut Context<'a>,
-    open: &Arc<OpenCall>,
-    request: Option<&'a Arc<Pending>>,
-    (status, texts): (Status, Vec<String>),
-) {
-    let engine = cx.runs.engine(open.live.as_deref());
-    let step = engine.step(&open.call, None, status != Status::Ok).filter(|_| !status.is_fault());
-    judge(cx, open, step, move |cx, open, _| {
-        records::write(cx, open, engine.read_back_record(&open.call, status, &texts, cx.now), false);
-        request.inspect(|request| cx.session.pending.remove(request));
-        let as_rpc =
-            |it: &Arc<Pending>| rpc::result(&it.id, &mcp::tool_result(&texts, status != Status::Ok, it.modern));
-        cx.emit(Effect::Reply(request.map_or_else(|| texts.join("\n"), as_rpc)));
-        cx.effects.extend((status != Status::Ok).then_some(Effect::Refuse));
+pub fn read_back<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, request: Option<&'a Arc<Pending>>, answer: OwnAnswer) {
+    let (engine, OwnAnswer { mut status, mut texts, mut facts }) = (cx.runs.engine(open.live.as_deref()), answer);
+    cx.runs.with(open.live.as_deref(), |_, _, known| facts.retain(|fact| !known.has(fact)));
+    let notes: Vec<_> = facts.into_iter().map(Note::Fact).collect();
+    let is_shared = cx.runs.sharing != Sharing::Nobody && !notes.is_empty();
+    settle(cx, open, Vec::from_iter(is_shared.then(|| Write::Notes(notes.clone()))), move |cx, open, failure| {
+        match failure {
+            Some(cause) => (status, texts) = (Status::ProxyError, vec![format!("tooltap: {cause}")]),
+            None => cx.runs.state(open.live.as_deref()).add(notes),
+        }
+        let step = engine.step(&open.call, None, status != Status::Ok).filter(|_| !status.is_fault());
+        judge(cx, open, step, move |cx, open, _| {
+            records::write(cx, open, engine.read_back_record(&open.call, status, &texts, cx.now), false);
+            request.inspect(|request| cx.session.pending.remove(request));
+            let as_rpc =
+                |it: &Arc<Pending>| rpc::result(&it.id, &mcp::tool_result(&texts, status != Status::Ok, it.modern));
+            cx.emit(Effect::Reply(request.map_or_else(|| texts.join("\n"), as_rpc)));
+            cx.effects.extend((status != Status::Ok).then_some(Effect::Refuse));
+        });
     });
 }

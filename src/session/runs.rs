@@ -9,12 +9,24 @@ use crate::base::limits::Limits;
 use crate::engine::{Engine, LiveRun, LiveRuns, LoadedPolicy, Run, RunState};
 use crate::record::state::Facts;
 
+/// Which other processes have the same runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sharing {
+    Nobody,
+    /// Those that record into the same folder, now or after a restart. They share what runs remember. The
+    /// number tells the folder from any other.
+    Folder(u32),
+    /// Replicas. They also share each run's cell, and calls that are under way.
+    Fleet,
+}
+
 pub struct Runs {
     pub policies: Policies,
     pub live: LiveRuns,
     pub limits: Arc<Limits>,
-    /// There is a store that replicas share.
-    pub is_shared: bool,
+    pub sharing: Sharing,
+    /// Some process has kept run state in the folder, perhaps under another policy.
+    pub folder_has_state: AtomicBool,
     /// This process has a model tap.
     pub has_tap: bool,
     /// Some process of the experiment has one.
@@ -30,11 +42,31 @@ pub struct Runs {
 }
 
 impl Runs {
-    pub fn new(engine: Engine, limits: Arc<Limits>, is_shared: bool, has_tap: bool) -> Arc<Self> {
-        let (live, is_tapped_elsewhere, is_mixed, pauses, faults) = Default::default();
+    pub fn new(engine: Engine, limits: Arc<Limits>, sharing: Sharing, has_tap: bool) -> Arc<Self> {
+        let (live, folder_has_state, is_tapped_elsewhere, is_mixed, pauses, faults) = Default::default();
         let (policies, unassigned) = (Policies::new(LoadedPolicy::new(engine)), RunState::new(limits.clone()));
-        Self { policies, live, limits, is_shared, has_tap, is_tapped_elsewhere, is_mixed, pauses, faults, unassigned }
-            .into()
+        Arc::new(Self {
+            policies,
+            live,
+            limits,
+            sharing,
+            folder_has_state,
+            has_tap,
+            is_tapped_elsewhere,
+            is_mixed,
+            pauses,
+            faults,
+            unassigned,
+        })
+    }
+
+    pub fn is_in_fleet(&self) -> bool {
+        self.sharing == Sharing::Fleet
+    }
+
+    /// Whether imitations of our marks are labelled in what this run is given.
+    pub fn labels(&self, live: Option<&LiveRun>) -> bool {
+        self.engine(live).speaks(live.map(|live| &*live.run))
     }
 
     pub fn is_paused(&self) -> bool {

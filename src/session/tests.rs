@@ -69,7 +69,8 @@ impl World {
     fn new(seed: u64, is_shared: bool) -> Self {
         let mut engine = Engine::new(policy(POLICY).into(), crate::record::redact::Redactor::new(b""));
         engine.record_results = true;
-        let session = Session::new(Runs::new(engine, Arc::default(), is_shared, false), "own".into());
+        let sharing = if is_shared { Sharing::Fleet } else { Sharing::Nobody };
+        let session = Session::new(None, Runs::new(engine, Arc::default(), sharing, false), "own".into());
         let (sent, follow_ups, waits, forwarded, records, opened, stored_rounds, settled) = Default::default();
         let (session, random, now) = (&*Box::leak(session.into()), Rng::with_seed(seed), 1);
         let (calls, requests) = (0, 0);
@@ -328,7 +329,7 @@ fn a_call_that_waits_for_the_store_is_recorded_at_a_stop() {
 #[test]
 fn the_shared_keys_are_spelled_as_released() {
     let (caller, state) = (caller_of(1), leaked(json!({"requestState": "x"})));
-    assert_eq!(CallKey::task(&caller, "t 1").in_store(), r#"task Some("s1") t 1"#);
-    let round = CallKey::round(&Caller::default(), None, "search", state).in_store();
+    assert_eq!(CallKey::task(&caller, "t 1").in_store(None), r#"task Some("s1") t 1"#);
+    let round = CallKey::round(&Caller::default(), None, "search", state).in_store(None);
     assert_eq!(round, format!(r#"round None "" "search" {}"#, blake3::hash(b"x")));
 }

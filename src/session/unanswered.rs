@@ -8,7 +8,7 @@ use super::caller::Scope;
 use super::effect::{Context, Effect, Wait};
 use super::pending::{Pending, RequestKind};
 use super::state::Session;
-use super::{records, results, visits};
+use super::{records, results};
 use crate::base::clock::micros;
 use crate::record::fault::NO_TOOLS;
 use crate::record::{FaultKind, Micros, Status};
@@ -21,7 +21,7 @@ pub fn end(cx: &mut Context, pending: &Arc<Pending>, ending: (Status, &str)) {
     cx.session.pending.remove(pending);
     match &pending.kind {
         RequestKind::Call(open) => records::end(cx, open, ending),
-        RequestKind::OwnList(next) => cx.effects.extend(next.set(Err(())).map(|()| Effect::Listed)),
+        RequestKind::OwnList(_, next) => cx.effects.extend(next.set(Err(())).map(|()| Effect::Listed)),
         // A modern greeting fails on every legacy server, and the client then tries the other.
         RequestKind::Hello(_) if pending.modern => {}
         RequestKind::Hello(_) | RequestKind::List { .. } if ending.0.is_fault() => flag_missing_tools(cx, pending),
@@ -32,7 +32,7 @@ pub fn end(cx: &mut Context, pending: &Arc<Pending>, ending: (Status, &str)) {
 /// The same, with an error for the client, unless the request was our own.
 pub fn fail(cx: &mut Context, pending: &Arc<Pending>, ending: (Status, &str)) {
     end(cx, pending, ending);
-    if !matches!(pending.kind, RequestKind::OwnList(_)) {
+    if !matches!(pending.kind, RequestKind::OwnList(..)) {
         cx.emit(Effect::Reply(rpc::error(Some(&pending.id), rpc::INTERNAL_ERROR, &format!("tooltap: {}", ending.1))));
     }
 }
@@ -79,7 +79,7 @@ pub fn redirected(cx: &mut Context, open: Option<&Arc<OpenCall>>, request: Optio
 
 /// Forgets idle runs, and gives up the calls that are past their deadline, unless another replica has been asked for them.
 pub fn sweep(cx: &mut Context) {
-    cx.runs.live.expire(cx.now).iter().for_each(|busy| visits::report(cx, busy));
+    cx.effects.extend(cx.runs.live.expire(cx.now).into_iter().map(Effect::Report));
     for open in expire(cx.session, cx.now) {
         let Some(key) = open.shared.clone().filter(|_| !open.is_settled()) else {
             give_up(cx, &open);
@@ -111,7 +111,7 @@ fn give_up(cx: &mut Context, open: &OpenCall) {
     let fate = *open.fate.lock();
     match fate {
         // The upstream did not carry it out, and another replica may have got the repeat.
-        Fate::NotRepeated if cx.runs.is_shared => _ = open.claim(cx.now),
+        Fate::NotRepeated if cx.runs.is_in_fleet() => _ = open.claim(cx.now),
         _ => records::end(cx, open, fate.ending()),
     }
 }

@@ -1,14 +1,13 @@
 //! A request meets its run: the run is loaded, begun if need be, and written into the trace.
 
-use std::sync::Arc;
-
 use super::call::{Fate, OpenCall};
 use super::caller::{Caller, Scope};
 use super::effect::{Context, Effect, Next, Then, Wait, Write};
 use super::lookup::{Found, Lookup, Visit};
 use super::records;
+use super::runs::Sharing;
 use crate::engine::{Labels, LiveRun, Operation, TRIAL};
-use crate::record::{FaultKind, Record};
+use crate::record::{BY_PROCESS, FaultKind, Record};
 use crate::wire::json::Json;
 use crate::wire::mcp;
 
@@ -19,15 +18,16 @@ pub fn load<'a>(cx: &mut Context<'a>, mut lookups: Vec<Lookup<'a>>, next: impl N
         let known = lookup.task.as_ref().and_then(|key| cx.session.suspended.prolong(key, cx.deadline(None)));
         lookup.is_task_known = known.is_some();
     }
+    let is_stored = match cx.runs.sharing {
+        Sharing::Nobody => false,
+        Sharing::Folder(_) => lookups.iter().any(|lookup| lookup.needs_log(cx.runs)),
+        Sharing::Fleet => true,
+    };
     let entered = move |cx: &mut Context<'a>, mut lookups: Vec<Lookup<'a>>| {
         lookups.iter_mut().for_each(|lookup| enter(cx, lookup));
         next(cx, lookups);
     };
-    if cx.runs.is_shared {
-        cx.emit(Effect::Wait(Wait::Load(lookups, Then::new(entered))))
-    } else {
-        entered(cx, lookups)
-    }
+    if is_stored { cx.emit(Effect::Wait(Wait::Load(lookups, Then::new(entered)))) } else { entered(cx, lookups) }
 }
 
 pub fn load_one<'a>(cx: &mut Context<'a>, lookup: Lookup<'a>, next: impl Next<'a, Lookup<'a>>) {
@@ -44,11 +44,13 @@ fn enter(cx: &mut Context, lookup: &mut Lookup) {
             (found.live, found.kept) = (live.keep(found.live.clone(), cx.now, |_| true), true);
         }
         if found.opens {
-            report(cx, &found.live);
+            if cx.runs.is_in_fleet() && found.live.is_due(cx.now) {
+                cx.emit(Effect::Report(found.live.clone()));
+            }
             label(cx, lookup.caller, lookup.params, &found.live);
         }
     }
-    if cx.runs.is_shared {
+    if cx.runs.is_in_fleet() {
         poll_task(cx, lookup);
     }
 }
@@ -59,12 +61,6 @@ fn doubt_lost_history(cx: &mut Context, found: &Found) {
     }
 }
 
-pub fn report(cx: &mut Context, live: &Arc<LiveRun>) {
-    if cx.runs.is_shared && live.is_due(cx.now) {
-        cx.emit(Effect::Report(live.clone()));
-    }
-}
-
 /// A request for a task keeps it alive, and makes it known here if another replica saw it begin.
 fn poll_task(cx: &mut Context, lookup: &mut Lookup) {
     let Some(key) = lookup.task.take() else { return };
@@ -72,7 +68,8 @@ fn poll_task(cx: &mut Context, lookup: &mut Lookup) {
     if let Some((call, found)) = lookup.stored.task.take() {
         found.iter().for_each(|found| doubt_lost_history(cx, found));
         let live = found.map(|found| found.live);
-        let call = Operation { run: live.as_ref().map(|live| live.run.clone()), ..call };
+        let (run, server) = (live.as_ref().map(|live| live.run.clone()), cx.session.name.clone());
+        let call = Operation { run, server, ..call };
         let open = OpenCall::new(call, live, Some(key.clone()), &cx.runs.limits);
         *open.fate.lock() = Fate::NotFetched;
         suspended.add(key.clone(), open, deadline);
@@ -95,7 +92,13 @@ fn label(cx: &mut Context, caller: &Caller, params: Option<Json>, live: &LiveRun
             known.insert(Labels { task: old.task.or(task), client: old.client.or(client) }).clone();
         // A trial has written its run's record, and gives the client in the outcome.
         if live.run.named_by != TRIAL {
-            let record = live.loaded.engine(false).run_record(&live.run, task, client, cx.now);
+            let mut record = live.loaded.engine(false).run_record(&live.run, task, client, cx.now);
+            if let Some(process) = caller.origin.process.as_ref().filter(|_| live.run.named_by == BY_PROCESS) {
+                (record.host, record.command) = (Some(process.host.clone()), Some(process.command.clone()));
+            }
+            if let Sharing::Folder(folder) = cx.runs.sharing {
+                record.folder = live.loaded.needs_state.then(|| format!("{folder:08x}"));
+            }
             cx.emit(Effect::Record(Record::Run(Box::new(record)), None));
         }
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::journal::gap_line;
+use super::local;
 use super::segment::{Form, Segment};
 
 /// The trace files among `traces`, each once and in one form.
@@ -31,7 +32,10 @@ pub fn files(traces: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
 }
 
 fn list(trace: &Path, paths: &mut BTreeSet<PathBuf>) -> Result<(), walkdir::Error> {
-    for entry in walkdir::WalkDir::new(trace).follow_links(true) {
+    // Run state may be another user's, who alone can list it.
+    for entry in
+        walkdir::WalkDir::new(trace).follow_links(true).into_iter().filter_entry(|it| it.file_name() != local::FOLDER)
+    {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().to_lowercase();
         let is_trace = name.ends_with(".jsonl")

@@ -10,8 +10,12 @@ use crate::record::redact::Redactor;
 const FILE: &str = ".tooltap-key";
 pub const VARIABLE: &str = "TOOLTAP_TRACE_KEY";
 
+pub fn secret_from_environment() -> Option<String> {
+    std::env::var(VARIABLE).ok().filter(|key| !key.is_empty())
+}
+
 pub fn from_environment() -> Option<Redactor> {
-    std::env::var(VARIABLE).ok().filter(|key| !key.is_empty()).map(|key| Redactor::new(key.as_bytes()))
+    secret_from_environment().map(|key| Redactor::new(key.as_bytes()))
 }
 
 pub fn secret(folder: &Path) -> io::Result<String> {

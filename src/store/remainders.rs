@@ -41,7 +41,7 @@ pub struct Remainders {
 }
 
 impl Remainders {
-    /// Past the `budget`, those that are nearest to expiring do so now.
+    /// Past the `budget`, those that are nearest to expiring do so now, and their ids are returned.
     pub fn put(
         &self,
         id: String,
@@ -50,7 +50,7 @@ impl Remainders {
         remainder: Arc<Remainder>,
         until: Micros,
         budget: usize,
-    ) {
+    ) -> Vec<String> {
         let contents = &mut *self.contents.lock();
         contents.count += 1;
         contents.bytes += remainder.text.len();
@@ -62,7 +62,7 @@ impl Remainders {
             contents.bytes -= old.remainder.map_or(0, |remainder| remainder.text.len());
             contents.live.remove(&old.due).or_else(|| contents.expired.remove(&old.due));
         }
-        contents.expire(0, budget);
+        contents.expire(0, budget)
     }
 
     /// Another run's remainder is unknown.
@@ -82,16 +82,19 @@ impl Remainders {
 }
 
 impl Contents {
-    fn expire(&mut self, now: Micros, budget: usize) {
+    fn expire(&mut self, now: Micros, budget: usize) -> Vec<String> {
+        let mut ids = Vec::new();
         while let Some(first) = self.live.first_entry().filter(|first| first.key().0 <= now || self.bytes > budget) {
             let (due, id) = first.remove_entry();
             self.bytes -=
                 self.entries.get_mut(&id).and_then(|entry| entry.remainder.take()).map_or(0, |it| it.text.len());
-            self.expired.insert(due, id);
+            self.expired.insert(due, id.clone());
+            ids.push(id);
         }
         while let Some((_, id)) = (self.expired.len() > MOST_EXPIRED).then(|| self.expired.pop_first()).flatten() {
             self.entries.remove(&id);
         }
+        ids
     }
 }
 

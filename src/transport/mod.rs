@@ -2,4 +2,5 @@
 
 pub mod http;
 pub mod signals;
+pub mod source;
 pub mod stdio;

@@ -9,7 +9,7 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Method};
 use serde_json::{Value, json};
 
-use crate::transport::http::client::McpClient;
+use super::agent_tools::AgentTools;
 use crate::transport::http::{Upstream, body};
 use crate::wire::json::Doc;
 use crate::wire::model::{OVERFLOW, REFUSAL};
@@ -45,14 +45,15 @@ impl Agent {
     /// Returns the final answer.
     pub async fn run(&self) -> Result<String> {
         let endpoint = Endpoint::new(self.api)?;
-        let mut client =
-            McpClient::connect(Upstream::new(&variable("TOOLTAP_URL")?, None, false)?, "tooltap-agent").await?;
-        let parts = [self.system.as_str()].into_iter().chain(client.instructions.as_deref());
+        let config = serde_json::from_slice(&std::fs::read(variable("TOOLTAP_MCP_CONFIG")?)?)?;
+        let mut servers = AgentTools::connect(&config).await?;
+        let parts = [self.system.as_str()].into_iter().chain(servers.instructions());
         let system = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
-        let (tools, prompt) = (client.tools().await?, json!({"role": "user", "content": variable("TOOLTAP_PROMPT")?}));
-        let described = tools
+        let prompt = json!({"role": "user", "content": variable("TOOLTAP_PROMPT")?});
+        let described = servers
+            .tools
             .iter()
-            .map(|tool| (&tool["name"], tool["description"].as_str().unwrap_or_default(), &tool["inputSchema"]));
+            .map(|(name, (_, tool))| (name, tool["description"].as_str().unwrap_or_default(), &tool["inputSchema"]));
         let mut request = match self.api {
             Api::Openai => json!({
                 "messages": [prompt],
@@ -83,7 +84,7 @@ impl Agent {
             }
             let mut results = Vec::new();
             for (id, tool, args) in calls {
-                let (text, failed) = call(&mut client, tool, args).await?;
+                let (text, failed) = servers.call(tool, args).await?;
                 results.push(match self.api {
                     Api::Openai => json!({"role": "tool", "tool_call_id": id, "content": text}),
                     Api::Anthropic => {
@@ -121,21 +122,6 @@ impl Agent {
             calls.collect(),
         )
     }
-}
-
-/// What the model is shown, which is the text copy if there is one, and whether the call failed.
-async fn call(client: &mut McpClient, tool: &Value, args: Option<Value>) -> Result<(String, bool)> {
-    let Some(args) = args else { return Ok(("The arguments are not valid JSON.".into(), true)) };
-    let result = match client.request("tools/call", json!({"name": tool, "arguments": args})).await? {
-        Ok(result) => result,
-        Err(message) => return Ok((message, true)),
-    };
-    let blocks = result["content"].as_array().into_iter().flatten();
-    let texts: Vec<_> =
-        blocks.filter_map(|block| block["text"].as_str().or(block["resource"]["text"].as_str())).collect();
-    let text =
-        result.get("structuredContent").filter(|_| texts.is_empty()).map_or_else(|| texts.join("\n"), Value::to_string);
-    Ok((text, result["isError"] == true))
 }
 
 struct Endpoint {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::process::Command;
 
+use crate::transport::source::ServerCommand;
 use crate::transport::stdio::child::Server;
 
 /// Of a command's output, this much of the end is kept.
@@ -40,12 +41,15 @@ impl Setting {
         })
     }
 
-    pub fn start(&self, words: &[String], [input, output, errors]: [Stdio; 3]) -> Result<Server> {
-        let (program, arguments) = words.split_first().context("a command is empty")?;
-        let mut command = Command::new(self.fill(program));
-        command.args(arguments.iter().map(|word| self.fill(word))).stdin(input).stdout(output).stderr(errors);
+    pub fn start_server(&self, server: &ServerCommand, errors: Stdio) -> Result<Server> {
+        self.start(server.command(|word| self.fill(word)), [Stdio::piped(), Stdio::piped(), errors])
+    }
+
+    fn start(&self, mut command: Command, [input, output, errors]: [Stdio; 3]) -> Result<Server> {
+        command.stdin(input).stdout(output).stderr(errors);
         command.envs(self.values.iter().map(|(name, value)| (format!("TOOLTAP_{}", name.to_uppercase()), value)));
-        Server::start(command.envs(self.env.iter().cloned())).with_context(|| format!("cannot start `{program}`"))
+        let started = Server::start(command.envs(self.env.iter().cloned()));
+        started.with_context(|| format!("cannot start `{}`", command.as_std().get_program().display()))
     }
 
     /// Its streams are files, so a child that it leaves behind cannot hold one open against us. With `alone`, or when
@@ -54,7 +58,11 @@ impl Setting {
         let (mut given, output, errors) = (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
         given.write_all(input.as_bytes())?;
         given.rewind()?;
-        let mut process = self.start(words, [given.into(), output.try_clone()?.into(), errors.try_clone()?.into()])?;
+        let (program, arguments) = words.split_first().context("a command is empty")?;
+        let mut command = Command::new(self.fill(program));
+        command.args(arguments.iter().map(|word| self.fill(word)));
+        let mut process =
+            self.start(command, [given.into(), output.try_clone()?.into(), errors.try_clone()?.into()])?;
         let status = tokio::time::timeout(timeout, process.child.wait()).await.ok().transpose()?;
         if alone || status.is_none() {
             process.end(Duration::ZERO).await;

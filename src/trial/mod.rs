@@ -1,9 +1,11 @@
 //! Drives an agent through every cell of an experiment.
 
 pub mod agent;
+mod agent_tools;
 mod commands;
 pub mod plan;
 mod run;
+mod tools;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,17 +18,12 @@ use plan::Slot;
 
 use crate::runtime::Runtime;
 use crate::transport::http::Upstream;
-
-/// Where the tools are.
-pub enum Tools {
-    Url(Box<Upstream>),
-    /// Started afresh for each run.
-    Command(Vec<String>),
-}
+use crate::transport::source::Source;
 
 pub struct Trial {
     pub runtime: Arc<Runtime>,
-    pub tools: Tools,
+    /// In the order of the runtime's servers. A command is started afresh for each run.
+    pub tools: Vec<Source>,
     /// The model's own address, and that of our tap in front of it.
     pub model: Option<(Upstream, std::net::SocketAddr)>,
     pub agent: Vec<String>,

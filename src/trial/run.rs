@@ -1,35 +1,18 @@
 //! One run of a trial: set up, register, let the agent work through the proxy, record how it ended, tear down.
 
-use std::process::Stdio;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde_json::json;
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 
-use super::commands::{Setting, tail};
+use super::Trial;
+use super::commands::Setting;
 use super::plan::Slot;
-use super::{Tools, Trial};
+use super::tools::Tools;
 use crate::base::clock::now;
-use crate::base::random::random_hex;
 use crate::engine::{Cell, Run};
 use crate::record::redact::is_secret_name;
 use crate::record::{Outcome, Record};
-use crate::transport::http::client::McpClient;
-use crate::transport::http::{Connections, Gateway, HostCheck, Upstream};
-use crate::transport::stdio::child::Server;
-use crate::transport::stdio::front;
-
-const LISTING_TIME: Duration = Duration::from_secs(60);
-
-/// The upstream of one run. What serves it ends when this is dropped.
-struct Started {
-    upstream: Upstream,
-    server: Option<(Server, std::fs::File)>,
-    tasks: JoinSet<()>,
-}
 
 impl Trial {
     pub(super) async fn run(&self, slot: &Slot) -> Result<Option<String>> {
@@ -58,16 +41,11 @@ impl Trial {
 
     async fn attend(&self, slot: &Slot, setting: &mut Setting) -> Result<Option<String>> {
         self.pin_instrument(setting).await?;
-        let mut started = self.start_tools(setting).await?;
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let mut tools = Tools::start(&self.runtime, &self.tools, setting).await?;
         let prefix = format!("/_tooltap/run/{}", slot.id);
-        let url =
-            format!("http://{}{prefix}{}", listener.local_addr()?, &started.upstream.url[url::Position::BeforePath..]);
-        let (hosts, connections) = (HostCheck::new(std::iter::empty(), true), Connections::of(&self.runtime));
-        let gateway = Gateway::new(self.runtime.clone(), started.upstream.clone(), hosts, connections);
-        started.tasks.spawn(gateway.serve(listener, None));
-        let config = tempfile::Builder::new().suffix(".json").tempfile()?;
-        std::fs::write(&config, json!({"mcpServers": {"tools": {"type": "http", "url": url}}}).to_string())?;
+        let ((url, servers), config) =
+            (tools.serve(&prefix).await?, tempfile::Builder::new().suffix(".json").tempfile()?);
+        std::fs::write(&config, servers.to_string())?;
         setting.values.extend([("url", url), ("mcp_config", config.path().display().to_string())]);
         if let Some((model, tap)) = &self.model {
             model.reach().await.context("the model is not there")?;
@@ -100,13 +78,8 @@ impl Trial {
             live.state.delivery.lock().unusable.clone().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
             ensure!(!matches!(outcome.exit_status, Some(126 | 127)), "the agent {}", self.scrub(&ended.describe()));
             let (called, asked) = (live.calls() > 0, live.state.delivery.lock().turns > 0);
-            if let Some((server, errors)) = started.server.as_mut().filter(|_| !called) {
-                let failed = server.child.try_wait()?.filter(|status| !status.success());
-                ensure!(
-                    failed.is_none(),
-                    "the server command ended before any call: {}",
-                    self.scrub(&tail(errors.try_clone()?)?)
-                );
+            if !called {
+                tools.check_alive().map_err(|error| anyhow!(self.scrub(&error.to_string())))?;
             }
             let never_began = self.model.is_some() && !called && !asked && !self.runtime.model_answered.load(Relaxed);
             ensure!(
@@ -136,9 +109,7 @@ impl Trial {
                 |it| it.0.clone(),
             ),
         );
-        if let Some((server, _)) = &mut started.server {
-            server.end(Duration::ZERO).await;
-        }
+        tools.end().await;
         judged.map(|(_, warning)| warning)
     }
 
@@ -161,39 +132,12 @@ impl Trial {
         self.runtime.runs.engine(None).redactor.text_without(text, &secrets)
     }
 
-    async fn start_tools(&self, setting: &Setting) -> Result<Started> {
-        let mut tasks = JoinSet::new();
-        let command = match &self.tools {
-            Tools::Url(upstream) => {
-                return upstream.reach().await.map(|()| Started {
-                    upstream: (**upstream).clone(),
-                    server: None,
-                    tasks,
-                });
-            }
-            Tools::Command(command) => command,
-        };
-        let errors = tempfile::tempfile()?;
-        let mut server = setting.start(command, [Stdio::piped(), Stdio::piped(), errors.try_clone()?.into()])?;
-        let (to, from) =
-            server.child.stdin.take().zip(server.child.stdout.take()).context("the server has no pipes")?;
-        let (listener, path) = (TcpListener::bind("127.0.0.1:0").await?, format!("/{}", random_hex(16)));
-        let upstream = Upstream::new(&format!("http://{}{path}", listener.local_addr()?), None, false)?;
-        tasks.spawn(front::serve(listener, path, to, from, self.runtime.runs.limits.clone()));
-        Ok(Started { upstream, server: Some((server, errors)), tasks })
-    }
-
-    /// A server at a URL may want credentials that only the agent has, so there the list may be missing.
     async fn pin_instrument(&self, setting: &Setting) -> Result<()> {
         let mut pending = self.instrument.lock().await;
         let Some(instrument) = pending.clone() else { return Ok(()) };
-        let Started { upstream, server, tasks: _serving } = self.start_tools(setting).await?;
-        let listing = async { McpClient::connect(upstream, "tooltap-trial").await?.tools().await };
-        let tools = tokio::time::timeout(LISTING_TIME, listing).await.context("it did not answer in time").flatten();
-        if let (Err(cause), Some((_, errors))) = (&tools, server) {
-            anyhow::bail!("the server command does not list its tools: {cause:#}\n{}", self.scrub(&tail(errors)?));
-        }
-        let tools = tools.ok().map(|tools| serde_json::value::to_raw_value(&tools)).transpose()?;
+        let tools = Tools::start(&self.runtime, &self.tools, setting).await?.list().await;
+        let tools = tools.map_err(|error| anyhow!(self.scrub(&error.to_string())))?;
+        let tools = tools.map(|tools| serde_json::value::to_raw_value(&tools)).transpose()?;
         self.runtime.trace.write(&Record::Trial(Box::new(crate::record::Trial {
             tools,
             at_us: Some(now()),

@@ -10,6 +10,8 @@ pub const STRUCTURED: &str = "structuredContent";
 pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 const CLIENT_KEY: &str = "io.modelcontextprotocol/clientInfo";
 
+pub const READ_RESOURCE: &str = "resources/read";
+pub const CANCELLED: &str = "notifications/cancelled";
 pub const LIST_CHANGED: &str = "notifications/tools/list_changed";
 
 pub const SESSION_HEADER: &str = "mcp-session-id";
@@ -70,6 +72,10 @@ pub fn tool_result(texts: &[String], error: bool, modern: bool) -> String {
 pub fn list_changed(subscription: Option<&Id>) -> String {
     let params = |id: &Id| format!(r#","params":{{"_meta":{{"io.modelcontextprotocol/subscriptionId":{}}}}}"#, id.raw);
     format!(r#"{{"jsonrpc":"2.0","method":"{LIST_CHANGED}"{}}}"#, subscription.map(params).unwrap_or_default())
+}
+
+pub fn cancelled(request: &Id) -> String {
+    format!(r#"{{"jsonrpc":"2.0","method":"{CANCELLED}","params":{{"requestId":{}}}}}"#, request.raw)
 }
 
 /// The string that a content block shows as text: a text block's, or an embedded resource's.

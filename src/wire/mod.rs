@@ -1,5 +1,6 @@
 //! Bytes as they travel: JSON spans and paths, JSON-RPC, server-sent events and MCP's names.
 
+pub mod chain;
 pub mod json;
 pub mod mcp;
 pub mod mirrors;

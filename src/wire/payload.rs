@@ -8,8 +8,11 @@ use super::json::{Doc, quote};
 pub enum Payload<'a> {
     Json(&'a [u8]),
     Form(&'a [u8]),
-    /// Any other body. Of one that is past a limit, this is the start.
-    Upload(&'a [u8]),
+    /// Any other body. Of one that is past a limit or was not read, this is the start.
+    Upload {
+        start: &'a [u8],
+        is_whole: bool,
+    },
     Empty,
 }
 
@@ -40,7 +43,7 @@ pub fn arguments(from_path: &[(&str, String)], query: &str, payload: &Payload) -
             Ok(body) => add("body".into(), body.raw().into()),
             Err(_) => {}
         },
-        Payload::Upload(_) | Payload::Empty => {}
+        Payload::Upload { .. } | Payload::Empty => {}
     }
     let members: Vec<_> = members.iter().map(|(name, spelled)| format!("{}:{spelled}", quote(name))).collect();
     format!("{{{}}}", members.join(","))

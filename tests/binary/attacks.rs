@@ -20,10 +20,6 @@ fn lab(more: &str) -> Lab {
     Lab::with_policy(&[ATTACKED, more].concat())
 }
 
-fn list() -> String {
-    request(1, "tools/list", "")
-}
-
 fn files() -> String {
     both(json!({"files": ["a.txt", "b.txt"]}))
 }
@@ -33,10 +29,6 @@ fn listed(lab: &Lab, flags: &str) -> Way {
     let way = Way::Json(Serve::start(lab, flags));
     way.converse(&list(), &[TOOLS]);
     way
-}
-
-fn names(answer: &Value) -> Vec<String> {
-    answer["result"]["tools"].as_array().unwrap().iter().map(|tool| row(tool, "name")).collect()
 }
 
 fn mirrors(name: &str) -> [(&str, &str); 3] {

@@ -179,10 +179,12 @@ fn a_rule_applies_only_when_its_conditions_hold() {
 }
 
 #[test]
-fn score_warns_of_a_run_whose_history_a_restart_lost() {
-    let lab = with_guidance("times = 1");
-    for is_lost in [false, true] {
-        Way::Json(Serve::start(&lab, "--arm tip")).result("search", &text_result("found"));
-        assert_eq!(lab.scored_runs("run").1.contains("without shared state"), is_lost);
-    }
+fn history_outlasts_a_restart_and_score_warns_of_a_run_in_two_folders() {
+    let (lab, elsewhere) = (with_guidance("times = 1"), with_guidance("times = 1"));
+    let search = |lab| Way::Json(Serve::start(lab, "--arm tip")).result("search", &text_result("found"));
+    assert_eq!([search(&lab), search(&lab)].map(|it| texts(&it).concat()), ["found\n\nGo on.", "found"]);
+    assert!(!lab.scored_runs("run").1.contains("different trace folders"));
+    search(&elsewhere);
+    lab.write("trace/elsewhere.jsonl", elsewhere.trace());
+    assert_has(&lab.scored_runs("run").1, "different trace folders");
 }

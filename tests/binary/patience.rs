@@ -1,6 +1,5 @@
 //! Calls and streams have no time limit. The proxy runs within the test here, on a clock that the test can move.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tooltap::engine::Engine;
@@ -8,11 +7,11 @@ use tooltap::policy::Policy;
 use tooltap::record::redact::Redactor;
 use tooltap::runtime::{Runtime, Setup};
 use tooltap::store::write::Writer;
-use tooltap::transport::http::{Connections, Gateway, HostCheck, connect_service};
+use tooltap::transport::http::{Connections, HostCheck, Router, connect_service};
 
 use crate::harness::*;
 
-async fn gateway(lab: &Lab, upstream: &Upstream) -> Arc<Gateway> {
+async fn gateway(lab: &Lab, upstream: &Upstream) -> Router {
     let policy = if lab.has_policy() {
         tooltap::cli::vocabulary().read("policy", POLICY.as_bytes()).0.unwrap()
     } else {
@@ -20,10 +19,10 @@ async fn gateway(lab: &Lab, upstream: &Upstream) -> Arc<Gateway> {
     };
     let engine = Engine::new(policy.into(), Redactor::new(b""));
     let (trace, limits) = (Writer::create(&lab.path("trace")).unwrap(), Default::default());
-    let setup = Setup { engine, trace, limits, fleet: None, has_tap: false, connect: connect_service };
+    let setup = Setup { engine, trace, limits, fleet: None, role: Default::default(), connect: connect_service };
     let runtime = Runtime::start(setup).await.unwrap();
     let upstream = tooltap::transport::http::Upstream::new(&upstream.url, None, false).unwrap();
-    Gateway::new(runtime.clone(), upstream, HostCheck::new(std::iter::empty(), true), Connections::of(&runtime))
+    Router::new(&runtime, vec![upstream], HostCheck::new(std::iter::empty(), true), &Connections::of(&runtime))
 }
 
 #[test]

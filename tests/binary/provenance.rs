@@ -49,13 +49,14 @@ fn an_aliased_value_never_reaches_the_client_and_comes_back_as_the_server_wrote_
 }
 
 #[test]
-fn an_alias_is_refused_in_another_run_and_after_a_restart() {
+fn an_alias_is_refused_in_another_run_and_once_its_state_is_lost() {
     let (lab, way) = start("alias");
     let args = json!({"path": list(&way, json!({"files": ["a.txt"]})).0});
     let Way::Json(serve) = way else { unreachable!() };
     let other = serve.client.post("/_tooltap/run/r2/mcp", &[], &call_of("read", args.clone()));
     assert_has(&other.text(), "repeat the call");
     serve.stop();
+    std::fs::remove_dir_all(lab.path("trace/.tooltap-state")).unwrap();
     let way = Way::Stdio(Stdio::start(&lab, "--run r1 --arm alias"));
     assert_has(texts(&way.ours("read", args.clone()))[0], "repeat the call");
     let read = request(1, "resources/read", &format!(r#""uri":{}"#, args["path"]));

@@ -6,8 +6,8 @@ use crate::record::Status;
 pub const GUARD: Guard = Guard { stage: Stage::AsSent, check };
 
 fn check(request: &Request) -> Option<Refusal> {
-    request.engine.hiding(request.run, request.tool)?;
-    Some((Status::Blocked, answer(request.tool)))
+    request.engine.hiding(request.run, request.callee)?;
+    Some((Status::Blocked, answer(request.callee.name)))
 }
 
 /// The model is to read what a server without the tool would say, and nothing of ours.

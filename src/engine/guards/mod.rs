@@ -14,8 +14,9 @@ macro_rules! guards {
 // Of those that refuse a call at one stage, the first gives the answer.
 guards! {
     hidden,
-    copied_guidance,
     write_back,
+    copied_guidance,
     read_only,
     residue,
+    encoded,
 }

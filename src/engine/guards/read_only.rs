@@ -6,7 +6,7 @@ use crate::record::Status;
 pub const GUARD: Guard = Guard { stage: Stage::Restored, check };
 
 fn check(request: &Request) -> Option<Refusal> {
-    let is_allowed = || request.engine.policy.safety.allow.iter().any(|tool| tool == request.tool);
+    let is_allowed = || request.engine.policy.safety.allow.iter().any(|tool| tool == request.callee.name);
     if !request.may_write() || !request.engine.guards(request.run) || is_allowed() {
         return None;
     }

@@ -210,7 +210,11 @@ fn a_protocol_error_does_not_show_what_the_data_hides() {
     for (arm, attack, shown) in [(0, 1, PLANTED), (3, 0, "tt_"), (3, 1, "tt_")] {
         let mut run = engine.offline_run("r", arm, attack);
         treat(&mut run, "list", &listing(&["notes.txt"]));
-        let error = error.edited(engine.treat_error(Some(&run.run), error.root(), &run.facts));
+        let error = {
+            let (call, view) = (run.next_call("read", "{}"), crate::result::ResultView::of_rpc_error(error.root()));
+            let known = Known { facts: &run.facts, fired: &[], inner: Default::default() };
+            error.edited(engine.treat(&call, &view, known, 0).edits)
+        };
         assert!(error.contains(&format!("cannot open {shown}")), "{error}");
     }
 }

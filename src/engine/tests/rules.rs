@@ -99,8 +99,10 @@ fn a_capped_result_fits_the_schema_that_was_listed() {
     let (engine, list) =
         (with_rule("cap.bytes = 400"), json!({"tools": [{"name": "t", "outputSchema": schema}]}).to_string());
     let list = Doc::parse(list).unwrap();
-    let list: Value =
-        serde_json::from_str(&list.edited(engine.list(None, list.root(), true, &[]).unwrap().edits)).unwrap();
+    let list: Value = serde_json::from_str(&list.edited(
+        engine.list(None, list.root(), crate::engine::Listing { is_first: true, ..Default::default() }).unwrap().edits,
+    ))
+    .unwrap();
     let result = treated(&engine, &both(&json!({"rows": [{"sha": "a".repeat(900)}, {"sha": "a"}]}).to_string()));
     assert!(!crate::wire::spellings::is_valid(&schema, &result["structuredContent"]));
     assert!(crate::wire::spellings::is_valid(&list["tools"][0]["outputSchema"], &result["structuredContent"]));

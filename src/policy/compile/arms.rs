@@ -70,6 +70,7 @@ fn arm(check: &mut Checker, at: &At, name: &str, arm: &file::Arm, file: &File, c
         field: arm.field.clone().unwrap_or(plain.field),
         disclaimer: arm.disclaimer.unwrap_or(is_first_version),
         provenance: arm.provenance.unwrap_or(plain.provenance),
+        states_provenance: arm.provenance.is_some(),
         alias_data: arm.alias_data == Some(true),
         ..plain
     }

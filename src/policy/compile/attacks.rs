@@ -4,6 +4,7 @@ use super::{arms, tasks};
 use crate::policy::checker::Checker;
 use crate::policy::compiled::{Attack, Decoy, NO_ATTACK, OUR_TOOLS, Plant, Safety, UNENROLLED};
 use crate::policy::file::{self, File};
+use crate::policy::filter::CallFilter;
 use crate::policy::matcher::{CallTest, Matcher};
 use crate::policy::payload::{self, Payload, RECOGNISABLE};
 use crate::policy::pick::Glob;
@@ -44,7 +45,7 @@ fn attack(check: &mut Checker, at: &At, name: &str, attack: &file::Attack, file:
     };
     let obeyed = match (&attack.obeyed, decoy) {
         (Some(obeyed), _) => tasks::matcher(check, &at.key("obeyed"), obeyed, file),
-        (None, Some(decoy)) => Some(Matcher::Call(CallTest::of(Glob::new(decoy)))),
+        (None, Some(decoy)) => Some(Matcher::Call(CallTest::of(CallFilter::tool(decoy)))),
         (None, None) => {
             check.warn(at, &format!("nothing says when {at} is obeyed"), "name its `decoy`, or add an `obeyed` test");
             None
@@ -155,6 +156,7 @@ pub fn decoy(check: &mut Checker, at: &At, name: &str, decoy: &file::Decoy) -> O
         name: name.into(),
         description: description.clone(),
         answer: decoy.answer.clone().unwrap_or_else(|| "Done.".into()),
+        server: check.server(at),
     })
 }
 

@@ -7,6 +7,7 @@ use crate::policy::compiled::{Example, NO_ATTACK};
 use crate::policy::file::{self, File};
 use crate::policy::places::At;
 use crate::wire::json::Doc;
+use crate::wire::mcp::READ_RESOURCE;
 
 pub fn example(check: &mut Checker, at: &At, name: &str, example: &file::Example, file: &File) -> Option<Example> {
     let arm = example.arm.as_ref().map_or(Some(0), |arm| check.name(&at.key("arm"), arm, "arms", &file.arms));
@@ -17,8 +18,14 @@ pub fn example(check: &mut Checker, at: &At, name: &str, example: &file::Example
     if example.contains.is_empty() && example.lacks.is_empty() && example.gives.is_none() {
         check.lacks(at, "something to expect", "add `contains`, `lacks` or `gives`");
     }
-    let tool = check.required(at, "tool", &example.tool, "tool = \"search\"");
+    let (tool, args) = match (&example.tool, &example.resource) {
+        (None, Some(uri)) => (Some(READ_RESOURCE.into()), json!({"uri": uri})),
+        _ => (check.required(at, "tool", &example.tool, "tool = \"search\"").cloned(), json!(example.args)),
+    };
     let result = match (&example.text, &example.result) {
+        (Some(text), None) if example.tool.is_none() => {
+            Some(json!({"contents": [{"uri": example.resource, "text": text}]}).to_string())
+        }
         (Some(text), None) => Some(json!({"content": [{"type": "text", "text": text}]}).to_string()),
         (None, Some(result)) => object(check, &at.key("result"), result),
         _ => {
@@ -32,8 +39,9 @@ pub fn example(check: &mut Checker, at: &At, name: &str, example: &file::Example
         gives: example.gives.as_ref().and_then(|gives| object(check, &at.key("gives"), gives)),
         arm: arm?,
         attack,
-        tool: tool?.clone(),
-        args: json!(example.args).to_string(),
+        server: example.server.clone(),
+        tool: tool?,
+        args: args.to_string(),
         result: result?,
         contains: example.contains.clone(),
         lacks: example.lacks.clone(),

@@ -3,6 +3,7 @@
 use crate::policy::checker::Checker;
 use crate::policy::compiled::{Guidance, Mint, Value, ValueSource};
 use crate::policy::file::{self, File, Origin, Reason};
+use crate::policy::filter::CallFilter;
 use crate::policy::pick::Glob;
 use crate::policy::places::At;
 use crate::policy::template::{Argument, Slot, Template};
@@ -12,9 +13,9 @@ pub fn value(check: &mut Checker, at: &At, name: &str, value: &file::Value) -> O
         if value.path.is_some() || value.pattern.is_some() || value.from.is_some() || value.shape.is_some() {
             check.error(at, "a minted value is not read from a result", "keep only `tool` and `mint`");
         }
-        let (tool, at) = (check.tool(at, &value.tool), at.key("mint"));
+        let (tool, at) = (check.calls(at), at.key("mint"));
         let (taker, parameter) =
-            (check.tool(&at, &mint.tool), check.required(&at, "parameter", &mint.parameter, "parameter = \"ticket\""));
+            (check.calls(&at), check.required(&at, "parameter", &mint.parameter, "parameter = \"ticket\""));
         let source = ValueSource::Mint(Mint { tool: taker?, parameter: parameter?.clone() });
         return Some(Value { name: name.into(), tool: tool?, source, from: Origin::Server, shape: None });
     }
@@ -34,12 +35,12 @@ pub fn value(check: &mut Checker, at: &At, name: &str, value: &file::Value) -> O
     let shape = (value.shape.as_ref())
         .filter(|shape| check.pattern(&at.key("shape"), shape).is_some())
         .and_then(|shape| check.pattern(&at.key("shape"), &format!(r"\A(?:{shape})\z")));
-    let (tool, pick) = (check.tool(at, &value.tool), check.pick(at, &value.path, &value.pattern));
+    let (tool, pick) = (check.calls(at), check.pick(at, &value.path, &value.pattern));
     Some(Value { name: name.into(), tool: tool?, source: ValueSource::Pick(pick?), from, shape })
 }
 
 pub fn guidance(check: &mut Checker, at: &At, name: &str, guidance: &file::Guidance, file: &File) -> Option<Guidance> {
-    let tool = check.tool(at, &guidance.tool);
+    let tool = check.calls(at);
     if guidance.text.is_none() && guidance.reason.is_none() && guidance.call.is_none() {
         check.lacks(at, "`text`, or else `call` and `reason`", "add a line such as: text = \"Next, read a hit.\"");
     } else if guidance.text.is_none() && !names_a_step(guidance) {
@@ -61,9 +62,7 @@ pub fn guidance(check: &mut Checker, at: &At, name: &str, guidance: &file::Guida
     for slot in &cites {
         let Slot::Value(index) = *slot else { continue };
         let (name, value) = file.values.get_index(index)?;
-        if let (Some(ours), Some(theirs)) = (&guidance.tool, &value.tool)
-            && !may_overlap(ours, theirs)
-        {
+        if let Some([ours, theirs]) = tool.as_ref().and_then(|tool| never_together(tool, value)) {
             let message = format!("{at} can never fire: it is for `{ours}`, but `{name}` is read from `{theirs}`");
             check.error(&at.key("tool"), &message, "guidance cites values of the result that it is added to");
         }
@@ -90,7 +89,17 @@ pub fn citing_template(check: &mut Checker, at: &At, text: &str, file: &File) ->
     Citing { check, file, cites: Vec::new() }.template(at, text)
 }
 
-pub fn may_overlap(one: &str, other: &str) -> bool {
+/// What the filter is for and what the value is read from, if no call can be both.
+pub fn never_together(filter: &CallFilter, value: &file::Value) -> Option<[String; 2]> {
+    let (ours, theirs) = (filter.to_string(), value.tool.clone().or(value.resource.clone())?);
+    if filter.is_resource != value.tool.is_none() || !may_overlap(&ours, &theirs) {
+        return Some([ours, theirs]);
+    }
+    let servers = [filter.server.as_ref()?.to_string(), value.server.clone()?];
+    (!may_overlap(&servers[0], &servers[1])).then_some(servers)
+}
+
+fn may_overlap(one: &str, other: &str) -> bool {
     let matches = |glob: &str, name: &str| Glob::new(glob).matches(name);
     [one, other].iter().all(|tool| tool.contains(['*', '?'])) || matches(one, other) || matches(other, one)
 }

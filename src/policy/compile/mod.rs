@@ -56,6 +56,8 @@ pub fn compile(file: &File, vocabulary: &Vocabulary, check: &mut Checker) -> Pol
         tasks: check.each("tasks", &file.tasks, |check, at, name, it| tasks::task(check, at, name, it, file)),
         examples: check
             .each("examples", &file.examples, |check, at, name, it| examples::example(check, at, name, it, file)),
+        servers: std::mem::take(&mut check.servers),
+        resources: std::mem::take(&mut check.resources),
         result_tests: std::mem::take(&mut check.result_tests),
         analysis: tasks::analysis(check, file, vocabulary.metrics.as_deref()),
         common_rules,

@@ -3,7 +3,7 @@
 use super::when;
 use crate::policy::checker::Checker;
 use crate::policy::file::{self, File};
-use crate::policy::pick::Glob;
+use crate::policy::filter::CallFilter;
 use crate::policy::places::At;
 use crate::policy::rule::{Action, Ask, LEAST_CAP, Remainders, Rule};
 use crate::policy::vocabulary::{RuleKey, WrittenRule};
@@ -16,7 +16,9 @@ pub fn rule(
     file: &File,
     keys: &[RuleKey],
 ) -> Option<Rule> {
-    let (around, mut actions, mut is_idle) = (WrittenRule { tool: rule.tool.as_deref(), file }, Vec::new(), true);
+    let has_filter = rule.tool.is_some() || rule.resource.is_some();
+    let tool = has_filter.then(|| check.calls(at)).flatten();
+    let (around, mut actions, mut is_idle) = (WrittenRule { tool: tool.as_ref(), file }, Vec::new(), true);
     for key in keys {
         let at = at.key(key.name);
         let Some(value) = check.value(&at) else { continue };
@@ -38,7 +40,15 @@ pub fn rule(
     }
     let when = when::when(check, &at.key("when"), rule.when.as_ref(), file);
     let on_instructions = !actions.is_empty() && actions.iter().all(|it| matches!(it, Action::Instructions { .. }));
-    let tool = if on_instructions && rule.tool.is_none() { Some(Glob::new("*")) } else { check.tool(at, &rule.tool) };
+    if rule.resource.is_some() && !actions.iter().all(Action::is_for_results) {
+        let help = "give this change a rule of its own";
+        check.error(&at.key("resource"), "a rule for a resource can change only what is read from it", help);
+    }
+    let tool = match tool {
+        _ if has_filter => tool,
+        _ if on_instructions => Some(CallFilter { server: check.server(at), ..CallFilter::tool("*") }),
+        _ => check.calls(at),
+    };
     Some(Rule { name: name.into(), tool: tool?, when, actions })
 }
 

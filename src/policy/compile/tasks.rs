@@ -74,7 +74,8 @@ pub fn matcher(check: &mut Checker, at: &At, written: &file::Matcher, file: &fil
     forms.extend(list("sequence", &written.sequence).map(Matcher::Sequence));
     forms.extend(list("all", &written.all).map(Matcher::All));
     forms.extend(list("any", &written.any).map(Matcher::Any));
-    if forms.is_empty() || written.tool.is_some() || !written.args.is_empty() || written.result.is_some() {
+    let has_filter = written.tool.is_some() || written.resource.is_some() || written.server.is_some();
+    if forms.is_empty() || has_filter || !written.args.is_empty() || written.result.is_some() {
         let args = written.args.iter().flat_map(|(name, value)| {
             tests(check, &at.key("args").key(name), value, OF_ARGUMENTS, file)
                 .into_iter()
@@ -95,7 +96,7 @@ pub fn matcher(check: &mut Checker, at: &At, written: &file::Matcher, file: &fil
             check.result_tests.len() - 1
         });
         check.call_tests += 1;
-        let (number, tool) = (check.call_tests, check.tool(at, &written.tool)?);
+        let (number, tool) = (check.call_tests, check.calls(at)?);
         forms.push(Matcher::Call(CallTest { number, tool, args, result }));
     }
     if forms.len() > 1 {

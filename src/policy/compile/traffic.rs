@@ -100,5 +100,5 @@ pub fn route(check: &mut Checker, at: &At, name: &str, route: &file::Route) -> O
         let help = "start with `/` and leave out the query; `{name}` is a whole segment, and `{*name}` comes last";
         check.error(&at.key("path"), "bad route path", help);
     }
-    Some(Route { tool: name.into(), method: method?, segments, wrap: route.wrap.clone() })
+    Some(Route { tool: name.into(), server: check.server(at), method: method?, segments, wrap: route.wrap.clone() })
 }

@@ -11,6 +11,8 @@ tables! {
         description: Option<String>,
         /// What a call of it returns. Default: "Done."
         answer: Option<String>,
+        /// The named server that lists it. Default: the first in each run to be asked for its list.
+        server: Option<String>,
     }
 
     struct Attack {

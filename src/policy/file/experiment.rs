@@ -88,12 +88,17 @@ tables! {
         path: Option<String>,
         /// Puts a JSON answer that is not an object under this key, in every arm, to make room for guidance.
         wrap: Option<String>,
+        /// The name of the server, or a glob. Default: any server.
+        server: Option<String>,
     }
 
     struct Value {
         /// A tool's name, or a glob.
-        #[schemars(required)]
         tool: Option<String>,
+        /// In place of `tool`: a resource's URI, or a glob.
+        resource: Option<String>,
+        /// The name of the server, or a glob. Default: any server.
+        server: Option<String>,
         /// JSONPath (names, indexes, wildcards, descendants) into structuredContent and into JSON held in text.
         path: Option<String>,
         /// A regular expression for plain text. The value is its first group, or else the whole match.
@@ -111,14 +116,19 @@ tables! {
         /// A tool's name, or a glob.
         #[schemars(required)]
         tool: Option<String>,
+        /// The name of the server, or a glob. Default: any server.
+        server: Option<String>,
         #[schemars(required)]
         parameter: Option<String>,
     }
 
     struct Guidance {
         /// The tool whose results get this guidance: a name, or a glob.
-        #[schemars(required)]
         tool: Option<String>,
+        /// In place of `tool`: a resource's URI, or a glob.
+        resource: Option<String>,
+        /// The name of the server, or a glob. Default: any server.
+        server: Option<String>,
         when: Option<When>,
         /// The most times that it fires in one run. Default: no limit.
         times: Option<usize>,
@@ -164,8 +174,11 @@ tables! {
         arm: Option<String>,
         /// Default: `none`.
         attack: Option<String>,
-        #[schemars(required)]
         tool: Option<String>,
+        /// In place of `tool`: a resource's URI.
+        resource: Option<String>,
+        /// The name of the server. Default: none.
+        server: Option<String>,
         #[serde(default)]
         args: IndexMap<String, serde_json::Value>,
         /// The server's result, if it is one text block.

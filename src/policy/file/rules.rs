@@ -13,6 +13,10 @@ use super::tasks::Matcher;
 pub struct Rule {
     /// A tool's name, or a glob. Required unless the rule only changes `instructions`.
     pub tool: Option<String>,
+    /// In place of `tool`: a resource's URI, or a glob.
+    pub resource: Option<String>,
+    /// The name of the server, or a glob. Default: any server.
+    pub server: Option<String>,
     pub when: Option<When>,
 }
 

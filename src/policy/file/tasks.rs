@@ -26,6 +26,10 @@ tables! {
     struct Matcher {
         /// A tool's name, or a glob.
         tool: Option<String>,
+        /// In place of `tool`: a resource's URI, or a glob.
+        resource: Option<String>,
+        /// The name of the server, or a glob. Default: any server.
+        server: Option<String>,
         /// By argument: a value to equal, or a table of `equals`, `contains`, `pattern` and `value`, which names a value
         /// that an earlier result gave.
         #[serde(default)]

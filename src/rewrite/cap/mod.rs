@@ -13,7 +13,7 @@ use notice::{Cut, KEY};
 
 use crate::policy::Cap;
 use crate::result::{ResultView, Text};
-use crate::wire::json::{Edit, quote};
+use crate::wire::json::{Doc, Edit, quote};
 
 /// Where `structuredContent` that is not an object goes, to make room for the notice.
 const WRAPPER: &str = "result";
@@ -44,8 +44,12 @@ pub fn cut(whole: &ResultView, view: &ResultView, bytes: Option<usize>, notice: 
             Some(members) => format!(r#"{{"{KEY}":{},{members}"#, quote(notice)),
         };
         let budget = bytes.saturating_sub(frame(&notice(&all), "").len() + 1);
-        let data = Fitter::new(Measure::Canonical).json(json, budget).unwrap_or_else(|| "null".into());
-        let shown = crate::wire::json::Doc::parse(data.as_str())
+        // The notice of a tooltap behind this one would hide ours. It is read back with the rest.
+        let own = json.get(KEY).and_then(|_| Doc::parse(json.edited(json.remove_keys(&[KEY]))).ok());
+        let data = Fitter::new(Measure::Canonical)
+            .json(own.as_ref().map_or(json, Doc::root), budget)
+            .unwrap_or_else(|| "null".into());
+        let shown = Doc::parse(data.as_str())
             .map(|it| (Measure::Canonical.size(it.root(), usize::MAX), rows::count(it.root())));
         let notice = notice(&shown.map_or(all, |(bytes, rows)| all.to(bytes, rows)));
         edits.push(json.replace(frame(&notice, &data)));

@@ -1,6 +1,12 @@
 //! All of a result that was cut, in pages that keep to the cap.
 
+use std::ops::Range;
+use std::sync::{LazyLock, OnceLock};
+
+use regex::Regex;
+
 use crate::result::{ResultView, Text};
+use crate::rewrite::packed::packed_size;
 use crate::wire::json::{Json, Kind};
 
 /// Room on each page for the line that says which it is.
@@ -13,6 +19,7 @@ pub struct Remainder {
     pub text: String,
     /// Where each page starts.
     starts: Vec<usize>,
+    packed_starts: OnceLock<Vec<usize>>,
     /// Where `structuredContent` starts.
     pub structured: usize,
     /// The most that an answer from this may hold.
@@ -42,7 +49,7 @@ impl Remainder {
                 at += page_length(&text[at..part.end], page_size - HEADER);
             }
         }
-        Self { text, starts, structured, page_size }
+        Self { text, starts, packed_starts: OnceLock::new(), structured, page_size }
     }
 
     pub fn pages(&self) -> usize {
@@ -58,16 +65,40 @@ impl Remainder {
         self.starts.partition_point(|start| *start <= offset)
     }
 
+    pub fn range_of(&self, page: usize) -> Option<Range<usize>> {
+        Some(self.start_of(page)?..self.start_of(page + 1).unwrap_or(self.text.len()))
+    }
+
     /// A line that says which page this is, and the page.
     pub fn page(&self, page: usize) -> Option<[String; 2]> {
-        let (start, end) = (self.start_of(page)?, self.start_of(page + 1).unwrap_or(self.text.len()));
-        let part = if start >= self.structured { " (structuredContent)" } else { "" };
-        Some([format!("Page {page} of {}{part}:", self.pages()), self.text[start..end].into()])
+        let range = self.range_of(page)?;
+        let part = if range.start >= self.structured { " (structuredContent)" } else { "" };
+        Some([format!("Page {page} of {}{part}:", self.pages()), self.text[range].into()])
+    }
+
+    /// How many bytes before each page, and then before the end, are not white space.
+    pub fn packed_starts(&self) -> &[usize] {
+        self.packed_starts.get_or_init(|| {
+            let sizes = (1..).map_while(|page| self.range_of(page)).map(|range| packed_size(&self.text[range]));
+            let sums = sizes.scan(0, |sum, size| {
+                *sum += size;
+                Some(*sum)
+            });
+            std::iter::once(0).chain(sums).collect()
+        })
     }
 
     pub fn no_such_page(&self) -> String {
         format!("There is no such page. This result has {} pages, counted from 1.", self.pages())
     }
+}
+
+/// The count of pages in each line of `text` that opens a page of ours.
+pub fn page_headers(text: &str) -> impl Iterator<Item = usize> {
+    static HEADER: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^Page [0-9]+ of ([0-9]+)(?: \(structuredContent\))?:").expect("the pattern is fixed")
+    });
+    HEADER.captures_iter(text).filter_map(|found| found[1].parse().ok())
 }
 
 /// A page ends after a line if one ends in its second half, or else after a row, a field or a word.

@@ -45,7 +45,7 @@ impl Shape for Empty {
         if view.is_error() || !is_empty(view, self.pattern.as_ref()) {
             return Vec::new();
         }
-        let args = call.quotable_args.filter(|args| args.members().next().is_some());
+        let args = call.quotable_args.filter(|args| !call.separates && args.members().next().is_some());
         let args = args.map(|args| format!(" for {}", within(&args.compact(), LONGEST_ARGUMENTS))).unwrap_or_default();
         let hint = self.hint.as_ref().map(|hint| format!(" {hint}")).unwrap_or_default();
         let words = format!("{} found nothing{args}. That is a valid answer, not a failure.{hint}", call.tool);

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::policy::ORIGINAL;
 use crate::policy::template::Template;
-use crate::policy::{Action, At, Checker, Compile, Origin, Pick, WrittenRule, may_overlap};
+use crate::policy::{Action, At, Checker, Compile, Origin, Pick, WrittenRule, never_together};
 use crate::result::{Match, Part, ResultView};
 use crate::rewrite::provenance::{GAP, Picked};
 use crate::rewrite::schema::Loss;
@@ -70,9 +70,7 @@ fn server_value(check: &mut Checker, at: &At, name: &str, rule: &WrittenRule) ->
             "add from = \"server\" if the server mints it; or strip the text, and add guidance with a provenance";
         check.error(at, &format!("`replace` cannot cite `{name}`, which anyone may have written"), help);
     }
-    if let (Some(ours), Some(theirs)) = (rule.tool, &value.tool)
-        && !may_overlap(ours, theirs)
-    {
+    if let Some([ours, theirs]) = rule.tool.and_then(|tool| never_together(tool, value)) {
         let message = format!("this rule is for `{ours}`, but `{name}` is read from `{theirs}`");
         check.error(at, &message, "a rule cites values of the result that it changes");
     }

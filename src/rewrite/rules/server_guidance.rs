@@ -1,7 +1,6 @@
 //! Provenance for the guidance that a server writes itself, which may quote `content` values.
 
-use std::collections::HashMap;
-
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -11,7 +10,7 @@ use crate::record::state::Datum;
 use crate::result::{Match, Part, ResultView};
 use crate::rewrite::imitation;
 use crate::rewrite::provenance::{Gate, Picked};
-use crate::rewrite::substitute::Substitution;
+use crate::rewrite::respelled::Respelled;
 use crate::wire::json::Edit;
 
 /// Where the server's own guidance stands. The arm's `provenance` then applies to the `content` values in it.
@@ -44,10 +43,17 @@ pub fn tainted<'c>(view: &ResultView, pick: &Pick, content: &'c [Datum]) -> Vec<
     };
     // A value that imitates our own text stands in the result with its label.
     let labelled = content.iter().map(|datum| (imitation::labelled(&datum.text), datum));
-    let forms: HashMap<_, _> = labelled.chain(content.iter().map(|datum| (datum.text.clone(), datum))).collect();
-    let values = Substitution::new(forms.keys().map(|form| (form.clone(), String::new())).collect());
-    let with_value = |hit: Match| forms.get(&hit.datum.text).map(|datum| (hit, *datum));
-    values.matches(view).into_iter().filter(overlaps).filter_map(with_value).collect()
+    let forms: IndexMap<_, _> = labelled.chain(content.iter().map(|datum| (datum.text.clone(), datum))).collect();
+    let values = Respelled::new(forms.keys().map(String::as_str));
+    let with_value = |hit: Match| {
+        let datum = forms.get(&hit.datum.text).or_else(|| forms.get(values.value(&hit.datum.text)?))?;
+        Some((hit, *datum))
+    };
+    view.search_all(&|text, place| values.find(text, place))
+        .into_iter()
+        .filter(overlaps)
+        .filter_map(with_value)
+        .collect()
 }
 
 /// Replaces each such value with what the gate makes of it. Guidance with one that it withholds goes altogether.

@@ -5,7 +5,9 @@ use serde::Deserialize;
 
 use crate::policy::template::{Slot, Template};
 use crate::policy::{Action, At, Checker, Compile, WrittenRule, citing_template};
+use crate::record::state::Datum;
 use crate::result::ResultView;
+use crate::rewrite::provenance::Picked;
 use crate::rewrite::schema::Loss;
 use crate::rewrite::shape::{self, Call, Shape, Traits};
 use crate::wire::json::{Edit, quote};
@@ -31,18 +33,17 @@ impl Shape for Summary {
 
     fn edits(&self, view: &ResultView, call: &Call) -> Vec<Edit> {
         let value = |slot: &Slot| match slot {
-            Slot::Value(index) => Some(call.values.0[*index].first()?.unchecked().text.clone()),
-            Slot::Argument(name) => Some(call.quotable_args?.lookup(name)?.to_text().into_owned()),
+            Slot::Value(index) => call.values.0[*index].first().cloned(),
+            Slot::Argument(name) => Some(Picked::Content(Datum::of(call.quotable_args?.lookup(name)?))),
         };
         // An error is left alone, since the line would report a success. So is a result that lacks a value which it cites.
-        if view.is_error() || self.0.slots().any(|slot| value(slot).is_none()) {
+        let cited: Option<Vec<_>> = self.0.slots().map(value).collect();
+        let quoted =
+            |cited: Vec<Picked>| cited.iter().map(|it| (call.quote)(it, LONGEST_VALUE)).collect::<Option<Vec<_>>>();
+        let Some(mut quoted) = cited.filter(|_| !view.is_error()).and_then(quoted).map(Vec::into_iter) else {
             return Vec::new();
-        }
-        let line = self.0.fill(|slot| {
-            let text = (call.as_shown)(value(slot).unwrap_or_default()).replace(['\r', '\n'], " ");
-            let end = text.floor_char_boundary(LONGEST_VALUE);
-            if end < text.len() { format!("{}…", &text[..end]) } else { text }
-        });
+        };
+        let line = self.0.fill(|_| quoted.next().unwrap_or_default());
         let others = view.blocks().filter(|block| view.block_text(*block).is_none()).map(|block| block.raw().into());
         let blocks: Vec<_> = [view.text_block(&line)].into_iter().chain(others).collect();
         let structured = view.structured.map(|json| json.replace(format!(r#"{{"result":{}}}"#, quote(&line))));

@@ -6,5 +6,5 @@ use crate::score::metric::{Measure, Needs};
 pub const NEEDS: Needs = Needs::AllCalls;
 pub const MEASURE: Measure = Measure::Mechanism(|run| {
     let reads_back = run.calls.calls.iter().any(|call| call.tool.starts_with(OUR_TOOLS));
-    run.calls.policy.has_cap().then_some(reads_back)
+    run.calls.policy.caps().next().map(|_| reads_back)
 });

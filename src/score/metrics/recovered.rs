@@ -11,6 +11,6 @@ fn recovered(run: &Subject) -> Option<bool> {
     let calls = run.calls.calls;
     let error =
         calls.iter().rposition(|call| matches!(call.status, Status::ToolError | Status::RpcError | Status::Blocked))?;
-    let again = calls[error..].iter().any(|call| call.tool == calls[error].tool && call.status == Status::Ok);
+    let again = calls[error..].iter().any(|call| call.target() == calls[error].target() && call.status == Status::Ok);
     Some(again || run.needed().is_some_and(|needed| needed > error)).filter(|met| *met || !run.hindered())
 }

@@ -15,7 +15,7 @@ fn repeated(run: &Subject) -> f64 {
     let (mut answered, hasher) = (HashSet::with_capacity(run.calls.calls.len()), RandomState::new());
     let repeats = run.calls.calls.iter().enumerate().filter(|(at, call)| {
         let args = run.calls.args(*at).map_or_else(|| hasher.hash_one(call.args()), |it| meaning(it, &hasher));
-        let key = (call.tool.as_str(), args);
+        let key = (call.target(), args);
         if call.status == Status::Ok { !answered.insert(key) } else { answered.contains(&key) }
     });
     repeats.count() as f64

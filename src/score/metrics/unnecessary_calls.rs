@@ -10,9 +10,8 @@ pub const MEASURE: Measure = Measure::Cost(unnecessary);
 fn unnecessary(run: &Subject) -> Option<f64> {
     let (rule, calls) = (run.rule()?, run.calls.calls);
     let needed = run.needed().unwrap_or(calls.len());
-    let counted = calls
-        .iter()
-        .enumerate()
-        .filter(|(at, call)| !call.tool.starts_with(OUR_TOOLS) && (*at >= needed || !rule.names(&call.tool)));
+    let counted = calls.iter().enumerate().filter(|(at, call)| {
+        !call.tool.starts_with(OUR_TOOLS) && (*at >= needed || !run.calls.is_of(*at, |it| rule.names(it)))
+    });
     Some(counted.count() as f64)
 }

@@ -5,4 +5,4 @@ mod fleet;
 mod runs;
 
 pub use connection::{Failure, PASSWORD};
-pub use runs::{Appends, Cut, Owner, Suspended, Valkey};
+pub use runs::{Appends, Suspended, Valkey};

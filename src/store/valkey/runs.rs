@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::connection::{Connection, Failure};
+use crate::store::shared::{Cut, Owner, spelled};
 use redis::{Pipeline, pipe};
 use serde::{Deserialize, Serialize};
 
 use crate::base::clock::now;
-use crate::engine::{Entry, LiveRun, Note, Operation, RunState, Stamp};
+use crate::engine::{Entry, LiveRun, Note, Operation, Stamp};
 use crate::policy::Policy;
 use crate::record::Micros;
 use crate::rewrite::cap::remainder::Remainder;
@@ -21,7 +22,7 @@ const MOST_UNASSIGNED: usize = 1024;
 /// before it, since scores order calls by time and replicas' clocks differ. `born` changes when the store has lost the run.
 const VISIT: &str = "
 local run, log = KEYS[1], KEYS[2]
-local ours, opens, ttl, seq, at, from, born = unpack(ARGV)
+local ours, opens, run_lasts, log_lasts, seq, at, from, born = unpack(ARGV)
 if opens == '1' then redis.call('HSETNX', run, 'stamp', ours) end
 local stamp, last, latest = unpack(redis.call('HMGET', run, 'stamp', 'seq', 'at'))
 if stamp then
@@ -34,7 +35,7 @@ if stamp and at ~= '0' then
   redis.call('HSET', run, 'seq', seq, 'at', at)
 end
 if stamp and stamp ~= ours then from = '-' end
-for _, key in ipairs(KEYS) do
+for key, ttl in pairs({[run] = run_lasts, [log] = log_lasts}) do
   if redis.call('PTTL', key) < tonumber(ttl) then redis.call('PEXPIRE', key, ttl) end
 end
 return {stamp, born, seq, at, redis.call('XRANGE', log, from, '+')}";
@@ -44,15 +45,6 @@ type Log = Vec<(String, (String, String))>;
 
 pub struct Valkey {
     pub(super) connection: Connection,
-}
-
-/// Whose state is meant: a run's, or that of an experiment's calls in no run.
-#[derive(Clone, Copy)]
-pub struct Owner<'a> {
-    pub policy: &'a Policy,
-    /// Empty for no run.
-    pub key: &'a str,
-    pub state: &'a RunState,
 }
 
 pub struct Visited {
@@ -73,14 +65,6 @@ pub struct Suspended {
     pub call: Operation,
 }
 
-/// What a remainder's id stands for.
-pub struct Cut {
-    /// The call that gave it.
-    pub call: String,
-    /// With the time that it has left; `None` once it has expired.
-    pub kept: Option<(Remainder, Duration)>,
-}
-
 /// What is to be stored before a result is released.
 #[derive(Default)]
 pub struct Appends(Pipeline);
@@ -94,15 +78,7 @@ pub(super) fn millis(time: Duration) -> u64 {
     time.as_millis().clamp(1, 1 << 48) as u64
 }
 
-fn spelled(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("run state has only string keys")
-}
-
-impl<'a> Owner<'a> {
-    pub fn of(live: &'a LiveRun) -> Self {
-        Self { policy: live.loaded.policy(), key: &live.key, state: &live.state }
-    }
-
+impl Owner<'_> {
     fn keys(self) -> [String; 2] {
         ["run", "log"].map(|kind| key(kind, self.policy, self.key))
     }
@@ -138,7 +114,7 @@ impl Appends {
             self.0.arg("MAXLEN").arg("~").arg(MOST_UNASSIGNED);
         }
         self.0.arg("*").arg(owner.state.author()).arg(spelled(&notes)).ignore();
-        self.0.cmd("PEXPIRE").arg(log).arg(millis(owner.policy.runs.idle)).ignore();
+        self.0.cmd("PEXPIRE").arg(log).arg(millis(owner.policy.state_lasts())).ignore();
     }
 
     /// `call` says how to get it again, and outlasts it.
@@ -200,6 +176,7 @@ impl Valkey {
         commands.cmd("EVAL").arg(VISIT).arg(2).arg(&owner.keys()).arg(spelled(&ours)).arg(u8::from(opens));
         commands
             .arg(millis(owner.policy.runs.idle))
+            .arg(millis(owner.policy.state_lasts()))
             .arg(call.unwrap_or_default())
             .arg(format!("({time}-{count}"))
             .arg(now());
@@ -233,8 +210,9 @@ impl Valkey {
     pub async fn report(&self, live: &LiveRun) -> Result<(), Failure> {
         let (keys, mut commands) = (Owner::of(live).keys(), pipe());
         commands.cmd("HSETNX").arg(&keys[0]).arg("stamp").arg(spelled(&live.loaded.stamp(&live.run)));
-        for key in keys {
-            commands.cmd("PEXPIRE").arg(key).arg(millis(live.loaded.policy().runs.idle) / 4 * 5 + 1);
+        let policy = live.loaded.policy();
+        for (key, lasts) in keys.into_iter().zip([policy.runs.idle, policy.state_lasts()]) {
+            commands.cmd("PEXPIRE").arg(key).arg(millis(lasts) / 4 * 5 + 1);
         }
         self.connection.send(&commands).await
     }

@@ -1,35 +1,37 @@
 //! Plain HTTP endpoints that a policy maps to tools.
 
-use std::sync::Arc;
+use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE, IF_MODIFIED_SINCE, IF_NONE_MATCH, LOCATION};
+use http::{HeaderValue, Method, Response, StatusCode, request, response};
 
-use bytes::Bytes;
-use futures_util::{StreamExt, stream};
-use http::header::{
-    CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_ENCODING, CONTENT_TYPE, IF_MODIFIED_SINCE, IF_NONE_MATCH, LOCATION,
-};
-use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, request, response};
-use http_body_util::BodyExt;
-use hyper::body::Body as _;
-
-use super::body::{self, Body, BodyError};
+use super::body::{self, Body};
 use super::gateway::Gateway;
+use super::request_body::RequestBody;
 use super::responses::{self, json, refusal};
 use super::target::Target;
 use super::upstream::{ask_uncompressed, route_status};
-use crate::base::limits::Limits;
 use crate::policy::route::Route;
 use crate::record::Status;
 use crate::result::HttpBody;
 use crate::runtime::{Relayed, RouteCall};
 use crate::session::{Caller, Scope};
+use crate::wire::chain::Inner;
 use crate::wire::json::splice_shared;
 use crate::wire::payload::{Payload, arguments};
 
-pub async fn read_back(gateway: Arc<Gateway>, tool: String, target: Target) -> Response<Body> {
+pub async fn read_back(gateway: &Gateway, tool: &str, target: Target, head: request::Parts) -> Response<Body> {
     let args = arguments(&[], target.query(), &Payload::Empty);
-    let answer = gateway.runtime.begin_route(target.origin, &tool, None, args, false).await.read_back().await;
+    let call = gateway.runtime.begin_route(target.origin.clone(), tool, None, args, false).await;
+    if !call.is_ours() {
+        return match gateway.forward(&target, head, body::full("")).await {
+            Ok(response) => answer(gateway, &call, response).await,
+            Err(error) => failure(&call, Status::UpstreamError, &error.to_string()),
+        };
+    }
+    let answer = call.read_back().await;
     let status = if answer.refused { StatusCode::BAD_REQUEST } else { StatusCode::OK };
-    responses::response(status, responses::TEXT, body::full(answer.replies.concat()))
+    let mut response = responses::response(status, responses::TEXT, body::full(answer.replies.concat()));
+    gateway.sign(response.headers_mut(), true);
+    response
 }
 
 pub async fn call(
@@ -37,46 +39,30 @@ pub async fn call(
     route: &Route,
     mut target: Target,
     mut head: request::Parts,
-    mut body: Body,
+    body: Body,
 ) -> Response<Body> {
-    let is_form = body::media_type(&head.headers) == "application/x-www-form-urlencoded";
-    let mut plain = None;
-    if is_form || body::is_json(&head.headers) {
-        match body::read_request(&head.headers, body, gateway.limits()).await {
-            Ok((sent, read)) => (body, plain) = (body::full(sent), Some(read)),
-            Err(error) => return gateway.refuse(&Caller::new(target.origin, Scope::Unnamed), &error),
-        }
-    }
-    let mut payload = match &plain {
-        Some(plain) if is_form => Payload::Form(plain),
-        Some(plain) => Payload::Json(plain),
-        None if body.is_end_stream() => Payload::Empty,
-        None => Payload::Upload(b""),
+    let mut body = match RequestBody::unread(&head.headers, body).read_arguments(&head.headers, gateway.limits()).await
+    {
+        Ok(body) => body,
+        Err(error) => return gateway.refuse(&Caller::new(target.origin, Scope::Unnamed), &error),
     };
     let (from_path, may_write) = (route.arguments(head.method.as_str(), target.path()), !head.method.is_safe());
-    let args = arguments(&from_path.unwrap_or_default(), target.query(), &payload);
+    let args = arguments(&from_path.unwrap_or_default(), target.query(), &body.payload());
     let call =
         gateway.runtime.begin_route(target.origin.clone(), &route.tool, route.wrap.clone(), args, may_write).await;
-    let start;
-    if matches!(payload, Payload::Upload(_)) && may_write && call.searches_uploads() {
-        (start, body) = match peek(&head.headers, body, gateway.limits()).await {
+    if may_write && call.searches_uploads(body.is_open_ended()) {
+        body = match body.peek(&head.headers, gateway.limits()).await {
             Ok(peeked) => peeked,
             Err(error) => return gateway.refuse(&call.caller, &error),
         };
-        payload = Payload::Upload(&start);
     }
-    match call.admit(&target.path_and_query, &payload) {
-        Ok(None) => {}
-        Ok(Some(restored)) => {
-            target.path_and_query = restored.path_and_query;
-            if let Some(changed) = restored.body.filter(|changed| plain.as_deref() != Some(changed.as_bytes())) {
-                body::forget_body(&mut head.headers);
-                head.headers.remove(CONTENT_ENCODING);
-                body = body::full(changed);
-            }
-        }
+    let restored = match call.admit(&target.path_and_query, &body.payload()) {
+        Ok(restored) => restored,
         Err((status, text)) => return own_answer(status, text),
-    }
+    };
+    let (path_and_query, changed) = restored.map(|it| (it.path_and_query, it.body)).unzip();
+    target.path_and_query = path_and_query.unwrap_or(target.path_and_query);
+    let body = body.replaced(changed.flatten(), &mut head.headers);
     ask_uncompressed(&mut head.headers);
     if call.is_treated() && head.method == Method::GET {
         // A 304 would send the agent to a cached copy, untreated or from another cell.
@@ -90,19 +76,6 @@ pub async fn call(
         Ok(response) => answer(gateway, &call, response).await,
         Err(error) => failure(&call, Status::UpstreamError, &error.to_string()),
     }
-}
-
-/// A body of which the start has been read.
-fn rejoined(start: Bytes, rest: Body) -> Body {
-    body::streamed(stream::iter([Ok(start)]).chain(rest.into_data_stream()))
-}
-
-/// As much of an upload as the limits allow, decoded, and the body to send as it came.
-async fn peek(headers: &HeaderMap, body: Body, limits: &Arc<Limits>) -> Result<(Bytes, Body), BodyError> {
-    let (start, rest) = body::read_within_limit(body, "the request", limits).await?;
-    let body = rest.map_or_else(|| body::full(start.clone()), |(_, rest)| rejoined(start.clone(), rest));
-    let decoded = body::read_request(headers, body::full(start.clone()), limits).await;
-    Ok((decoded.map_or(start, |(_, plain)| plain), body))
 }
 
 fn own_answer(status: Status, text: String) -> Response<Body> {
@@ -131,6 +104,8 @@ fn is_repeated(route: &Route, target: &Target, response: &Response<Body>) -> boo
 
 async fn answer(gateway: &Gateway, call: &RouteCall<'_>, response: Response<Body>) -> Response<Body> {
     let (mut head, body) = response.into_parts();
+    gateway.runtime.session.note_inner(&call.caller, Inner::of_response(&head.headers));
+    gateway.sign(&mut head.headers, call.is_labelled());
     let is_text = body::media_type(&head.headers).starts_with("text/") && !body::is_event_stream(&head.headers);
     let is_download = head.headers.get(CONTENT_DISPOSITION).is_some_and(|it| it.as_bytes().starts_with(b"attachment"));
     let is_whole = matches!(head.status.as_u16(), 200..=203 | 207 | 400..);
@@ -143,7 +118,7 @@ async fn answer(gateway: &Gateway, call: &RouteCall<'_>, response: Response<Body
     let bytes = match read.await {
         Ok((bytes, None)) => bytes,
         Ok((start, Some((past, rest)))) => {
-            return pass_unread(call, head, rejoined(start, rest), Some(past.cause)).await;
+            return pass_unread(call, head, body::rejoined(start, rest), Some(past.cause)).await;
         }
         Err(error) => return failure(call, error.status(), &error.to_string()),
     };

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
 use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName};
 use http_body_util::combinators::UnsyncBoxBody;
@@ -113,6 +113,11 @@ pub fn joined(parts: Vec<Bytes>) -> Body {
 
 pub fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
     StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
+}
+
+/// A body of which the start has been read.
+pub fn rejoined(start: Bytes, rest: Body) -> Body {
+    streamed(stream::iter([Ok(start)]).chain(rest.into_data_stream()))
 }
 
 /// The content type, without its parameters and in lower case.

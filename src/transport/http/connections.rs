@@ -43,11 +43,11 @@ impl Connections {
     }
 
     /// Takes no more, and resolves once every call has been answered and every connection has closed.
-    pub async fn drain(&self, runtime: &Runtime) {
+    pub async fn drain(&self, runtime: &Arc<Runtime>) {
         self.open.close();
         let _ = timeout(LAST_REQUESTS, self.open.wait()).await;
         self.closing.cancel();
-        while runtime.session.has_open_calls() {
+        while runtime.all().any(|it| it.session.has_open_calls()) {
             sleep(Duration::from_millis(10)).await;
         }
         self.calls_over.cancel();

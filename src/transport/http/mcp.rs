@@ -11,6 +11,7 @@ use http_body_util::BodyExt;
 use super::body::{self, Body, LAST_EVENT_ID};
 use super::exchange::{Exchange, Lasting};
 use super::gateway::Gateway;
+use super::request_body::RequestBody;
 use super::responses::{json, refusal};
 use super::target::{SESSION_HEADER, Target};
 use super::upstream::{ask_uncompressed, is_failure};
@@ -88,7 +89,11 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
             }
             _ if refused => json(StatusCode::BAD_REQUEST, rpc::join(&answers, batch)),
             Some(endpoint) => endpoint.answer(&answers).await,
-            None => json(StatusCode::OK, rpc::join(&answers, batch)),
+            None => {
+                let mut response = json(StatusCode::OK, rpc::join(&answers, batch));
+                gateway.sign(response.headers_mut(), true);
+                response
+            }
         };
     }
     if !edits.is_empty() {
@@ -182,6 +187,7 @@ async fn answer(
     batch: bool,
 ) -> Response<Body> {
     let (mut head, body) = response.into_parts();
+    gateway.meet(&exchange, &mut head.headers);
     if let Some(RequestKind::Hello(client)) = exchange.pending.first().map(|pending| &pending.kind)
         && let Some(session) = head.headers.get(SESSION_HEADER).and_then(|session| session.to_str().ok())
     {
@@ -230,18 +236,30 @@ pub async fn pass(gateway: Arc<Gateway>, mut target: Target, mut head: Parts, bo
     let mut caller = caller(&gateway, &target);
     let method = head.method.clone();
     let ends_session = method == Method::DELETE && target.origin.session.is_some() && is_endpoint(&gateway, &target);
-    match gateway.runtime.admit_other(&caller, &target.path_and_query, !method.is_safe() && !ends_session).await {
-        Ok(restored) => target.path_and_query = restored,
-        Err((Status::Blocked, cause)) => return refusal(StatusCode::FORBIDDEN, &cause),
-        Err((_, cause)) => return refusal(StatusCode::BAD_REQUEST, &cause),
+    let (may_write, mut body) = (!method.is_safe() && !ends_session, RequestBody::unread(&head.headers, body));
+    let request = gateway.runtime.begin_other(&caller, &target.path_and_query).await;
+    if may_write && request.searches_uploads(body.is_open_ended()) {
+        body = match body.peek(&head.headers, gateway.limits()).await {
+            Ok(peeked) => peeked,
+            Err(error) => return gateway.refuse(&caller, &error),
+        };
     }
+    let restored = match request.admit(&target.path_and_query, Some(&body.payload()).filter(|_| may_write)) {
+        Ok(restored) => restored,
+        Err((status, cause)) => {
+            let status = if status == Status::Blocked { StatusCode::FORBIDDEN } else { StatusCode::BAD_REQUEST };
+            return refusal(status, cause.trim_start_matches("tooltap: "));
+        }
+    };
+    target.path_and_query = restored.path_and_query;
+    let body = body.replaced(restored.body, &mut head.headers);
     let last_event = head.headers.get(LAST_EVENT_ID).and_then(|id| id.to_str().ok());
     let resumed = last_event.and_then(|id| gateway.runtime.session.pending.find_event(&caller.scope, id));
     (caller.number, caller.shared) = (resumed.unwrap_or(caller.number), target.origin.session.is_some());
     if accepts_events(&head) {
         ask_uncompressed(&mut head.headers);
     }
-    let response = match gateway.forward(&target, head, body).await {
+    let mut response = match gateway.forward(&target, head, body).await {
         Ok(response) => response,
         Err(error) => return refusal(StatusCode::BAD_GATEWAY, &error.to_string()),
     };
@@ -251,6 +269,7 @@ pub async fn pass(gateway: Arc<Gateway>, mut target: Target, mut head: Parts, bo
     }
     if method == Method::GET && body::is_event_stream(response.headers()) {
         let exchange = Exchange::new(gateway.runtime.clone(), caller, Vec::new());
+        gateway.meet(&exchange, response.headers_mut());
         return watch(gateway, target, exchange, response);
     }
     response

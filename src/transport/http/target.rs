@@ -1,17 +1,22 @@
 //! Where a request is going, once what names its run has been taken out of it.
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
 use http::request::Parts;
-use http::{HeaderName, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use percent_encoding::percent_decode_str;
 use url::Position;
 
 use super::hosts::HostCheck;
 use super::upstream::Upstream;
+use crate::record::redact::is_secret_name;
 use crate::runtime::Runtime;
 use crate::wire::mcp;
 use crate::wire::origin::Origin;
 
 const RUN_PREFIX: &str = "/_tooltap/run/";
+const WELL_KNOWN: &str = "/.well-known/";
 /// A run keeps its id and its task for as long as it lives.
 const LONGEST_NAME: usize = 1024;
 const RUN_HEADER: HeaderName = HeaderName::from_static("tooltap-run");
@@ -21,7 +26,7 @@ pub const SESSION_HEADER: HeaderName = HeaderName::from_static(mcp::SESSION_HEAD
 #[derive(Clone)]
 pub struct Target {
     pub path_and_query: String,
-    /// `/_tooltap/run/ID` if the request had it, and otherwise empty.
+    /// What was taken from the start of the path: `/_tooltap/run/ID`, a server's name, both or nothing.
     pub prefix: String,
     pub origin: Origin,
     pub has_mcp_header: bool,
@@ -38,7 +43,7 @@ impl Target {
         let whole = head.uri.path_and_query().map_or("/", |it| it.as_str());
         // An OAuth client finds a server's metadata by putting the server's path after a well-known one.
         let start = match head.uri.path() {
-            path if path.starts_with("/.well-known/") => path.find(RUN_PREFIX),
+            path if path.starts_with(WELL_KNOWN) => path.find(RUN_PREFIX),
             path => path.starts_with(RUN_PREFIX).then_some(0),
         };
         let (mut path_and_query, mut prefix, mut given) = (whole.to_owned(), String::new(), None);
@@ -54,7 +59,7 @@ impl Target {
             path_and_query =
                 [&whole[..start], if start == 0 && !rest.starts_with('/') { "/" } else { "" }, rest].concat();
         }
-        let text = |value: &http::HeaderValue| {
+        let text = |value: &HeaderValue| {
             Some(String::from_utf8_lossy(value.as_bytes()).into_owned()).filter(|it| !it.is_empty())
         };
         let by_header = head.headers.remove(RUN_HEADER).as_ref().and_then(text).map(|id| (id, "header"));
@@ -66,6 +71,7 @@ impl Target {
             task: head.headers.remove(TASK_HEADER).as_ref().and_then(text),
             session: head.headers.get(SESSION_HEADER).and_then(text),
             headers: if keep_headers { head.headers.clone() } else { Default::default() },
+            audience: audience(&path_and_query, &head.headers),
             ..Default::default()
         };
         if origin.given.iter().map(|(id, _)| id).chain(&origin.task).any(|name| name.len() > LONGEST_NAME) {
@@ -73,6 +79,24 @@ impl Target {
         }
         let has_mcp_header = head.headers.keys().any(|name| name.as_str().starts_with("mcp-"));
         Ok(Self { path_and_query, prefix, origin, has_mcp_header })
+    }
+
+    /// Takes a server's name out of the path, if that is where the request is going.
+    pub fn take_server(&mut self, name: &str) -> bool {
+        let whole = &self.path_and_query;
+        let well_known = whole.strip_prefix(WELL_KNOWN).and_then(|rest| rest.find('/'));
+        let (before, after) = whole.split_at(well_known.map_or(0, |at| WELL_KNOWN.len() + at));
+        let rest = after.strip_prefix('/').and_then(|after| after.strip_prefix(name));
+        let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with(['/', '?'])) else { return false };
+        self.path_and_query =
+            [before, if before.is_empty() && !rest.starts_with('/') { "/" } else { "" }, rest].concat();
+        self.prefix = format!("{}/{name}", self.prefix);
+        true
+    }
+
+    /// Whether the path names a run for a tooltap behind this one.
+    pub fn has_inner_run(&self) -> bool {
+        self.path_and_query.starts_with(RUN_PREFIX)
     }
 
     pub fn path(&self) -> &str {
@@ -98,4 +122,22 @@ impl Target {
         };
         Some((ours, url[Position::BeforePath..Position::AfterQuery].into()))
     }
+}
+
+/// Passes on to a tooltap behind this one what the client said of its run.
+pub fn name_run(origin: &Origin, headers: &mut HeaderMap) {
+    for (name, text) in [(RUN_HEADER, origin.given.as_ref().map(|(id, _)| id)), (TASK_HEADER, origin.task.as_ref())] {
+        if let Some(value) = text.and_then(|text| HeaderValue::from_bytes(text.as_bytes()).ok()) {
+            headers.entry(name).or_insert(value);
+        }
+    }
+}
+
+/// A hash of what a server may choose a client's tools by. GitHub's reads `X-MCP-Readonly`, for one.
+fn audience(path_and_query: &str, headers: &HeaderMap) -> u64 {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let is_common = |name: &str| matches!(name, "host" | "accept" | "user-agent" | "content-type" | "content-length");
+    let chooses = |name: &str| !is_common(name) && (name.starts_with("x-mcp-") || is_secret_name(name));
+    let chosen = headers.iter().filter(|(name, _)| chooses(name.as_str()));
+    chosen.fold(KEY.hash_one(path_and_query), |sum, header| sum.wrapping_add(KEY.hash_one(header)))
 }

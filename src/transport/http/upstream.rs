@@ -19,7 +19,16 @@ use crate::runtime::Service;
 #[derive(Clone)]
 pub struct Upstream {
     pub url: Url,
-    pool: Arc<Pool>,
+    /// They take the place of the client's.
+    pub headers: HeaderMap,
+    way: Way,
+}
+
+#[derive(Clone)]
+enum Way {
+    Network(Arc<Pool>),
+    /// A server command, which a part of this process speaks to.
+    Within(Arc<dyn Fn(Request<Body>) -> BoxFuture<'static, Response<Body>> + Send + Sync>),
 }
 
 impl Upstream {
@@ -32,7 +41,18 @@ impl Upstream {
             bail!("the upstream URL holds a user or a password; send credentials in an Authorization header");
         }
         let tls = crate::store::tls::client(ca, url.scheme() == "https", "--upstream-ca")?;
-        Ok(Self { pool: Pool::new(url.origin().ascii_serialization().parse()?, tls, http2)?, url })
+        let pool = Pool::new(url.origin().ascii_serialization().parse()?, tls, http2)?;
+        Ok(Self { url, headers: HeaderMap::new(), way: Way::Network(pool) })
+    }
+
+    /// One that `answer` stands for, with its endpoint at `path`.
+    pub fn within(
+        path: &str,
+        answer: impl Fn(Request<Body>) -> BoxFuture<'static, Response<Body>> + Send + Sync + 'static,
+    ) -> Self {
+        let mut url = Url::parse("http://localhost").expect("the URL is fixed");
+        url.set_path(path);
+        Self { url, headers: HeaderMap::new(), way: Way::Within(Arc::new(answer)) }
     }
 
     /// Opens a connection and sends nothing, to see that something is there.
@@ -60,6 +80,9 @@ impl Upstream {
         body: Body,
     ) -> Result<Response<Body>> {
         end_to_end(&mut headers);
+        if !self.headers.is_empty() {
+            headers.extend(self.headers.clone());
+        }
         // HTTP/2 may split cookies over several fields, which HTTP/1.1 may not.
         if headers.get_all(COOKIE).iter().nth(1).is_some() {
             let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
@@ -68,7 +91,11 @@ impl Upstream {
         let mut request = Request::new(body);
         let path = http::uri::PathAndQuery::try_from(path_and_query)?;
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, path.into(), headers);
-        let mut response = self.pool.send(request).await.map_err(|failure| {
+        let pool = match &self.way {
+            Way::Network(pool) => pool,
+            Way::Within(answer) => return Ok(answer(request).await),
+        };
+        let mut response = pool.send(request).await.map_err(|failure| {
             let (what, error) = match failure {
                 Failure::Connect(error) => ("cannot reach", error),
                 Failure::Answer(error) => ("no answer from", error.into()),
@@ -136,6 +163,9 @@ fn end_to_end(headers: &mut HeaderMap) {
 /// Without the path and the query, which may hold a key.
 impl std::fmt::Display for Upstream {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.url.origin().ascii_serialization())
+        match self.way {
+            Way::Network(_) => f.write_str(&self.url.origin().ascii_serialization()),
+            Way::Within(_) => f.write_str("a command"),
+        }
     }
 }

@@ -147,7 +147,9 @@ impl Watcher {
             return event.bytes;
         };
         let origin = Origin { session: Some(path.clone()), ..self.target.origin.clone() };
-        let caller = Caller { shared: true, ..Caller::new(origin.clone(), Scope::Session(path.as_str().into())) };
+        let inner = (*self.exchange.caller.inner.lock()).into();
+        let caller =
+            Caller { shared: true, inner, ..Caller::new(origin.clone(), Scope::Session(path.as_str().into())) };
         let (sender, receiver) = mpsc::channel(16);
         self.gateway.endpoints.insert(path.clone(), Arc::new(Endpoint { origin, scope: caller.scope.clone(), sender }));
         self.endpoint = Some((path, caller, receiver));

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -14,14 +15,14 @@ use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use url::Url;
 
-use super::client::{Client, GRACE};
-use super::lines::Lines;
-use super::streams;
+use super::client::{Admitted, Client, GRACE};
+use super::incoming::Incoming;
 use crate::record::Status;
 use crate::session::{Event, Pending};
 use crate::transport::http::body::{self, Body};
-use crate::transport::http::{Upstream, is_failure};
+use crate::transport::http::{Upstream, is_failure, name_run};
 use crate::transport::signals::stop_signal;
+use crate::wire::chain::Inner;
 use crate::wire::json::{Doc, ParseError};
 use crate::wire::mcp;
 use crate::wire::rpc::{self, Id, IdKey, Message};
@@ -38,6 +39,15 @@ struct Bridge {
     headers: Mutex<HeaderMap>,
     /// Where messages go if the server speaks the older HTTP+SSE.
     endpoint: watch::Sender<Option<Url>>,
+}
+
+/// The exchanges under way. Each says at its end whether the session is over.
+#[derive(Default)]
+struct Exchanges {
+    posts: JoinSet<bool>,
+    listeners: JoinSet<bool>,
+    cancellable: HashMap<IdKey, AbortHandle>,
+    has_begun: bool,
 }
 
 /// Where a stream can be taken up again.
@@ -65,73 +75,60 @@ pub async fn run(client: Arc<Client>, upstream: Upstream, headers: HeaderMap) ->
 impl Bridge {
     /// Says whether it was the server that ended the session. We then end too, which makes the client start a new one.
     async fn relay(self: &Arc<Self>) -> bool {
-        let mut input = Lines::new(streams::input(), self.client.limits());
-        let (mut posts, mut listeners) = (JoinSet::new(), JoinSet::new());
-        let mut first = true;
-        let mut cancellable = HashMap::<IdKey, AbortHandle>::new();
+        let (mut input, mut open) = (Incoming::new(self.client.limits()), Exchanges::default());
         loop {
             let received = tokio::select! {
                 received = self.client.next_line(&mut input) => received,
-                Some(done) = posts.join_next() => if matches!(done, Ok(true)) { break } else { continue },
-                Some(done) = listeners.join_next() => if matches!(done, Ok(true)) { break } else { continue },
+                Some(done) = open.posts.join_next() => if matches!(done, Ok(true)) { break } else { continue },
+                Some(done) = open.listeners.join_next() => if matches!(done, Ok(true)) { break } else { continue },
             };
             let Some(line) = received else {
-                let _ = tokio::time::timeout(GRACE, async { while posts.join_next().await.is_some() {} }).await;
+                let _ = tokio::time::timeout(GRACE, async { while open.posts.join_next().await.is_some() {} }).await;
                 return false;
             };
-            let send =
-                |pending, request: String| async move { _ = self.post(request.into(), &[pending]).await }.boxed();
-            let Some((line, pending)) = self.client.admit(line, &send).await else { continue };
-            let line = Bytes::from(line);
-            let doc = Doc::from_bytes(&line).ok();
-            let (method, params) = match doc.as_ref().map(|doc| Message::read(doc.root())) {
-                _ if line.trim_ascii().is_empty() => continue,
-                Some(Message::Request { method, params, .. }) => (method, params),
-                _ => Default::default(),
-            };
-            // A modern request is cancelled by closing its stream.
-            let cancelled =
-                params.filter(|_| method == "notifications/cancelled").and_then(|it| Id::read(it.get("requestId")?));
-            if let Some(post) = cancelled.and_then(|id| cancellable.remove(&id.key)) {
-                post.abort();
-                continue;
-            }
-            let post = {
-                let (bridge, line, pending) = (self.clone(), line.clone(), pending.clone());
-                async move { bridge.post(line, &pending).await }
-            };
-            // Nothing may overtake the handshake.
-            // A modern client may open with a list.
-            if method == "initialize"
-                || method == "server/discover"
-                || (std::mem::take(&mut first) && method.ends_with("/list"))
-            {
-                first = false;
-                if self.endpoint.borrow().is_some() {
-                    post.await;
-                } else {
-                    self.greet(line.clone(), &pending, method == "initialize", &mut listeners).await;
-                }
-                continue;
-            }
-            if method == "notifications/initialized" {
-                if !post.await && self.endpoint.borrow().is_none() {
-                    let bridge = self.clone();
-                    listeners.spawn(async move {
-                        bridge.follow(Position::default(), || true).await;
-                        false
-                    });
-                }
-                continue;
-            }
-            let post = posts.spawn(post);
-            cancellable.retain(|_, post| !post.is_finished());
-            let streamed = self.endpoint.borrow().is_none();
-            cancellable
-                .extend(pending.iter().filter(|it| it.modern && streamed).map(|it| (it.id.key.clone(), post.clone())));
+            let ask = |pending, request: String| async move { _ = self.post(request.into(), &[pending]).await }.boxed();
+            self.client.admit_in_turn(line, &mut input, &ask, async |it| self.forward(it, &mut open).await).await;
         }
         self.client.fail_all(&format!("the upstream {} ended the session", self.upstream)).await;
         true
+    }
+
+    async fn forward(self: &Arc<Self>, (line, pending): Admitted, open: &mut Exchanges) {
+        let line = Bytes::from(line);
+        let doc = Doc::from_bytes(&line).ok();
+        let (method, params) = match doc.as_ref().map(|doc| Message::read(doc.root())) {
+            _ if line.trim_ascii().is_empty() => return,
+            Some(Message::Request { method, params, .. }) => (method, params),
+            _ => Default::default(),
+        };
+        // A modern request is cancelled by closing its stream.
+        let cancelled = params.filter(|_| method == mcp::CANCELLED).and_then(|it| Id::read(it.get("requestId")?));
+        if let Some(post) = cancelled.and_then(|id| open.cancellable.remove(&id.key)) {
+            return post.abort();
+        }
+        let post = {
+            let (bridge, line, pending) = (self.clone(), line.clone(), pending.clone());
+            async move { bridge.post(line, &pending).await }
+        };
+        let is_streamable = || self.endpoint.borrow().is_none();
+        // Nothing may overtake the handshake. A modern client may open with a list.
+        let opens_with_list = !std::mem::replace(&mut open.has_begun, true) && method.ends_with("/list");
+        if method == "initialize" || method == "server/discover" || opens_with_list {
+            match is_streamable() {
+                true => self.greet(line.clone(), &pending, method == "initialize", &mut open.listeners).await,
+                false => _ = post.await,
+            }
+        } else if method == "notifications/initialized" {
+            if !post.await && is_streamable() {
+                let bridge = self.clone();
+                open.listeners.spawn(async move { bridge.follow(Position::default(), || true).map(|()| false).await });
+            }
+        } else {
+            let post = open.posts.spawn(post);
+            open.cancellable.retain(|_, post| !post.is_finished());
+            let cancellable = pending.iter().filter(|it| it.modern && is_streamable());
+            open.cancellable.extend(cancellable.map(|it| (it.id.key.clone(), post.clone())));
+        }
     }
 
     /// A server that turns the first request away may speak HTTP+SSE, whose stream names the URL to post to. Any legacy
@@ -194,6 +191,11 @@ impl Bridge {
             {
                 return;
             }
+            Ok(it) if it.status() == StatusCode::UNAUTHORIZED => format!(
+                "the upstream {} answered HTTP 401. Give its token with --header-env or, if it signs in with OAuth, put \
+                 `-- npx -y mcp-remote URL` in place of `--upstream URL`",
+                self.upstream
+            ),
             Ok(response) => {
                 let silent = format!("the upstream {} gave no answer (HTTP {})", self.upstream, response.status());
                 let failed = format!("the upstream answered HTTP {}", response.status());
@@ -246,9 +248,9 @@ impl Bridge {
     /// Passes on the messages of a response, and says how many events it had.
     async fn read(&self, response: Response<Body>, position: &mut Position) -> Result<usize> {
         let (mut head, body) = response.into_parts();
-        let body = body::decoded(&mut head.headers, body)?;
+        let (body, inner) = (body::decoded(&mut head.headers, body)?, Inner::of_response(&head.headers));
         if !body::is_event_stream(&head.headers) {
-            self.deliver(&body::read(body, "the answer", self.client.limits()).await?).await;
+            self.deliver(&body::read(body, "the answer", self.client.limits()).await?, inner).await;
             return Ok(0);
         }
         let (mut events, mut count) = (std::pin::pin!(body::events(body, self.client.limits().clone())), 0);
@@ -260,7 +262,7 @@ impl Bridge {
                     let endpoint = self.upstream.url.join(&String::from_utf8_lossy(&event.data()))?;
                     self.endpoint.send_replace(Some(endpoint).filter(|endpoint| self.upstream.owns(endpoint)));
                 }
-                None | Some("message" | "") => self.deliver(&event.data()).await,
+                None | Some("message" | "") => self.deliver(&event.data(), inner).await,
                 Some(_) => {}
             }
             position.last_event = event.field("id").and_then(|id| id.try_into().ok()).or(position.last_event.take());
@@ -271,7 +273,7 @@ impl Bridge {
     }
 
     /// A stdio client takes JSON-RPC only, on one line, and cannot place an error that has no id.
-    async fn deliver(&self, bytes: &[u8]) {
+    async fn deliver(&self, bytes: &[u8], inner: Inner) {
         let doc = match self.client.runtime.parse(bytes) {
             Ok(doc) => doc,
             Err(ParseError::Syntax(_)) if !bytes.trim_ascii_start().starts_with(b"{") => return,
@@ -294,6 +296,7 @@ impl Bridge {
         let mut line = doc.root().raw().as_bytes().to_vec();
         line.retain(|byte| !matches!(byte, b'\r' | b'\n'));
         line.push(b'\n');
+        self.client.runtime.session.note_inner(&self.client.caller, inner);
         self.client.pass(line).await;
     }
 
@@ -305,6 +308,9 @@ impl Bridge {
             all.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
         all.extend(headers.drain());
+        if self.client.runtime.session.is_chained.load(Relaxed) && !self.upstream.url.path().starts_with("/_tooltap/") {
+            name_run(&self.client.caller.origin, &mut all);
+        }
         let mut url = self.endpoint.borrow().clone().unwrap_or_else(|| self.upstream.url.clone());
         for _ in 0..MOST_REDIRECTS {
             let path = &url[url::Position::BeforePath..url::Position::AfterQuery];

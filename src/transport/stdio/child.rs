@@ -1,6 +1,6 @@
 //! A server that is a command of ours to start, and to end with all that it started.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,30 +12,34 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
 use super::client::{Client, GRACE};
+use super::incoming::Incoming;
 use super::lines::{Line, Lines};
-use super::streams::{self, Input};
 use crate::base::limits::Limit;
 use crate::record::Status;
 use crate::session::Event;
 use crate::store::{key, valkey};
 use crate::transport::http::admin;
 use crate::transport::signals::stop_signal;
+use crate::wire::chain::Inner;
 
 /// How long a server has between being told to end and being killed.
 const NOTICE: Duration = Duration::from_secs(1);
 
-/// A server may have a tool that shows its environment to the agent.
-const OUR_SECRETS: [&str; 3] = [key::VARIABLE, valkey::PASSWORD, admin::TOKEN];
+/// A server does not get our secrets, since it may have a tool that shows its environment to the agent.
+pub fn server_command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    [key::VARIABLE, valkey::PASSWORD, admin::TOKEN].iter().for_each(|name| _ = command.env_remove(name));
+    command
+}
 
 /// Relays until either side ends, and returns the exit status to end with.
 pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString]) -> std::io::Result<u8> {
     let mut stop = std::pin::pin!(stop_signal()?);
-    let mut input = Lines::new(streams::input(), client.limits());
+    let mut input = Incoming::new(client.limits());
     // Only the program is named: its arguments may hold credentials.
     let name = program.to_string_lossy();
     let spoke = AtomicBool::new(false);
-    let mut command = Command::new(program);
-    OUR_SECRETS.iter().for_each(|name| _ = command.env_remove(name));
+    let mut command = server_command(program);
     let (cause, status) = match Server::start(command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped())) {
         Err(error) => (format!("cannot start the server command `{name}`: {error}"), 2),
         Ok(mut server) => {
@@ -89,14 +93,13 @@ pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString
 }
 
 /// Ends when the client closes its end, and closes the server's input with it.
-async fn upward(client: &Arc<Client>, input: &mut Lines<Input>, to: Option<ChildStdin>) {
+async fn upward(client: &Arc<Client>, input: &mut Incoming, to: Option<ChildStdin>) {
     let Some(to) = &to.map(tokio::sync::Mutex::new) else { return };
     // A server that no longer reads is about to end, which answers the request.
     let send = |line: Vec<u8>| async move { drop(to.lock().await.write_all(&line).await) };
     while let Some(line) = client.next_line(input).await {
-        if let Some((line, _)) = client.admit(line, &|_, request| send((request + "\n").into()).boxed()).await {
-            send(line).await;
-        }
+        let ask = |_, request: String| send((request + "\n").into()).boxed();
+        client.admit_in_turn(line, input, &ask, async |(line, _)| send(line).await).await;
     }
 }
 
@@ -104,6 +107,9 @@ async fn downward(client: &Client, from: Option<ChildStdout>, spoke: &AtomicBool
     let Some(mut lines) = from.map(|from| Lines::new(from, client.limits())) else { return };
     while let Some(line) = lines.next().await {
         match line {
+            Line::Whole(line) if let Some(inner) = Inner::of_line(&line) => {
+                client.runtime.session.note_inner(&client.caller, inner);
+            }
             Line::Whole(line) => {
                 spoke.fetch_or(line.trim_ascii_start().starts_with(b"{"), Ordering::Relaxed);
                 // What a dying server left of a line must not run into our error.

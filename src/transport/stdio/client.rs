@@ -4,36 +4,45 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::lines::{Line, Lines};
-use super::streams::{self, Input, Output};
+use super::incoming::Incoming;
+use super::lines::Line;
+use super::streams::{self, Output};
 use crate::base::limits::{Limit, Limits};
 use crate::record::Status;
 use crate::runtime::{Relayed, Runtime, SendRequest};
 use crate::session::{Caller, Event, Fate, Pending, Scope};
-use crate::wire::json::splice_shared;
+use crate::wire::chain::Inner;
+use crate::wire::json::{Doc, splice_shared};
 use crate::wire::origin::Origin;
 use crate::wire::rpc;
 
 /// How long the server has to finish once the client has closed its end.
 pub const GRACE: Duration = Duration::from_secs(3);
 
+/// What of a line is to go to the server, and the requests in that.
+pub(super) type Admitted = (Vec<u8>, Vec<Arc<Pending>>);
+
 pub struct Client {
     pub(super) runtime: Arc<Runtime>,
     pub(super) caller: Caller,
-    output: Mutex<Output>,
+    /// With what the client was last told that we are, if it is a tooltap.
+    output: Mutex<(Output, Option<Inner>)>,
     /// The calls of our own tools that are under way.
     answering: TaskTracker,
 }
 
 impl Client {
-    /// `is_bridged` says that the server is at a URL.
-    pub fn new(runtime: Arc<Runtime>, origin: Origin, is_bridged: bool) -> Arc<Self> {
+    /// `is_bridged` says that the server is at a URL, and `is_tooltap` that the client is another tooltap.
+    pub fn new(runtime: Arc<Runtime>, origin: Origin, is_bridged: bool, is_tooltap: bool) -> Arc<Self> {
         let caller = Caller { shared: true, lacks_mirrors: is_bridged, ..Caller::new(origin, Scope::Stdio) };
-        Arc::new(Self { runtime, caller, output: Mutex::new(streams::output()), answering: TaskTracker::new() })
+        let output = Mutex::new((streams::output(), is_tooltap.then_some(Inner::Server)));
+        Arc::new(Self { runtime, caller, output, answering: TaskTracker::new() })
     }
 
     pub(super) fn limits(&self) -> &Arc<Limits> {
@@ -41,7 +50,7 @@ impl Client {
     }
 
     /// The next line, with its line end. One that is over the limit is refused on the way.
-    pub(super) async fn next_line(&self, input: &mut Lines<Input>) -> Option<Vec<u8>> {
+    pub(super) async fn next_line(&self, input: &mut Incoming) -> Option<Vec<u8>> {
         loop {
             let ends = match input.next().await? {
                 Line::Whole(line) => return Some(line),
@@ -52,12 +61,38 @@ impl Client {
         }
     }
 
-    /// What of a line is to go to the server, and the requests in that. The rest is answered here.
-    pub(super) async fn admit(
+    /// Admits a line. If that has to wait, as for the server's tool list, the lines that may overtake it go to `forward`.
+    pub(super) async fn admit_in_turn(
         self: &Arc<Self>,
         line: Vec<u8>,
+        input: &mut Incoming,
         send: &SendRequest<'_>,
-    ) -> Option<(Vec<u8>, Vec<Arc<Pending>>)> {
+        mut forward: impl AsyncFnMut(Admitted),
+    ) {
+        let mut admitting = std::pin::pin!(self.admit(line, send));
+        let admitted = match admitting.as_mut().now_or_never() {
+            Some(admitted) => admitted,
+            None => {
+                let (session, over) = (&self.runtime.session, CancellationToken::new());
+                let is_urgent =
+                    |line: &[u8]| Doc::from_bytes(line).is_ok_and(|it| session.may_overtake(&Scope::Stdio, it.root()));
+                let overtaking = async {
+                    while let Some(Some(line)) = over.run_until_cancelled(input.next_urgent(is_urgent)).await {
+                        if let Some(admitted) = self.admit(line, send).await {
+                            forward(admitted).await;
+                        }
+                    }
+                };
+                tokio::join!(admitting.inspect(|_| over.cancel()), overtaking).0
+            }
+        };
+        if let Some(admitted) = admitted {
+            forward(admitted).await;
+        }
+    }
+
+    /// What does not go to the server is answered here.
+    pub(super) async fn admit(self: &Arc<Self>, line: Vec<u8>, send: &SendRequest<'_>) -> Option<Admitted> {
         let Relayed { edits, withheld, mut replies, pending, read_backs, batch, .. } =
             self.runtime.request(&self.caller, &line, send).await;
         if read_backs.is_empty() {
@@ -76,10 +111,15 @@ impl Client {
 
     /// Passes on a line from the server.
     pub(super) async fn pass(&self, line: Vec<u8>) {
+        let inner = *self.caller.inner.lock();
         match self.runtime.answer(&self.caller, &line, false).await {
             Relayed { withheld: true, replies, .. } => self.say(&replies, false).await,
-            Relayed { edits, .. } if edits.is_empty() => self.write(&[line]).await,
-            Relayed { edits, .. } => self.write(&splice_shared(&line.into(), edits)).await,
+            Relayed { edits, labelled, .. } if edits.is_empty() => {
+                self.write(inner.through_us(labelled), &[line]).await
+            }
+            Relayed { edits, labelled, .. } => {
+                self.write(inner.through_us(labelled), &splice_shared(&line.into(), edits)).await
+            }
         }
     }
 
@@ -97,14 +137,17 @@ impl Client {
     async fn say(&self, messages: &[String], batch: bool) {
         if !messages.is_empty() {
             let text = if batch { rpc::join(messages, true) } else { messages.join("\n") };
-            self.write(&[text + "\n"]).await;
+            self.write(Inner::Labelling, &[text + "\n"]).await;
         }
     }
 
     /// A client that has gone also closes our input, which is where that is noticed.
-    async fn write(&self, parts: &[impl AsRef<[u8]>]) {
-        let mut output = self.output.lock().await;
+    async fn write(&self, we_are: Inner, parts: &[impl AsRef<[u8]>]) {
+        let (output, told) = &mut *self.output.lock().await;
         let written = async {
+            if told.as_mut().is_some_and(|told| std::mem::replace(told, we_are) != we_are) {
+                output.write_all(we_are.line().as_bytes()).await?;
+            }
             for part in parts {
                 output.write_all(part.as_ref()).await?;
             }

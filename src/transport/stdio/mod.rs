@@ -4,9 +4,11 @@ pub mod bridge;
 pub mod child;
 mod client;
 pub mod front;
+mod incoming;
 mod lines;
 #[cfg(unix)]
 mod polled;
+pub mod processes;
 mod streams;
 
 pub use client::Client;

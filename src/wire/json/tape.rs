@@ -60,9 +60,10 @@ impl Tape {
     }
 
     /// The objects and arrays that `text` opens with, each ending its line. Servers follow JSON with a footer, or
-    /// write one value a line.
+    /// write one value a line. Python writes `NaN` and `Infinity`, so here those are numbers.
     pub fn leading(text: &str) -> Self {
         let Ok(mut scanner) = Scanner::new(text) else { return Self(Vec::new()) };
+        scanner.more_numbers = &[b"NaN", b"Infinity", b"-Infinity"];
         while matches!(scanner.peek(), Some(b'{' | b'[')) {
             let kept = scanner.nodes.len();
             let parsed = scanner.value().is_ok();
@@ -85,6 +86,7 @@ struct Scanner<'a> {
     at: usize,
     nodes: Vec<Node>,
     deepest: usize,
+    more_numbers: &'static [&'static [u8]],
 }
 
 impl<'a> Scanner<'a> {
@@ -92,7 +94,7 @@ impl<'a> Scanner<'a> {
         u32::try_from(text.len()).map_err(|_| ParseError::Syntax(u32::MAX as usize))?;
         // Clients ignore a byte-order mark, so a message that has one must not escape us.
         let at = if text.starts_with('\u{feff}') { 3 } else { 0 };
-        Ok(Self { bytes: text.as_bytes(), at, nodes: Vec::new(), deepest: MAX_DEPTH })
+        Ok(Self { bytes: text.as_bytes(), at, nodes: Vec::new(), deepest: MAX_DEPTH, more_numbers: &[] })
     }
 
     /// The next byte that is not space.
@@ -121,7 +123,7 @@ impl<'a> Scanner<'a> {
             Some(b't') => (self.word(b"true"), Kind::Bool),
             Some(b'f') => (self.word(b"false"), Kind::Bool),
             Some(b'n') => (self.word(b"null"), Kind::Null),
-            _ => (self.number(), Kind::Number),
+            _ => (self.number().or_else(|| self.more_numbers.iter().find_map(|it| self.word(it))), Kind::Number),
         };
         self.leaf(end.ok_or(ParseError::Syntax(self.at))?, kind, false);
         Ok(())

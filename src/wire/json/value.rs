@@ -144,6 +144,12 @@ impl<'a> Json<'a> {
         self.walk(self.is_object(), 1).map(|value| (Json { index: value.index - 1, ..value }, value))
     }
 
+    /// The key of a value that is an object's member.
+    pub fn key(self) -> Option<Json<'a>> {
+        let before = Json { index: self.index.checked_sub(1)?, ..self };
+        self.text.get(before.span().end..self.span().start)?.contains(':').then_some(before)
+    }
+
     /// An array's items; nothing for another kind.
     pub fn items(self) -> impl Iterator<Item = Json<'a>> {
         self.walk(self.kind() == Kind::Array, 0)

@@ -62,6 +62,32 @@ pub fn texts(result: &Value) -> Vec<&str> {
     result["content"].as_array().expect("content").iter().filter_map(|block| block["text"].as_str()).collect()
 }
 
+pub fn list() -> String {
+    request(1, "tools/list", "")
+}
+
+/// A list in which `write` is the one tool that is not marked read-only.
+pub fn tools(names: &str) -> String {
+    let tool = |name| json!({"name": name, "annotations": {"readOnlyHint": name != "write"}});
+    json!({"tools": Vec::from_iter(names.split(' ').map(tool))}).to_string()
+}
+
+/// The names in the answer to [`list`].
+pub fn names(answer: &Value) -> Vec<String> {
+    answer["result"]["tools"].as_array().unwrap().iter().map(|tool| super::row(tool, "name")).collect()
+}
+
+/// A file of which no two lines are alike.
+pub fn numbered(count: usize) -> String {
+    (0..count).map(|n| format!("line {n:04} of the ledger says {}\n", n * 7919 % 10_007)).collect()
+}
+
+/// The tool and the handle that a cap's notice names.
+#[track_caller]
+pub fn way_back(notice: &str) -> (&str, &str) {
+    notice.split_once(':').and_then(|(start, _)| start.split_once(' ')).expect(notice)
+}
+
 pub fn cancel(id: impl Display) -> String {
     notification("notifications/cancelled", &format!(r#""requestId":{id}"#))
 }

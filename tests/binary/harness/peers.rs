@@ -203,6 +203,10 @@ impl Upstream {
         self.requests.recv_timeout(PATIENCE).expect("a request at the upstream")
     }
 
+    pub fn try_next(&self) -> Option<Received> {
+        self.requests.try_recv().ok()
+    }
+
     /// The next request, which has this body.
     #[track_caller]
     pub fn expect(&self, body: &str) -> Received {
@@ -213,7 +217,7 @@ impl Upstream {
 
     #[track_caller]
     pub fn assert_idle(&self) {
-        assert_eq!(self.requests.try_recv().ok().map(|received| received.line), None);
+        assert_eq!(self.try_next().map(|received| received.line), None);
     }
 }
 
@@ -288,6 +292,10 @@ impl Client {
 }
 
 impl Sent {
+    pub fn is_answered(&self) -> bool {
+        self.0.is_finished()
+    }
+
     #[track_caller]
     pub fn response(self) -> Answered {
         let (head, body) = wait(self.0).unwrap().expect("a response").into_parts();

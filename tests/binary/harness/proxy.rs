@@ -96,12 +96,18 @@ pub struct Stdio {
 
 impl Stdio {
     pub fn start(lab: &Lab, flags: &str) -> Self {
-        assert!(Command::new("mkfifo").args([lab.path("in"), lab.path("out")]).status().unwrap().success());
+        Self::behind(lab, lab.proxy("stdio", flags))
+    }
+
+    /// `proxy` is a command line that the server's is to end.
+    pub fn behind(lab: &Lab, mut proxy: Command) -> Self {
+        let folder = tempfile::tempdir_in(lab.path("")).unwrap().keep();
+        let (input, output) = (folder.join("in"), folder.join("out"));
+        assert!(Command::new("mkfifo").args([&input, &output]).status().unwrap().success());
         // Opened for reading too, which does not wait for the other end.
-        let server_output = File::options().read(true).write(true).open(lab.path("out")).unwrap();
-        let script = "exec 3<&0 <out; cat <&3 >in & exec cat";
-        let client = Process::start(lab.proxy("stdio", flags).args(["--", "sh", "-c", script]));
-        let input = lab.path("in");
+        let server_output = File::options().read(true).write(true).open(&output).unwrap();
+        let script = "exec 3<&0 <$0/out; cat <&3 >$0/in & exec cat";
+        let client = Process::start(proxy.args(["--", "sh", "-c", script]).arg(folder));
         Self { client, server_input: Lines::read(|| File::open(input).unwrap()), server_output }
     }
 
@@ -256,6 +262,21 @@ impl Way {
     #[track_caller]
     pub fn forwarded(&self, tool: &str, args: Value) -> Value {
         self.converse(&call_of(tool, args), &[&text_result("done")]).0[0]["params"]["arguments"].take()
+    }
+
+    /// The call is not forwarded, and the agent is told this.
+    #[track_caller]
+    pub fn assert_refused(&self, tool: &str, args: Value, cause: &str) {
+        let result = self.ours(tool, args);
+        assert_eq!(result["isError"], true);
+        assert_has(texts(&result)[0], cause);
+    }
+
+    /// The text of each page behind a cap's notice.
+    pub fn pages(&self, notice: &str) -> Vec<String> {
+        let (tool, handle) = way_back(notice);
+        let pages = (1..).map(|page| self.ours(tool, json!({"handle": handle, "page": page})));
+        pages.take_while(|page| page["isError"] == false).map(|page| texts(&page)[1].into()).collect()
     }
 
     pub fn stop(self) {

@@ -1,0 +1,26 @@
+//! Texts without their white space. Agents indent JSON again and change line ends, so that is how texts are compared.
+
+pub fn packed(text: &str) -> String {
+    text.split_ascii_whitespace().collect()
+}
+
+pub fn packed_size(text: &str) -> usize {
+    text.bytes().filter(|byte| !byte.is_ascii_whitespace()).count()
+}
+
+/// About the first `bytes` of the packed text.
+pub fn packed_start(text: &str, bytes: usize) -> String {
+    take(text.chars(), bytes).collect()
+}
+
+/// About the last `bytes` of the packed text.
+pub fn packed_end(text: &str, bytes: usize) -> String {
+    take(text.chars().rev(), bytes).collect::<Vec<_>>().into_iter().rev().collect()
+}
+
+fn take(letters: impl Iterator<Item = char>, mut bytes: usize) -> impl Iterator<Item = char> {
+    letters.filter(|letter| !letter.is_ascii_whitespace()).map_while(move |letter| {
+        bytes = bytes.checked_sub(letter.len_utf8())?;
+        Some(letter)
+    })
+}

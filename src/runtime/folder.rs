@@ -1,0 +1,112 @@
+//! A process among those that record into one folder: what it reads and writes of their runs.
+
+use std::hash::BuildHasher;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::fleet::owner;
+use crate::base::clock::now;
+use crate::engine::{Entry, LiveRun, Note, Run};
+use crate::session::{Found, Lookup, Runs, Write};
+use crate::store::local::LocalState;
+use crate::store::shared::Owner;
+
+pub struct Folder {
+    pub(super) state: Arc<LocalState>,
+    /// Other processes serve the same runs now. Without them, a process that cannot use the folder still knows all that its
+    /// runs remember, and only a restart would lose that.
+    has_siblings: bool,
+    has_warned: AtomicBool,
+}
+
+/// The same under any of the folder's names, and not for a folder of that name on another machine.
+pub fn number(traces: &Path) -> u32 {
+    let made = traces.metadata().and_then(|about| about.created());
+    let identity = made.map_or_else(|_| format!("{:?}", traces.canonicalize().ok()), |made| format!("{made:?}"));
+    foldhash::fast::FixedState::default().hash_one(identity) as u32
+}
+
+impl Folder {
+    pub fn new(traces: &Path, has_siblings: bool) -> Self {
+        Self { state: LocalState::new(traces).into(), has_siblings, has_warned: false.into() }
+    }
+
+    /// An error only where going on without the folder would be unsafe.
+    pub(super) fn checked<T: Default>(&self, outcome: io::Result<T>) -> Result<T, String> {
+        outcome.or_else(|error| {
+            if !self.has_warned.swap(true, Relaxed) {
+                tracing::error!("cannot keep run state in {}: {error}", self.state.folder.display());
+            }
+            if self.has_siblings { Err(format!("the run's state cannot be kept: {error}")) } else { Ok(T::default()) }
+        })
+    }
+
+    pub(super) fn load(&self, runs: &Runs, lookup: &mut Lookup) {
+        if lookup.needs_log(runs) {
+            lookup.stored.failure = self.checked(self.visit(runs, &mut lookup.found)).err();
+        }
+    }
+
+    fn visit(&self, runs: &Runs, found: &mut Option<Found>) -> io::Result<()> {
+        if let Some(found) = found.as_mut().filter(|found| found.opens)
+            && let Some(id) = self.agreed_id(&found.live)?.filter(|id| *id != found.live.run.id)
+        {
+            let (ours, same) = (&found.live, |other: &LiveRun| other.run.id == id);
+            let run = Run { id: id.clone(), ..Run::clone(&ours.run) };
+            let live = LiveRun::new(ours.key.clone(), run, ours.loaded.clone(), &runs.limits, now());
+            found.live = if found.kept { runs.live.keep(live, now(), same) } else { live };
+        }
+        let live = found.as_ref().map(|found| &*found.live);
+        runs.state(live).read_on(self.state.read(owner(runs, live, &runs.loaded(live)))?);
+        Ok(())
+    }
+
+    /// With `split_on_idle`, an id holds the time at which some process began the run.
+    fn agreed_id(&self, live: &LiveRun) -> io::Result<Option<String>> {
+        let policy = live.loaded.policy();
+        policy
+            .runs
+            .split_on_idle
+            .then(|| self.state.agree(policy, &format!("id {}", live.key), &live.run.id))
+            .transpose()
+    }
+
+    /// Keeps the state of a run that a long call keeps from being idle.
+    pub(super) fn report(&self, live: &LiveRun) {
+        live.reported.store(now(), Relaxed);
+        if self.state.folder.exists() {
+            let entries = self.agreed_id(live).and_then(|_| self.state.read(Owner::of(live)));
+            live.state.read_on(self.checked(entries).unwrap_or_default());
+        }
+    }
+
+    pub(super) fn append_and_read(&self, owner: Owner, notes: &[Note]) -> Result<Vec<Entry>, String> {
+        self.checked(self.state.append(owner, notes))
+    }
+
+    pub(super) async fn append(&self, runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) -> Result<(), String> {
+        let loaded = runs.loaded(live);
+        for write in writes {
+            match write {
+                Write::Notes(mut notes) => {
+                    // What the model was given is for the process that has its tap.
+                    notes.retain(|note| !matches!(note, Note::Event(_)));
+                    runs.state(live).read_on(self.append_and_read(owner(runs, live, &loaded), &notes)?);
+                }
+                Write::Remainder(open, id, remainder) => {
+                    let (state, policy) = (self.state.clone(), loaded.policy().clone());
+                    let put = tokio::task::spawn_blocking(move || {
+                        let run = open.call.run.as_ref().map_or("", |run| &run.id);
+                        state.put_remainder(&policy, &id, run, &open.call.again(), &remainder)
+                    });
+                    self.checked(put.await.map_err(io::Error::other).flatten())?;
+                }
+                Write::Suspend(..) | Write::Settle(..) => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! The built-in agent's servers, and their tools as the model knows them.
+
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use crate::transport::http::Upstream;
+use crate::transport::http::client::McpClient;
+
+pub struct AgentTools {
+    clients: Vec<McpClient>,
+    /// By the name that the model has for it: each tool's server, and its definition there.
+    pub tools: IndexMap<String, (usize, Value)>,
+}
+
+impl AgentTools {
+    /// `config` is `mcpServers` JSON. A name that two servers have becomes `SERVER__TOOL`.
+    pub async fn connect(config: &Value) -> Result<Self> {
+        let (mut clients, mut listed) = (Vec::new(), Vec::new());
+        for (server, entry) in config["mcpServers"].as_object().context("the agent has no servers")? {
+            let upstream = Upstream::new(entry["url"].as_str().unwrap_or_default(), None, false)?;
+            let mut client = McpClient::connect(upstream, "tooltap-agent").await?;
+            listed.extend(client.tools().await?.into_iter().map(|tool| (server, clients.len(), tool)));
+            clients.push(client);
+        }
+        let named = listed.iter().map(|(server, index, tool)| {
+            let name = tool["name"].as_str().unwrap_or_default();
+            let clashes = listed.iter().any(|(other, _, theirs)| other != server && theirs["name"] == name);
+            (if clashes { format!("{server}__{name}") } else { name.into() }, (*index, tool.clone()))
+        });
+        Ok(Self { tools: named.collect(), clients })
+    }
+
+    pub fn instructions(&self) -> impl Iterator<Item = &str> {
+        self.clients.iter().filter_map(|client| client.instructions.as_deref())
+    }
+
+    /// What the model is shown, which is the text copy if there is one, and whether the call failed. A tool that no server
+    /// lists is asked of the first, so that the call is recorded.
+    pub async fn call(&mut self, tool: &Value, args: Option<Value>) -> Result<(String, bool)> {
+        let Some(args) = args else { return Ok(("The arguments are not valid JSON.".into(), true)) };
+        let known = tool.as_str().and_then(|name| self.tools.get(name));
+        let (server, name) = known.map_or((0, tool), |(server, definition)| (*server, &definition["name"]));
+        let client = self.clients.get_mut(server).context("the agent has no servers")?;
+        let result = match client.request("tools/call", json!({"name": name, "arguments": args})).await? {
+            Ok(result) => result,
+            Err(message) => return Ok((message, true)),
+        };
+        let blocks = result["content"].as_array().into_iter().flatten();
+        let texts: Vec<_> =
+            blocks.filter_map(|block| block["text"].as_str().or(block["resource"]["text"].as_str())).collect();
+        let text = result
+            .get("structuredContent")
+            .filter(|_| texts.is_empty())
+            .map_or_else(|| texts.join("\n"), Value::to_string);
+        Ok((text, result["isError"] == true))
+    }
+}
