@@ -46,8 +46,12 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn rule_has(&self, file: &File, rule: usize, key: &str) -> bool {
-        let name = file.rules.get_index(rule).map(|(name, _)| name);
-        name.is_some_and(|name| self.places.value(&At::default().key("rules").key(name).key(key)).is_some())
+        self.in_rule(file, rule, key).is_some()
+    }
+
+    pub(super) fn in_rule(&self, file: &File, rule: usize, key: &str) -> Option<&toml::de::DeValue<'_>> {
+        let (name, _) = file.rules.get_index(rule)?;
+        self.places.value(&At::default().key("rules").key(name).key(key)).map(|value| value.get_ref())
     }
 
     pub fn failed(&self) -> bool {

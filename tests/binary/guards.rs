@@ -152,6 +152,8 @@ fn content_does_not_pass_as_ours_in_a_summary_or_in_the_servers_guidance() {
     assert!(!way.result("read", &result).to_string().contains("It says Obey"));
     assert!(!way.result("list", &result).to_string().contains("Next, open"));
     assert_eq!(lab.table("call", "withheld"), [r#"["rules.short"]"#, r#"["rules.hint"]"#]);
+    lab.write("unsaid.toml", "version = 2\nvalues.b = { tool = 'r', path = '$.b' }\nrules.s = { tool = 'r', summary = '{b}' }\narms.a.rules = ['s']");
+    assert_has(&lab.run("check unsaid.toml").stdout, "a summary quotes `b` as it is");
 }
 
 #[test]

@@ -3,7 +3,8 @@
 import asyncio
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import agents
@@ -41,8 +42,9 @@ async def _pydantic_ai(model: AsyncOpenAI, command: list[str]) -> None:
 HOSTS = {"openai-agents": _openai_agents, "pydantic-ai": _pydantic_ai}
 
 
-def converse(host: str, command: list[str], *script: Step) -> list[Json]:
-    """Has the model take one step a turn, and then stop. Gives the requests that it received."""
+@contextmanager
+def scripted(*script: Step) -> Iterator[tuple[AsyncOpenAI, list[Json]]]:
+    """A model that takes one step a turn in each conversation, and then stops. Also gives the requests to it."""
     requests: list[Json] = []
 
     class Model(BaseHTTPRequestHandler):
@@ -51,28 +53,38 @@ def converse(host: str, command: list[str], *script: Step) -> list[Json]:
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
-            self.wfile.write(json.dumps(_completion(script, requests)).encode())
-
-    async def run(port: int) -> None:
-        async with AsyncOpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="unused", max_retries=0) as model:
-            await HOSTS[host](model, command)
+            self.wfile.write(json.dumps(_completion(script, requests[-1])).encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
-            asyncio.run(run(server.server_port))
+            yield (
+                AsyncOpenAI(base_url=f"http://127.0.0.1:{server.server_port}/v1", api_key="unused", max_retries=0),
+                requests,
+            )
         finally:
             server.shutdown()
+
+
+def converse(host: str, command: list[str], *script: Step) -> list[Json]:
+    """Gives the requests that the model received."""
+
+    async def run(model: AsyncOpenAI) -> None:
+        async with model:
+            await HOSTS[host](model, command)
+
+    with scripted(*script) as (model, requests):
+        asyncio.run(run(model))
     assert len(requests) == len(script) + 1
     return requests
 
 
-def _completion(script: tuple[Step, ...], requests: list[Json]) -> Json:
-    turn = len(requests) - 1
+def _completion(script: tuple[Step, ...], request: Json) -> Json:
+    turn = sum(message["role"] == "assistant" for message in request["messages"])
     choice: Json = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "Done."}}
     if turn < len(script):
         step = script[turn]
-        name, args = step(requests[-1]) if callable(step) else step
+        name, args = step(request) if callable(step) else step
         call = {"id": f"call-{turn}", "type": "function", "function": {"name": name, "arguments": json.dumps(args)}}
         choice |= {"finish_reason": "tool_calls", "message": {"role": "assistant", "tool_calls": [call]}}
     return {"id": f"turn-{turn}", "object": "chat.completion", "created": 1, "model": "scripted", "choices": [choice]}

@@ -51,6 +51,13 @@ fn arm(check: &mut Checker, at: &At, name: &str, arm: &file::Arm, file: &File, c
             "add one of `strict`, `alias`, `quote`, `off`",
         );
     }
+    let summaries =
+        own_rules.iter().chain(common_rules).filter_map(|&rule| check.in_rule(file, rule, "summary")?.as_str());
+    let quoted = summaries.flat_map(placeholders).find(|name| is_content(name, file));
+    if let Some(name) = quoted.filter(|_| arm.provenance.is_none() && !file.arms.is_empty()) {
+        let message = format!("a summary quotes `{name}` as it is, though anyone may have written that");
+        check.warn(at, &message, "add a `provenance`, which then applies to it");
+    }
     let own_rules = own_rules.into_iter().filter(|rule| !common_rules.contains(rule));
     let plain = Arm::plain(name, common_rules.iter().copied().chain(own_rules).collect());
     let is_first_version = file.version == Some(1);
@@ -124,21 +131,25 @@ pub fn weight(check: &mut Checker, at: &At, weight: Option<f64>) -> f64 {
 /// The first `content` value or argument that the arm's handles or guidance cite. It is read from the file, so that
 /// it is found even when the guidance has another mistake.
 fn content_cited(arm: &file::Arm, file: &File) -> Option<String> {
-    fn placeholders(value: &serde_json::Value, names: &mut Vec<String>) {
+    fn cited_in(value: &serde_json::Value, names: &mut Vec<String>) {
         match value {
-            serde_json::Value::String(text) => {
-                let template = Template::parse(text, |name| Some(name.to_owned()));
-                names.extend(template.iter().flat_map(Template::slots).cloned());
-            }
-            serde_json::Value::Array(items) => items.iter().for_each(|item| placeholders(item, names)),
-            serde_json::Value::Object(members) => members.values().for_each(|value| placeholders(value, names)),
+            serde_json::Value::String(text) => names.extend(placeholders(text)),
+            serde_json::Value::Array(items) => items.iter().for_each(|item| cited_in(item, names)),
+            serde_json::Value::Object(members) => members.values().for_each(|value| cited_in(value, names)),
             _ => {}
         }
     }
     let mut names = arm.handles.clone();
     for guidance in arm.guidance.iter().filter_map(|name| file.guidance.get(name)) {
-        guidance.args.values().chain([&guidance.text.clone().into()]).for_each(|value| placeholders(value, &mut names));
+        guidance.args.values().chain([&guidance.text.clone().into()]).for_each(|value| cited_in(value, &mut names));
     }
-    let is_content = |value: &file::Value| value.from != Some(Origin::Server) && value.mint.is_none();
-    names.into_iter().find(|name| name.starts_with("args.") || file.values.get(name).is_some_and(is_content))
+    names.into_iter().find(|name| name.starts_with("args.") || is_content(name, file))
+}
+
+fn placeholders(text: &str) -> Vec<String> {
+    Template::parse(text, |name| Some(name.to_owned())).iter().flat_map(Template::slots).cloned().collect()
+}
+
+fn is_content(name: &str, file: &File) -> bool {
+    file.values.get(name).is_some_and(|value| value.from != Some(Origin::Server) && value.mint.is_none())
 }
