@@ -65,7 +65,8 @@ def test_a_value_or_page_from_another_replica_is_refused_until_the_store_is_back
         assert CAUSE in refusal(b.call("read_document", name=names(listing)[0]))
         assert CAUSE in refusal(b.call("tooltap_read", handle=way_back(cut)[0], page=1))
         assert library.received() == []
-        b.wait_until(UP, 0)
+        for each in (a, b):
+            each.wait_until(UP, 0)
         assert b.metric("tooltap_state_errors_total") > 0
         assert [b.admin("GET", path)[0] for path in ("/healthz", "/readyz")] == [200, 200]
 

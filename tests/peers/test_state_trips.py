@@ -42,19 +42,18 @@ def wire(fleet: Fleet, valkey: Valkey) -> Iterator[Wire]:
 
 def test_a_call_that_needs_state_makes_one_trip_up_and_one_down_only_with_news(wire: Wire, fleet: Fleet) -> None:
     a, b = fleet.pair(**TREATED)
-    for each in (a, b):
-        # The write guard lists the tools, once a process.
-        each.call("list_documents", "warm-up")
-
+    # The write guard first lists the tools, once for a run at each replica.
     listing, path = wire.count(a, "list_documents")
-    assert path == "sUs"
+    assert path == "UsUs"
+    assert wire.count(b, "list_documents")[1] == "UsU"
     assert wire.count(b, "list_documents")[1] == "sU"
     assert wire.count(b, "read_document", name=advised(listing))[1] == "sU"
     cut, path = wire.count(a, "read_document", name=LEDGER)
     assert path == "sUs"
-    # A call that we answer has no upstream between its trips. The second fetches the remainder, once a replica.
+    # A call that we answer has no upstream between its trips. The first to show a page remembers it for the
+    # write-back guard, and any other replica fetches the remainder once.
     paths = [wire.count(each, "tooltap_read", handle=way_back(cut)[0], page=2)[1] for each in (a, b, b)]
-    assert paths == ["s", "ss", "s"]
+    assert paths == ["ss", "ss", "s"]
 
 
 def test_a_call_that_needs_no_state_makes_no_trip(wire: Wire, fleet: Fleet) -> None:
