@@ -166,6 +166,8 @@ fn serve_gives_each_session_a_process_of_a_command_and_keeps_other_clients_ids_a
     assert_eq!(client.post("/echo/mcp", &first, &call(1)).response().status, 404);
     process.signal(Signal::TERM);
     assert_eq!(pids.map(is_alive), [false; 3]);
+    // It is we who forget a session, as on a restart.
+    assert_eq!(lab.statuses().last().unwrap(), "proxy_error");
 }
 
 #[test]

@@ -14,7 +14,7 @@ use super::gateway::Gateway;
 use super::request_body::RequestBody;
 use super::responses::{json, refusal};
 use super::target::{SESSION_HEADER, Target};
-use super::upstream::{ask_uncompressed, is_failure};
+use super::upstream::{Blame, ask_uncompressed, is_failure};
 use super::watch::watch;
 use crate::base::limits::Limits;
 use crate::policy::route::segments;
@@ -206,7 +206,9 @@ async fn answer(
             Ok(bytes) => bytes,
             Err(error) => return exchange.failure(error.status(), &error.to_string(), batch),
         };
-        if is_failure(head.status) {
+        if let Some(Blame { status, cause }) = head.extensions.get() {
+            exchange.fail(*status, cause);
+        } else if is_failure(head.status) {
             exchange.fail(Status::UpstreamError, &format!("the upstream answered HTTP {}", head.status));
         }
         let Relayed { edits, withheld, mut replies, .. } =

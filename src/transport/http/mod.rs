@@ -29,4 +29,4 @@ pub use listener::listen;
 pub use responses::{json, refusal, response};
 pub use router::Router;
 pub use target::name_run;
-pub use upstream::{Upstream, connect_service, is_failure};
+pub use upstream::{Blame, Upstream, connect_service, is_failure};

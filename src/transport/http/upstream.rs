@@ -124,6 +124,13 @@ impl Service for Upstream {
     }
 }
 
+/// An extension of the answer of an upstream within this process, which knows why it refused and whose fault that is.
+#[derive(Clone)]
+pub struct Blame {
+    pub status: Status,
+    pub cause: String,
+}
+
 /// Whether an MCP server's status says that it could not take the call, whatever the body says.
 pub fn is_failure(status: http::StatusCode) -> bool {
     matches!(status.as_u16(), 401 | 403 | 404 | 408 | 429 | 500..)

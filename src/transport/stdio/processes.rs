@@ -16,8 +16,9 @@ use super::child::Server;
 use super::front::{Front, read_message};
 use crate::base::limits::Limits;
 use crate::base::random::random_hex;
+use crate::record::Status;
 use crate::transport::http::body::Body;
-use crate::transport::http::{Upstream, json, refusal};
+use crate::transport::http::{Blame, Upstream, json, refusal};
 use crate::wire::mcp;
 
 /// Where a server command has its endpoint.
@@ -39,8 +40,23 @@ struct Process {
     used: Instant,
 }
 
-/// The status to refuse a request with, and the cause.
-type Refused = (StatusCode, String);
+/// The status to refuse a request with, and what the trace says of it.
+type Refused = (StatusCode, Blame);
+
+/// What a server that spoke HTTP itself would have refused.
+fn by_server(status: StatusCode, cause: impl Into<String>) -> Refused {
+    (status, Blame { status: Status::UpstreamError, cause: cause.into() })
+}
+
+fn by_proxy(status: StatusCode, cause: impl Into<String>) -> Refused {
+    (status, Blame { status: Status::ProxyError, cause: cause.into() })
+}
+
+fn answer_of((status, blame): Refused) -> Response<Body> {
+    let mut response = refusal(status, &blame.cause);
+    response.extensions_mut().insert(blame);
+    response
+}
 
 impl Processes {
     pub fn new(command: impl Fn() -> Command + Send + Sync + 'static, limits: Arc<Limits>) -> Arc<Self> {
@@ -48,8 +64,9 @@ impl Processes {
     }
 
     pub fn upstream(self: Arc<Self>) -> Upstream {
-        let or_refusal = |answer: Result<_, Refused>| answer.unwrap_or_else(|(status, cause)| refusal(status, &cause));
-        Upstream::within(PATH, move |request| self.clone().answer(request).map(or_refusal).boxed())
+        Upstream::within(PATH, move |request| {
+            self.clone().answer(request).map(|it| it.unwrap_or_else(answer_of)).boxed()
+        })
     }
 
     pub async fn end_all(&self) {
@@ -60,7 +77,7 @@ impl Processes {
     async fn answer(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, Refused> {
         let (head, body) = request.into_parts();
         if ![PATH, "/"].contains(&head.uri.path()) {
-            return Err((StatusCode::NOT_FOUND, format!("a server command has only the path {PATH}")));
+            return Err(by_server(StatusCode::NOT_FOUND, format!("a server command has only the path {PATH}")));
         }
         let session =
             head.headers.get(mcp::SESSION_HEADER).map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
@@ -73,10 +90,13 @@ impl Processes {
             }
             Method::POST => {}
             _ => {
-                return Err((StatusCode::METHOD_NOT_ALLOWED, "without a session, this server takes posts only".into()));
+                return Err(by_server(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    "without a session, this server takes posts only",
+                ));
             }
         }
-        let doc = read_message(body, &self.limits).await.map_err(|cause| (StatusCode::BAD_REQUEST, cause))?;
+        let doc = read_message(body, &self.limits).await.map_err(|cause| by_server(StatusCode::BAD_REQUEST, cause))?;
         match doc.root().str_at(&["method"]).as_deref() {
             Some("initialize") => {}
             // Without a session, a request is cancelled by closing its stream. Its id may be another client's too.
@@ -93,8 +113,9 @@ impl Processes {
     }
 
     fn find(&self, session: &Option<String>) -> Result<Arc<Front>, Refused> {
-        let front = self.by_session.lock().get_mut(session).and_then(Process::take_turn);
-        front.ok_or((StatusCode::NOT_FOUND, "the session has ended".into()))
+        let front = self.by_session.lock().get_mut(session).map(Process::take_turn);
+        let front = front.ok_or_else(|| by_proxy(StatusCode::NOT_FOUND, "the session has ended"))?;
+        front.ok_or_else(|| by_server(StatusCode::NOT_FOUND, "the session's server command has ended"))
     }
 
     fn find_or_start(&self, session: Option<String>) -> Result<Arc<Front>, Refused> {
@@ -109,10 +130,10 @@ impl Processes {
         all.extract_if(|_, it| it.front.has_ended() || is_old(it)).for_each(|(_, it)| drop(tokio::spawn(it.end())));
         if all.len() >= MOST_PROCESSES {
             let cause = format!("this server command has its limit of {MOST_PROCESSES} sessions in use");
-            return Err((StatusCode::SERVICE_UNAVAILABLE, cause));
+            return Err(by_proxy(StatusCode::SERVICE_UNAVAILABLE, cause));
         }
         let started = Server::start((self.command)().stdin(Stdio::piped()).stdout(Stdio::piped()));
-        let failed = |error| (StatusCode::BAD_GATEWAY, format!("cannot start the server command: {error}"));
+        let failed = |error| by_server(StatusCode::BAD_GATEWAY, format!("cannot start the server command: {error}"));
         let mut server = started.map_err(failed)?;
         let front = Front::start(&mut server.child, session.is_none(), self.limits.clone()).map_err(failed)?;
         all.insert(session, Process { server, front: front.clone(), used: Instant::now() });
