@@ -125,9 +125,10 @@ pub fn read_wanted(traces: &[PathBuf], wanted: Wanted, sink: &mut impl Sink) -> 
     read_quickly(traces, wanted, &Shortcut { skim: &|_| None, take: |_, (), _| true }, sink)
 }
 
-/// The whole records of some runs, from traces that have been read once and so need no checking.
+/// The records of some runs, less their results, from traces that have been read once and so need no checking.
 pub fn stories(traces: &[PathBuf], ids: &[&str]) -> Result<Stories> {
-    let (mut stories, listed) = (Stories::of(ids.iter().map(|id| id.to_string())), HashSet::<_>::from_iter(ids));
+    let (mut stories, listed) =
+        (Stories::of(ids.iter().map(|id| id.to_string())).without_results(), HashSet::<_>::from_iter(ids));
     let unlisted = |line: &[u8]| read::run_of_call(line).filter(|run| !listed.contains(run)).map(drop);
     read_quickly(traces, Wanted::Runs(ids), &Shortcut { skim: &unlisted, take: |_, (), _| true }, &mut stories)?;
     Ok(stories)

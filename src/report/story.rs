@@ -10,6 +10,7 @@ use crate::record::{self, Record, Sink};
 pub struct Stories {
     records: HashMap<String, Vec<Entry>>,
     file: usize,
+    keeps_results: bool,
     pub warnings: Vec<String>,
 }
 
@@ -22,7 +23,12 @@ struct Entry {
 
 impl Stories {
     pub fn of(runs: impl Iterator<Item = String>) -> Self {
-        Self { records: runs.map(|id| (id, Vec::new())).collect(), file: 0, warnings: Vec::new() }
+        Self { records: runs.map(|id| (id, Vec::new())).collect(), file: 0, keeps_results: true, warnings: Vec::new() }
+    }
+
+    /// For a reader that shows no recorded result. They are most of a trace, and a proxy makes reports too.
+    pub fn without_results(self) -> Self {
+        Self { keeps_results: false, ..self }
     }
 
     /// The run's own records, the earliest first.
@@ -69,7 +75,12 @@ impl Stories {
 }
 
 impl Sink for Stories {
-    fn add(&mut self, record: Record, line: &[u8]) {
+    fn add(&mut self, mut record: Record, line: &[u8]) {
+        match &mut record {
+            Record::Call(call) if !self.keeps_results => call.result = None,
+            Record::List(list) if !self.keeps_results => list.result = None,
+            _ => {}
+        }
         if let Some(records) = record.owner().1.and_then(|id| self.records.get_mut(id)) {
             records.push(Entry { record, file: self.file, hash: blake3::hash(line) });
         }

@@ -84,7 +84,7 @@ impl Metrics {
         let mut gauges = vec![
             ("paused", "Whether treatment is switched off", runs.is_paused().into()),
             ("runs", "Runs that are not yet idle", runs.live.count()),
-            ("connections", "Open connections from clients", connections),
+            ("connections", "Open connections from clients, and calls that go on without one", connections),
             ("stored_bytes", "What runs remember", usage.stored.load(Relaxed)),
             ("buffered_bytes", "Messages being held", usage.buffered.load(Relaxed)),
             ("trace_backlog_bytes", "Records that have yet to reach PostgreSQL", trace.backlog() as usize),

@@ -19,7 +19,7 @@ use crate::wire::rpc::{self, Message, Reply};
 pub fn answer<'a>(cx: &mut Context<'a>, caller: &'a Caller, message: Json<'a>, repeatable: bool) {
     match Message::read(message) {
         Message::Response { id: Some(id), reply } => {
-            match cx.session.pending.answer(caller, &id, repeatable.then_some(cx.now)) {
+            match cx.session.pending.answer(caller, &id, repeatable.then_some((cx.now, &cx.runs.limits))) {
                 Some(pending) => reply_to(cx, caller, &pending, message, reply),
                 None => stray(cx, caller, reply),
             }

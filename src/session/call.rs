@@ -25,8 +25,8 @@ pub struct OpenCall {
     pub(super) noted: AtomicBool,
     pub(super) fate: Mutex<Fate>,
     settled: AtomicBool,
-    /// For its arguments, which a task holds long after its request.
-    _reservation: Reservation,
+    /// For its arguments, which a task holds long after its request. It ends when the call is settled.
+    reservation: Mutex<Reservation>,
 }
 
 /// How a call ends if nothing more happens to it.
@@ -68,14 +68,20 @@ impl OpenCall {
     ) -> Arc<Self> {
         static CALLS: AtomicU64 = AtomicU64::new(0);
         live.iter().filter(|_| shared.is_none()).for_each(|live| live.call_began());
-        let _reservation = Reservation::taken(limits, call.args.len() + call.restored.as_ref().map_or(0, String::len));
+        let reservation = Reservation::taken(limits, Self::size_of(&call)).into();
         let (number, fate, (noted, settled)) = (CALLS.fetch_add(1, Relaxed), Fate::Stopped.into(), Default::default());
-        Arc::new(Self { call, live, shared, number, noted, fate, settled, _reservation })
+        Arc::new(Self { call, live, shared, number, noted, fate, settled, reservation })
+    }
+
+    /// The bytes that its arguments take.
+    pub(super) fn size_of(call: &Operation) -> usize {
+        call.args.len() + call.restored.as_ref().map_or(0, String::len)
     }
 
     /// Takes the right to record it. True for the first caller only.
     pub(super) fn claim(&self, now: Micros) -> bool {
         let first = !self.settled.swap(true, Relaxed);
+        *self.reservation.lock() = Reservation::default();
         self.live.iter().filter(|_| first && self.shared.is_none()).for_each(|live| live.call_ended(now));
         first
     }

@@ -43,7 +43,7 @@ fn oversized_nested_and_dripping_input_is_refused_under_a_memory_cap_while_other
     let (address, load) = (client.address, Load::start(client.address, "others"));
     let (chunked, chunk) =
         (Raw::head("big", "transfer-encoding: chunked"), format!("{MIB:x}\r\n{}\r\n", " ".repeat(MIB)));
-    let bomb = gzip(&" ".repeat(16 * MIB)).repeat(16);
+    let bomb = gzip(" ".repeat(16 * MIB)).repeat(16);
     let drip = Duration::from_millis(100);
     std::thread::scope(|threads| {
         for _ in 0..40 {
@@ -264,4 +264,44 @@ fn a_small_message_passes_however_little_may_be_held_and_however_it_is_framed() 
         drop(flow);
         assert_eq!(!sent.text().contains("--max-buffered"), passes);
     }
+}
+
+#[test]
+fn an_encoding_within_another_is_read_unless_it_is_padded() {
+    let (lab, twice) = (Lab::plain(), [JSON, ("content-encoding", "gzip, gzip")]);
+    let serve = Serve::start(&lab, "");
+    let padded = gzip([gzip("").repeat(100_000), gzip(call(1))].concat());
+    let mut refused = serve.client.send("POST /mcp", &twice, full(padded)).response();
+    assert_eq!(refused.status, 415);
+    assert_has(&refused.text(), "padded");
+
+    // Its inner encoding is larger than what any body is allowed, whatever was sent.
+    let (sent, received) = serve.post(R1, &[], &call(2));
+    let large = reply(2, &text_result(&(0..400_000_u64).map(|n| (n * n % 999_983).to_string()).collect::<String>()));
+    assert!(gzip(&large).len() > MIB / 2);
+    received.stream(&twice).send(gzip(gzip(&large)));
+    assert!(sent.text() == large);
+}
+
+#[test]
+fn a_call_whose_client_left_counts_as_a_connection_and_leaves_room_for_others() {
+    let lab = Lab::plain();
+    let (serve, admin) = Admin::serve(&lab, "--max-connections 8");
+    let session = [("mcp-session-id", "s")];
+    let mut hung = Vec::new();
+    for id in 1..=6 {
+        let (sent, received) = serve.post(R1, &session, &call(id));
+        let flow = received.stream(&[("content-type", "text/event-stream")]);
+        drop(sent.response());
+        hung.push(flow);
+        until(|| (admin.metric("connections") + admin.refused("connections") == id).then_some(()));
+    }
+    let followed = admin.metric("connections") as usize;
+    // Its client's connection may or may not have closed by the time that a call asks for a place.
+    assert!((3..=4).contains(&followed), "{followed}");
+    hung.pop().unwrap().await_hang_up();
+    assert_eq!(serve.exchange(R1, &session, &call(7), &answer(7)), answer(7));
+    hung[0].send(event(&answer(1)));
+    until(|| (lab.statuses().len() == 8 - followed).then_some(()));
+    assert_eq!(lab.statuses(), [vec!["proxy_error"; 6 - followed], vec!["ok"; 2]].concat());
 }

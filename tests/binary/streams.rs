@@ -139,6 +139,23 @@ fn a_client_that_leaves_a_resumable_stream_can_come_back_for_its_result() {
 }
 
 #[test]
+fn large_calls_that_were_answered_shut_out_no_other_and_the_last_can_still_be_repeated() {
+    let lab = Lab::treated("");
+    let serve = Serve::start(&lab, "--max-buffered 1MiB");
+    let large = call(1).replace(r#""arguments":{"#, &format!(r#""arguments":{{"text":"{}","#, "x ".repeat(100_000)));
+    assert!(large.len() > 200_000);
+    for _ in 0..10 {
+        let (mut stream, flow) = open_stream(serve.post(R1, &[SESSION], &large));
+        flow.send(PRIMING);
+        flow.send(numbered_answer());
+        stream.expect(&format!("{PRIMING}{}", lab.expected(&numbered_answer())));
+    }
+    assert_eq!(resume(&serve, R1, &[SESSION]), lab.expected(&numbered_answer()));
+    serve.stop();
+    lab.assert_recorded(&["ok"; 10]);
+}
+
+#[test]
 fn a_stream_that_is_never_resumed_ends_as_the_upstreams_fault() {
     let lab = Lab::treated("[runs]\nidle = '1s'");
     let serve = Serve::start(&lab, "");

@@ -150,7 +150,7 @@ impl Admin {
             "/readyz" if self.traffic.open.is_closed() => say(StatusCode::SERVICE_UNAVAILABLE, "draining"),
             "/metrics" => {
                 let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-                answer(StatusCode::OK, kind, self.runtime.render_metrics(self.traffic.open.len()))
+                answer(StatusCode::OK, kind, self.runtime.render_metrics(self.traffic.count()))
             }
             "/report" => match (self.report)().await {
                 Ok(page) => answer(StatusCode::OK, "text/html; charset=utf-8", page),

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
@@ -24,6 +26,9 @@ use crate::wire::sse::{Event, Splitter};
 pub const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 
 const MOST_ENCODINGS: usize = 2;
+/// What is compressed already shrinks little more. So between two encodings a body may have this many times the bytes that
+/// were sent, and this many more. Otherwise a few KB could stand for millions of gzip members that hold nothing.
+const MOST_GROWTH_BETWEEN: (usize, usize) = (8, 512 << 10);
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -37,11 +42,14 @@ pub enum BodyError {
     Encoding(String),
     #[error("the content is encoded more than {MOST_ENCODINGS} times over")]
     Layers,
+    #[error("the content's inner encoding is padded: the outer one shrinks it more than {} times", MOST_GROWTH_BETWEEN.0)]
+    Padded,
 }
 
 impl BodyError {
     fn of(what: &'static str, error: io::Error) -> Self {
-        error.downcast().map_or_else(|error| Self::Broken(what, error), Self::Past)
+        let ours = error.downcast().map(Self::Past).or_else(io::Error::downcast);
+        ours.unwrap_or_else(|error| Self::Broken(what, error))
     }
 
     /// How to refuse a request with this body.
@@ -51,7 +59,7 @@ impl BodyError {
             Self::Past(Past { limit: Limit::ClientTimeout, .. }) => http::StatusCode::REQUEST_TIMEOUT,
             Self::Past(_) => http::StatusCode::SERVICE_UNAVAILABLE,
             Self::Broken(..) => http::StatusCode::BAD_REQUEST,
-            Self::Encoding(_) | Self::Layers => http::StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::Encoding(_) | Self::Layers | Self::Padded => http::StatusCode::UNSUPPORTED_MEDIA_TYPE,
         }
     }
 
@@ -162,8 +170,18 @@ pub fn decoded(headers: &mut HeaderMap, mut body: Body) -> Result<Body, BodyErro
     if encodings.clone().count() > MOST_ENCODINGS {
         return Err(BodyError::Layers);
     }
-    for encoding in encodings {
-        let encoded = StreamReader::new(body.into_data_stream());
+    let allowance = Arc::new(AtomicUsize::new(MOST_GROWTH_BETWEEN.1));
+    for (layer, encoding) in encodings.enumerate() {
+        let allowance = allowance.clone();
+        let encoded = StreamReader::new(body.into_data_stream().map(move |chunk| {
+            let size = chunk.as_ref().map_or(0, Bytes::len);
+            let after = |left: usize| match layer {
+                0 => Some(left.saturating_add(size * MOST_GROWTH_BETWEEN.0)),
+                _ => left.checked_sub(size),
+            };
+            allowance.fetch_update(Relaxed, Relaxed, after).map_err(|_| io::Error::other(BodyError::Padded))?;
+            chunk
+        }));
         let decoder: Box<dyn AsyncRead + Send + Unpin> = match encoding {
             "gzip" | "x-gzip" => {
                 let mut decoder = GzipDecoder::new(encoded);

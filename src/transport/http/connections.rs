@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -40,6 +40,18 @@ impl Connections {
     /// Within the runtime's limits.
     pub fn of(runtime: &Runtime) -> Arc<Self> {
         Self::new(runtime.runs.limits.clone(), runtime.runs.limits.connections)
+    }
+
+    /// How many places are taken, of those that [`Self::of`] gives.
+    pub(super) fn count(&self) -> usize {
+        self.limits.connections.min(Semaphore::MAX_PERMITS) - self.free.available_permits()
+    }
+
+    /// The place of a connection, for a call that goes on without its client. Such calls leave half of the places free, so
+    /// that a tool which hangs does not shut out the callers of all others.
+    pub(super) fn spare(&self) -> Option<OwnedSemaphorePermit> {
+        let is_roomy = self.free.available_permits() > self.limits.connections / 2;
+        is_roomy.then(|| self.free.clone().try_acquire_owned().ok())?
     }
 
     /// Takes no more, and resolves once every call has been answered and every connection has closed.

@@ -9,8 +9,10 @@ use std::task::{Context, Poll};
 use futures_util::{Stream, StreamExt};
 use http::{Response, StatusCode};
 
+use super::Connections;
 use super::body::Body;
 use super::responses::{json, refusal};
+use crate::base::limits::Limit;
 use crate::record::Status;
 use crate::runtime::Runtime;
 use crate::session::{Caller, Event, Fate, Pending, RequestKind};
@@ -80,11 +82,16 @@ impl Drop for Exchange {
 pub struct Lasting<T: 'static> {
     work: Option<Pin<Box<dyn Stream<Item = T> + Send>>>,
     exchange: Arc<Exchange>,
+    connections: Arc<Connections>,
 }
 
 impl<T> Lasting<T> {
-    pub fn new(exchange: Arc<Exchange>, work: impl Stream<Item = T> + Send + 'static) -> Self {
-        Self { work: Some(Box::pin(work)), exchange }
+    pub fn new(
+        exchange: Arc<Exchange>,
+        connections: Arc<Connections>,
+        work: impl Stream<Item = T> + Send + 'static,
+    ) -> Self {
+        Self { work: Some(Box::pin(work)), exchange, connections }
     }
 
     /// The work gave what it had to give.
@@ -108,9 +115,14 @@ impl<T> Drop for Lasting<T> {
         {
             let exchange = self.exchange.clone();
             exchange.caller.gone.store(true, Relaxed);
+            let Some(permit) = self.connections.spare() else {
+                let past = self.connections.limits.refuse(Limit::Connections, "following a call whose client left");
+                return drop(exchange.fail(Status::ProxyError, &past.cause));
+            };
             let patience = exchange.runtime.runs.engine(exchange.pending[0].live.as_deref()).policy.runs.idle;
             runtime.spawn(tokio::time::timeout(patience, async move {
                 while exchange.outlives_client() && work.next().await.is_some() {}
+                drop(permit);
             }));
         }
     }

@@ -102,6 +102,7 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
         gateway.runtime.restore_mirrors(&exchange.caller, &exchange.pending, &mut head.headers);
         sent = splice_shared(&plain, edits).concat().into();
     }
+    let connections = gateway.connections.clone();
     let answer = {
         let exchange = exchange.clone();
         async move {
@@ -123,7 +124,7 @@ pub async fn post(gateway: Arc<Gateway>, target: Target, mut head: Parts, body: 
             }
         }
     };
-    let mut lasting = Lasting::new(exchange, stream::once(answer));
+    let mut lasting = Lasting::new(exchange, connections, stream::once(answer));
     let response = lasting.next().await;
     lasting.done();
     response.unwrap_or_default()

@@ -27,7 +27,7 @@ pub fn watch(
     exchange: Arc<Exchange>,
     response: Response<Body>,
 ) -> Response<Body> {
-    let (mut head, body) = response.into_parts();
+    let ((mut head, body), connections) = (response.into_parts(), gateway.connections.clone());
     let body = match body::decoded(&mut head.headers, body) {
         Ok(body) => body,
         Err(error) => return exchange.failure(error.status(), &error.to_string(), exchange.pending.len() > 1),
@@ -67,7 +67,7 @@ pub fn watch(
             yield last;
         }
     };
-    Response::from_parts(head, body::streamed(Lasting::new(exchange, chunks)))
+    Response::from_parts(head, body::streamed(Lasting::new(exchange, connections, chunks)))
 }
 
 struct Watcher {

@@ -104,8 +104,8 @@ pub fn event(message: &str) -> String {
     format!("event: message\ndata: {message}\n\n")
 }
 
-pub fn gzip(text: &str) -> Vec<u8> {
+pub fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.write_all(content.as_ref()).unwrap();
     encoder.finish().unwrap()
 }
