@@ -3,13 +3,14 @@
 
 use std::cell::OnceCell;
 
+use super::given::Given;
 use super::log::CallLog;
 use crate::policy::matcher::{CallTest, Matcher, Test};
 use crate::policy::{Callee, Policy};
 use crate::record::Status;
 use crate::record::redact::Redactor;
 use crate::result::ResultView;
-use crate::result::verdict::{self, all, any, passes, same_text};
+use crate::result::verdict::{self, all, any, passes};
 use crate::wire::json::{Doc, Json};
 use crate::wire::mcp::READ_RESOURCE;
 
@@ -32,11 +33,14 @@ pub struct Calls<'a> {
     pub keys: &'a [Redactor],
     /// Each call's arguments and values, once they have been asked for.
     parsed: Vec<[OnceCell<Option<Doc<'a>>>; 2]>,
+    /// For each of the policy's values, likewise.
+    given: Vec<OnceCell<Given<'a>>>,
 }
 
 impl<'a> Calls<'a> {
     pub fn new(calls: &'a [CallLog], policy: &'a Policy, keys: &'a [Redactor]) -> Self {
-        Self { calls, policy, keys, parsed: calls.iter().map(|_| Default::default()).collect() }
+        let given = policy.values.iter().map(|_| OnceCell::new()).collect();
+        Self { calls, policy, keys, given, parsed: calls.iter().map(|_| Default::default()).collect() }
     }
 
     /// As they were forwarded.
@@ -122,13 +126,9 @@ impl<'a> Calls<'a> {
 
     /// Whether the result of a call before `at` gave `found` as this value.
     fn was_given(&self, value: usize, found: Json, at: usize) -> Option<bool> {
-        let (name, found) = (&self.policy.values[value].name, found.to_text());
-        let gave = |earlier| {
-            let Some(given) = self.values(earlier).and_then(|values| values.get(name)) else { return Some(false) };
-            let same = given.items().map(|it| same_text(&it.to_text(), &found, self.keys));
-            any(same.chain(given.items().nth(crate::record::MOST_MATCHES - 1).map(|_| None)))
-        };
-        any((0..at).rev().map(gave))
+        let name = &self.policy.values[value].name;
+        let lists = (0..self.calls.len()).filter_map(|at| Some((at, self.values(at)?.get(name)?)));
+        self.given[value].get_or_init(|| Given::new(lists, self.keys)).has(&found.to_text(), at)
     }
 }
 

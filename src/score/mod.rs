@@ -8,6 +8,7 @@ mod contrasts;
 mod estimate;
 mod finding;
 pub mod gates;
+mod given;
 mod health;
 pub mod log;
 mod matching;
