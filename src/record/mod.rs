@@ -6,6 +6,7 @@ pub mod fault;
 mod order;
 mod records;
 pub mod redact;
+mod secrets;
 pub mod state;
 
 pub use fault::FaultKind;

@@ -1,50 +1,15 @@
 //! Secrets become keyed digests before they reach a trace: equal secrets stay equal, and none can be read back.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use regex::bytes::Regex;
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use serde_json::value::RawValue;
 
-use crate::wire::json::{Edit, Json, Kind, Tape, quote, splice};
+use super::secrets;
+pub use super::secrets::{is_secret_name, named_secrets};
+use crate::wire::json::{Edit, Json, Kind, Tape, escape, quote, splice};
 
 const MARK: &str = "[redacted:";
-
-/// A name that ends in one of these holds a secret.
-const SECRET_NAMES: &str = "password|passwd|pwd|passphrase|secret|token|api.?key|access.?key|secret.?key|private.?key|\
-                            signing.?key|authorization|cookie|credentials?";
-/// These tokens are places in a list, not credentials.
-const PLACES: [&str; 6] = ["page", "next", "continuation", "cursor", "progress", "pagination"];
-
-/// Secrets in free text. Where an alternative has a group, only that is the secret.
-static IN_TEXT: LazyLock<Regex> = LazyLock::new(|| {
-    let quoted = r#""((?:[^"\\\n]|\\.)+)|\\+"([^"\\\n]+)|'([^'\n]+)"#;
-    let bare = r#"(?P<bare>[^\s"'\\&,;{\[](?:[^\s"'\\]|\\[^\s"'\\nrt]|["'][\w])*)"#;
-    let alternatives = [
-        r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-[^-]+)*(?:-----END [A-Z ]*PRIVATE KEY-----)?",
-        r"\b(?:AKIA|ASIA)[0-9A-Z]{16}\b",
-        r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|sk-|[sr]k_live_|[sr]k_test_|AIza|hf_|npm_)[\w-]{16,}",
-        r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
-        r"\b(?:[Bb]earer|(?i:authorization): *\w+) +([\w.~+/=-]{8,})",
-        // A password may hold `@`, so the last one before the path ends it. One with `/` is told from a port by its letters.
-        r#"://[^\s/:@"']*:([^\s/"'?#]+|[0-9]*[^\s/@"'0-9][^\s@"']*)@"#,
-        &format!(r#"(?i:{SECRET_NAMES})\\*["']?[ \t]*(?:[:=]|%3[Dd])[ \t]*(?:{quoted}|{bare})"#),
-    ];
-    Regex::new(&format!("(?-u){}", alternatives.join("|"))).expect("the pattern is fixed")
-});
-
-static NAME: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(&format!("(?i-u)(?:{SECRET_NAMES})$")).expect("the pattern is fixed"));
-
-/// Whether a field of this name holds a secret.
-pub fn is_secret_name(name: &str) -> bool {
-    NAME.is_match(name.as_bytes()) && !is_place(name.as_bytes())
-}
-
-fn is_place(name: &[u8]) -> bool {
-    let letters: Vec<_> = name.iter().filter(|byte| byte.is_ascii_alphabetic()).map(u8::to_ascii_lowercase).collect();
-    letters.strip_suffix(b"token").is_some_and(|rest| PLACES.iter().any(|place| rest.ends_with(place.as_bytes())))
-}
 
 /// Whether `text` holds a digest in place of a secret.
 pub fn is_redacted(text: &str) -> bool {
@@ -103,13 +68,18 @@ impl Redactor {
 
     /// `text` without the secrets that it shows by its form, or any of `known`.
     pub fn text_without(&self, text: &str, known: &[String]) -> String {
-        let quoted = known
-            .iter()
-            .flat_map(|secret| [secret.clone(), crate::wire::json::escape(secret)].map(|form| (form, secret)));
         let mut edits: Vec<_> =
             secrets_in(text).map(|range| Edit::new(range.clone(), self.digest(&text[range]))).collect();
-        for (form, secret) in quoted {
-            edits.extend(text.match_indices(&form).map(|(at, _)| Edit::new(at..at + form.len(), self.digest(secret))));
+        let known = known.iter().filter(|secret| (1..=text.len()).contains(&secret.len()));
+        let spelled: Vec<_> = known.flat_map(|secret| [(secret.clone(), secret), (escape(secret), secret)]).collect();
+        if !spelled.is_empty() {
+            let mut finder = AhoCorasick::builder();
+            finder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::NoncontiguousNFA));
+            let Ok(finder) = finder.build(spelled.iter().map(|(form, _)| form)) else { return self.digest(text) };
+            let digested = |found: aho_corasick::Match| {
+                Edit::new(found.range(), self.digest(spelled[found.pattern().as_usize()].1))
+            };
+            edits.extend(finder.find_iter(text).map(digested));
         }
         splice(text, 0..text.len(), edits)
     }
@@ -152,45 +122,11 @@ impl Redactor {
     }
 }
 
-/// The strings under secret names within `json`.
-pub fn named_secrets(json: Json) -> Vec<String> {
-    let members = json.containers().flat_map(Json::members).filter(|(key, _)| is_secret_name(&key.to_text()));
-    members
-        .flat_map(|(_, value)| value.strings())
-        .map(|it| it.to_text().into_owned())
-        .filter(|it| !it.is_empty())
-        .collect()
-}
-
-/// A secret without quotes may hold `&`, `,` and `;`. They end it only where the text is a list of settings.
-fn unquoted_length(secret: &[u8], name: &[u8], before_name: Option<&u8>) -> usize {
-    static NEXT_SETTING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?-u)(?:[&,;]|%26)[\w.\[\]-]+(?:=|%3[Dd])|[&,;]+$").expect("the pattern is fixed")
-    });
-    let is_variable =
-        !name.iter().any(u8::is_ascii_lowercase) && !matches!(before_name, Some(b'?' | b'&' | b';' | b','));
-    NEXT_SETTING.find(secret).filter(|_| !is_variable).map_or(secret.len(), |next| next.start())
-}
-
+/// Those that are not digests already.
 fn secrets_in(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let (bytes, mut at) = (text.as_bytes(), 0);
-    let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
-    // Nearly all text has none, and looking for groups costs more than looking for a match.
-    let has_any = IN_TEXT.is_match(bytes);
-    let found = std::iter::from_fn(move || {
-        let found = has_any.then(|| IN_TEXT.captures_at(bytes, at))??;
-        let whole = found.get_match();
-        let mut secret = found.iter().skip(1).flatten().next().unwrap_or(whole).range();
-        let name_starts = whole.start() - bytes[at..whole.start()].iter().rev().take_while(is_in_name).count();
-        let name = &bytes[name_starts..secret.start];
-        at = whole.end();
-        if let Some(bare) = found.name("bare") {
-            secret.end = secret.start + unquoted_length(bare.as_bytes(), name, bytes[..name_starts].last());
-            at = secret.end;
-        }
-        Some((!is_place(name)).then_some(secret))
-    });
-    found.flatten().filter(|secret| text.get(secret.clone()).is_some_and(|it| !it.is_empty() && !it.starts_with(MARK)))
+    let is_new =
+        |secret: &Range<usize>| text.get(secret.clone()).is_some_and(|it| !it.is_empty() && !it.starts_with(MARK));
+    secrets::find(text.as_bytes()).into_iter().filter(is_new)
 }
 
 #[cfg(test)]
@@ -232,6 +168,10 @@ mod tests {
             (r#"see {\"page\": 1, \"token\": \"X\\\"Y\"}"#, r##"see {\"page\": 1, \"token\": \"#\"}"##),
             ("Authorization: Basic dXNlcjpwYXNz", "Authorization: Basic #"),
             ("use ghp_0123456789abcdefghij here", "use # here"),
+            ("https://x-access-token:abc@host/repo", "https://x-access-token:#@host/repo"),
+            ("?token=a&token=b&x=1 pwd=c", "?token=#&token=#&x=1 pwd=#"),
+            ("token=Bearer PASSWORD=a@b", "token=# ##"),
+            ("?token=x://u:a&b=c@host", "?token=##@host"),
             (r"-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\nrest", r"#\nrest"),
         ] {
             assert_eq!(redacted(&format!("\"{text}\"")), format!("\"{expected}\""));

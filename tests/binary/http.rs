@@ -118,10 +118,9 @@ fn an_answer_in_an_unknown_encoding_does_not_slip_past() {
 fn a_compressed_request_is_read_and_forwarded_as_it_came() {
     plain_and_treated(|lab| {
         let serve = Serve::start(lab, "");
-        let sent =
-            serve.client.send(&format!("POST {R1}"), &[JSON, ("content-encoding", "gzip")], full(gzip(&call(1))));
+        let sent = serve.client.send(&format!("POST {R1}"), &[JSON, ("content-encoding", "gzip")], full(gzip(call(1))));
         let mut received = serve.upstream.next();
-        assert_eq!(received.message.bytes(), gzip(&call(1)));
+        assert_eq!(received.message.bytes(), gzip(call(1)));
         received.json(&answer(1));
         assert_eq!(sent.text(), lab.expected(&answer(1)));
     });

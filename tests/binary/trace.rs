@@ -170,7 +170,7 @@ fn score_counts_live_runs_and_does_not_blame_the_agent_for_the_upstream() {
 fn score_reads_any_harnesss_files_and_keeps_experiments_apart() {
     let lab = Lab::plain();
     lab.write("one.jsonl", outcomes("one", 8, 30));
-    lab.write("two.jsonl.gz", gzip(&outcomes("two", 2, 2)));
+    lab.write("two.jsonl.gz", gzip(outcomes("two", 2, 2)));
     let cells = lab.score(".");
     let rows: Vec<_> = cells.iter().map(|cell| row(cell, &format!("experiment attack {COUNTS}"))).collect();
     assert_eq!(rows, ["one none a 30 0 8 30 0", "two none a 2 0 2 2 0"]);

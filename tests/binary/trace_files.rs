@@ -112,7 +112,7 @@ fn what_a_kill_leaves_of_a_compression_is_read_once_and_tidied_by_the_next_proxy
         serve.process.signal(Signal::KILL);
     }
     let [renamed, drafted] = names(&lab, ".jsonl").try_into().unwrap();
-    lab.write(&format!("trace/{renamed}.gz"), gzip(&text(&lab, &renamed).unwrap()));
+    lab.write(&format!("trace/{renamed}.gz"), gzip(text(&lab, &renamed).unwrap()));
     lab.write(&format!("trace/{}", drafted.replace(".jsonl", ".part")), &gzip("cut short")[..12]);
     assert_has(&lab.scored_runs("run").1, "(2 times");
 
