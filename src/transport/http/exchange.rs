@@ -9,8 +9,8 @@ use std::task::{Context, Poll};
 use futures_util::{Stream, StreamExt};
 use http::{Response, StatusCode};
 
-use super::Connections;
 use super::body::Body;
+use super::connections::Connections;
 use super::responses::{json, refusal};
 use crate::base::limits::Limit;
 use crate::record::Status;
