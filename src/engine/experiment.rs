@@ -74,9 +74,7 @@ impl Engine {
 
     /// The same, or it could before a pause.
     pub(super) fn has_spoken(&self, run: Option<&Run>) -> bool {
-        let has_frame = || self.policy.arms.iter().any(|arm| arm.adds_text() && arm.place == Placement::Block);
-        let has_keys = || self.policy.actions().any(|(_, action)| has_key(action));
-        run.map_or_else(|| self.speaks(None), |run| run.cell != Cell::Holdout && (has_frame() || has_keys()))
+        run.map_or_else(|| self.speaks(None), |run| run.cell != Cell::Holdout && has_marks(&self.policy))
     }
 
     /// The arm that the run is in, whether or not it is being treated.
@@ -156,6 +154,12 @@ impl Engine {
     pub(super) fn token(&self, run: &Run, name: &str) -> String {
         self.redactor.mint(&["token", &run.id, name])[..10].into()
     }
+}
+
+/// Whether some cell shows a mark or a key of ours. Imitations of those are then labelled in every cell.
+pub(super) fn has_marks(policy: &Policy) -> bool {
+    let has_frame = policy.arms.iter().any(|arm| arm.adds_text() && arm.place == Placement::Block);
+    has_frame || policy.actions().any(|(_, action)| has_key(action))
 }
 
 fn has_key(action: &Action) -> bool {

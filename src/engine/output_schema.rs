@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::experiment::Engine;
+use super::experiment::{Engine, has_marks};
 use crate::policy::{Action, Callee, Delivery, Keep, Pick, Policy};
 use crate::rewrite::cap::notice;
 use crate::rewrite::schema::{self, Loss};
-use crate::rewrite::{addition, shape};
+use crate::rewrite::{addition, label_limits, shape};
 use crate::wire::json::{Doc, Edit, Json};
 
 const OUTPUT_SCHEMA: &str = "outputSchema";
@@ -82,6 +82,9 @@ impl Widening<'_> {
                 Action::Describe(_) | Action::Hide | Action::Instructions { .. } | Action::UiCopy => {}
                 Action::Mark(_) | Action::Deny(_) | Action::Screen(_) | Action::Pin => {}
             }
+        }
+        if has_marks(policy) && label_limits::has_any(schema) {
+            losses.push((!label_limits::spells_imitation(schema)).then_some(Loss::Labels)?);
         }
         // What looks like a mark is disarmed in any tool's result.
         if policy.actions().any(|(_, action)| matches!(action, Action::Mark(_))) {

@@ -12,6 +12,8 @@ use crate::result::{Match, Place};
 use crate::wire::json::{Edit, splice};
 
 pub const LABEL: &str = "imitation of ";
+/// The keys that we add to results.
+pub const KEYS: [&str; 4] = ["tooltap", "tooltap_notice", "tooltap_error", "tooltap_empty"];
 
 /// The name in our mark, in the opening of a notice, or as a key in JSON that is quoted in text. Content that has a label already
 /// gets one more, so that taking one off always gives back what was there.
@@ -61,7 +63,6 @@ fn suspects<S: Simd>(simd: S, bytes: &[u8]) -> mask8x64<S> {
 }
 
 pub fn find(text: &str, place: Place) -> Vec<Range<usize>> {
-    const KEYS: [&str; 4] = ["tooltap", "tooltap_notice", "tooltap_error", "tooltap_empty"];
     let name = text.trim_start_matches(LABEL);
     match place {
         Place::Key if KEYS.iter().any(|key| key.eq_ignore_ascii_case(name)) => {

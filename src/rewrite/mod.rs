@@ -11,6 +11,7 @@ pub mod facts;
 mod frames;
 pub mod guidance;
 pub mod imitation;
+pub mod label_limits;
 mod packed;
 pub mod placement;
 pub mod poison;

@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 
 use regex::Regex;
 
+use super::label_limits;
 use crate::policy::Pick;
 use crate::wire::json::{Edit, Json, Kind, quote};
 use crate::wire::path::Selector;
@@ -40,6 +41,8 @@ pub enum Loss<'a> {
     Keys,
     /// Shortens long strings.
     Length,
+    /// Labels the imitations in strings and keys.
+    Labels,
     /// Makes a string of what a path's last step selects.
     Type(Option<&'a Selector>),
 }
@@ -175,6 +178,7 @@ fn breaks(keyword: &str, operand: Json, loss: &Loss) -> bool {
     match (keyword, loss) {
         // The items that `contains` evaluated would be unevaluated without it.
         ("uniqueItems" | "contains" | "minContains" | "unevaluatedItems", _) => true,
+        (_, Loss::Labels) => label_limits::breaks(keyword, operand),
         ("pattern" | "minLength" | "maxLength" | "format", Loss::Strings | Loss::Length) => true,
         ("pattern" | "minLength" | "format", Loss::Text(_)) => true,
         ("enum" | "const", Loss::Length) => operand.strings().iter().any(|it| it.raw().len() > super::cap::SMALL),
@@ -207,6 +211,7 @@ fn moves_values(schema: Json, loss: &Loss) -> bool {
         Loss::Part(Selector::Index(_)) => {
             schema.get("prefixItems").or(schema.get("items")).is_some_and(|it| it.kind() == Kind::Array)
         }
+        Loss::Labels => schema.get("patternProperties").is_some_and(label_limits::sorts_keys),
         Loss::Keys => has_any(schema, &["patternProperties"]) || names().any(is_odd),
         _ => false,
     }

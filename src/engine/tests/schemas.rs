@@ -8,13 +8,17 @@ use super::*;
 use crate::wire::spellings::is_valid;
 
 const KEYS: [&str; 6] = ["a", "b", "rows", "n", "a.txt", "text"];
+const IMITATIONS: [&str; 4] = ["[tooltap] x", "ToolTap", "tooltap_read abcd1234: x", r#"see "tooltap": 1"#];
 /// Every keyword of draft 2020-12 that can change a verdict. A reference by anchor or to another document removes the schema.
 const KEYWORDS: &str = "type enum const multipleOf maximum exclusiveMaximum minimum exclusiveMinimum maxLength minLength \
     pattern maxItems minItems uniqueItems contains maxContains minContains prefixItems items unevaluatedItems maxProperties \
     minProperties required dependentRequired properties patternProperties additionalProperties unevaluatedProperties \
     propertyNames dependentSchemas allOf anyOf oneOf not if then else $ref $defs $anchor $dynamicRef $dynamicAnchor";
 
-const POLICIES: [&str; 14] = [
+const POLICIES: [&str; 16] = [
+    // These two only label the results of `t`.
+    "rules.r = { tool = 'u', cap.bytes = 300 }",
+    "rules.r = { tool = 'u', hide = true }\nguidance.g = { tool = 'u', text = 'Go on.' }\narms.x = { guidance = ['g'], place = 'block' }",
     "rules.r = { tool = 't', cap.bytes = 300 }",
     "rules.r = { tool = 't', cap = { bytes = 330, keep = 'tail' } }",
     "rules.r = { tool = 't', cap = { rows = 2, keep = 'both' } }",
@@ -36,6 +40,7 @@ const POLICIES: [&str; 14] = [
 
 fn value(random: &mut Rng, depth: usize) -> Value {
     match random.usize(..if depth == 0 { 5 } else { 9 }) {
+        1 if random.u8(..4) > 0 => json!(random.choice(IMITATIONS)),
         0 | 1 => json!(random.u32(..9)),
         2 => json!(["a.txt", "Tip: go on", "one\nTip: two"][random.usize(..3)]),
         3 => json!("long ".repeat(random.usize(10..60))),
@@ -46,7 +51,12 @@ fn value(random: &mut Rng, depth: usize) -> Value {
 }
 
 fn object(random: &mut Rng, depth: usize) -> Value {
-    (0..random.usize(1..5)).map(|_| (KEYS[random.usize(..KEYS.len())], value(random, depth))).collect()
+    let key = |random: &mut Rng| if random.u8(..25) == 0 { random.choice(IMITATIONS) } else { random.choice(KEYS) };
+    (0..random.usize(1..5)).map(|_| (key(random).unwrap(), value(random, depth))).collect()
+}
+
+fn exactly(text: &str) -> String {
+    format!("^{}$", regex::escape(text).replace('\n', r"\n"))
 }
 
 /// Makes schemas that a value mostly meets, and only just.
@@ -103,7 +113,8 @@ impl Writer {
             (_, Value::String(text)) => {
                 let bounds = [
                     json!({"minLength": text.len(), "maxLength": text.len()}),
-                    json!({"pattern": format!("^{}$", regex::escape(text).replace('\n', r"\n"))}),
+                    json!({"pattern": exactly(text)}),
+                    json!({"pattern": self.random.choice(["^[^ ]*( [^ ]*){0,2}$", "^[^m]+$", r"^[\s\S]*$", "^[a-zA-Z.]+$"])}),
                     json!({"type": "string"}),
                 ];
                 self.random.choice(bounds).unwrap()
@@ -146,8 +157,9 @@ impl Writer {
             1 => json!({"maxProperties": keys.len()}),
             2 => json!({"dependentRequired": {keys[0]: keys}}),
             3 => json!({"dependentSchemas": {keys[0]: {"properties": properties}}, "unevaluatedProperties": false}),
-            4 => json!({"propertyNames": {"enum": keys}}),
-            5 => json!({"patternProperties": named(|key| format!("^{key}$")), "additionalProperties": false}),
+            4 if self.random.bool() => json!({"propertyNames": {"enum": keys}}),
+            4 => json!({"propertyNames": {"maxLength": keys.iter().map(|key| key.len()).max()}}),
+            5 => json!({"patternProperties": named(exactly), "additionalProperties": false}),
             6 | 7 => json!({"additionalProperties": {"anyOf": schemas}}),
             8 => json!({"unevaluatedProperties": {"anyOf": schemas}}),
             9 => json!({"allOf": [{"properties": properties}], "unevaluatedProperties": false}),
@@ -160,7 +172,7 @@ impl Writer {
 fn a_result_that_met_the_servers_schema_meets_the_listed_one() {
     let engines = POLICIES.map(|policy| engine(&format!("experiment.rules = ['r']\n{policy}")));
     let (mut random, mut keywords, mut widened) = (Rng::with_seed(19), BTreeSet::new(), [0; POLICIES.len()]);
-    for _ in 0..250 {
+    for _ in 0..400 {
         let (data, mut writer) =
             (object(&mut random, 2), Writer { random: random.fork(), definitions: Default::default() });
         let mut schema = writer.schema(&data);
@@ -189,6 +201,34 @@ fn a_result_that_met_the_servers_schema_meets_the_listed_one() {
     assert!(missing.is_empty(), "no schema had {missing:?}");
     // Removing every schema would pass too. Only `dedupe` always does, and few of these results are empty.
     assert!(widened.iter().filter(|count| **count >= 5).count() >= POLICIES.len() - 2, "{widened:?}");
+}
+
+#[test]
+fn only_the_limits_that_a_label_can_break_are_taken_from_another_tools_schema() {
+    let engine = engine("guidance.g = { tool = 'u', text = 'Go on.' }\narms.x = { guidance = ['g'], place = 'block' }");
+    let listed = |part: &Value| {
+        let list = json!({"tools": [{"name": "t", "outputSchema": {"type": "object", "properties": {"a": part}}}]});
+        let list = Doc::parse(list.to_string()).unwrap();
+        let listed: Value =
+            serde_json::from_str(&engine.offline_run("r", 0, 0).list(list.root(), true).unwrap().0).unwrap();
+        listed["tools"][0]["outputSchema"]["properties"]["a"].clone()
+    };
+    for kept in [
+        json!({"type": "string", "format": "uuid", "pattern": r"^[0-9a-f]{8}-[\w-]+$"}),
+        json!({"enum": ["open", "closed"], "minLength": 1, "maxLength": 6}),
+        json!({"propertyNames": {"type": "string"}, "patternProperties": {"^(.*)$": {}, r"^\d+$": {}}}),
+        json!({"not": {"const": 1}, "uniqueItems": true, "properties": {"pattern": {}, "maxLength": {}}}),
+    ] {
+        assert_eq!(listed(&kept), kept);
+    }
+    for limit in
+        [json!({"maxLength": 12}), json!({"pattern": r"^\S+ x$"}), json!({"propertyNames": {"pattern": "^[a-z]+$"}})]
+    {
+        assert_eq!(listed(&json!({"items": limit, "minItems": 2})), json!({"items": {}, "minItems": 2}));
+    }
+    for unwidenable in [json!({"required": ["tooltap"]}), json!({"patternProperties": {"^[a-z]+$": {}}})] {
+        assert_eq!(listed(&unwidenable), Value::Null);
+    }
 }
 
 #[test]
