@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use tokio::sync::{Notify, Semaphore};
 
 /// Work on fewer bytes stays where it is, since changing threads costs about as much as passing on 100 KiB.
-const LARGE: usize = 2 << 20;
+pub const LARGE: usize = 2 << 20;
 /// A task counts for its bytes in MiB, and for at most this.
 const HEAVIEST: usize = 16;
 

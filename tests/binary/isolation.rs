@@ -1,6 +1,7 @@
 //! What one run does, or waits for, holds up no other. A lock on a run's state stands for work that takes long.
 
 use std::fs::File;
+use std::io::Write;
 
 use crate::harness::*;
 
@@ -90,4 +91,47 @@ fn what_the_tap_waits_for_counts_as_stored_until_the_model_has_had_it() {
     let _sent = tap.post("/_tooltap/run/big/v1/chat/completions", &[], request);
     let _asked = model.next();
     assert!(is_guided());
+}
+
+/// An answer to `list_files` whose treatment takes as long as thousands of pings do.
+fn slow_answer() -> String {
+    reply(1, &files(30_000))
+}
+
+#[track_caller]
+fn assert_is_treated(answer: &str) {
+    assert!(parse(answer)["id"] == 1 && answer.contains("tt_") && !answer.contains(".txt"));
+}
+
+#[test]
+fn on_stdio_an_answer_passes_a_large_one_and_neither_a_notification_nor_the_servers_end_does() {
+    let (lab, news) = (Lab::with_policy(HIDDEN), notification("notifications/tools/list_changed", ""));
+    for later in [vec![reply(2, "{}"), news], vec![reply(2, "{}")]] {
+        let stdio = Stdio::start(&lab, "");
+        [list_files(), request(2, "ping", ""), request(3, "ping", "")].iter().for_each(|line| stdio.up(line));
+        let Stdio { client, mut server_output, .. } = stdio;
+        writeln!(server_output, "{}\n{}", slow_answer(), later.join("\n")).unwrap();
+        assert_eq!(client.stdout.line(), later[0]);
+        let open_output = (later.len() > 1).then_some(server_output);
+        assert_is_treated(&client.stdout.line());
+        later[1..].iter().for_each(|line| assert_eq!(client.stdout.line(), *line));
+        drop(open_output);
+        assert_error(&client.stdout.line(), 3, "ended");
+        client.wait();
+    }
+    assert_eq!(lab.statuses(), ["ok", "ok"]);
+}
+
+#[test]
+fn a_bridge_passes_other_answers_while_a_large_one_is_being_treated() {
+    let lab = Lab::with_policy(HIDDEN);
+    let (client, upstream) = bridge(&lab, "");
+    client.say(&list_files());
+    upstream.next().json(&slow_answer());
+    for id in 2..20 {
+        client.say(&request(id, "ping", ""));
+        upstream.next().json(&reply(id, "{}"));
+        assert!(client.stdout.line() == reply(id, "{}"), "ping {id} waited");
+    }
+    assert_is_treated(&client.stdout.line());
 }

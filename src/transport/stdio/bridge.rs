@@ -15,9 +15,10 @@ use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use url::Url;
 
-use super::client::{Admitted, Client, GRACE};
+use super::client::{Admitted, Client, Forward, GRACE};
 use super::incoming::Incoming;
 use super::resumption::Resumption;
+use crate::base::large::movable;
 use crate::record::Status;
 use crate::session::{Event, Pending};
 use crate::transport::http::body::{self, Body};
@@ -50,13 +51,19 @@ struct Exchanges {
     has_begun: bool,
 }
 
+impl Forward for (&Arc<Bridge>, &mut Exchanges) {
+    async fn forward(&mut self, admitted: Admitted) {
+        self.0.forward(admitted, self.1).await;
+    }
+}
+
 pub async fn run(client: Arc<Client>, upstream: Upstream, headers: HeaderMap) -> std::io::Result<u8> {
     let bridge =
         Arc::new(Bridge { client, upstream, headers: Mutex::new(headers), endpoint: watch::Sender::new(None) });
     let stop = stop_signal()?;
     let ended = tokio::select! {
         () = stop => false,
-        ended = bridge.relay() => ended,
+        ended = movable(bridge.clone().relay()) => ended,
     };
     if bridge.headers.lock().contains_key(mcp::SESSION_HEADER) && !ended {
         let _ = tokio::time::timeout(GRACE, bridge.send(Method::DELETE, HeaderMap::new(), Bytes::new())).await;
@@ -67,7 +74,7 @@ pub async fn run(client: Arc<Client>, upstream: Upstream, headers: HeaderMap) ->
 
 impl Bridge {
     /// Says whether it was the server that ended the session. We then end too, which makes the client start a new one.
-    async fn relay(self: &Arc<Self>) -> bool {
+    async fn relay(self: Arc<Self>) -> bool {
         let (mut input, mut open) = (Incoming::new(self.client.limits()), Exchanges::default());
         loop {
             let received = tokio::select! {
@@ -79,8 +86,10 @@ impl Bridge {
                 let _ = tokio::time::timeout(GRACE, async { while open.posts.join_next().await.is_some() {} }).await;
                 return false;
             };
-            let ask = |pending, request: String| async move { _ = self.post(request.into(), &[pending]).await }.boxed();
-            self.client.admit_in_turn(line, &mut input, &ask, async |it| self.forward(it, &mut open).await).await;
+            let bridge = &self;
+            let ask =
+                |pending, request: String| async move { _ = bridge.post(request.into(), &[pending]).await }.boxed();
+            self.client.admit_in_turn(line, &mut input, &ask, &mut (&self, &mut open)).await;
         }
         self.client.fail_all(&format!("the upstream {} ended the session", self.upstream)).await;
         true
@@ -114,10 +123,11 @@ impl Bridge {
         } else if method == "notifications/initialized" {
             if !post.await && is_streamable() {
                 let bridge = self.clone();
-                open.listeners.spawn(async move { bridge.follow(Resumption::default(), None).map(|_| false).await });
+                open.listeners
+                    .spawn(movable(async move { bridge.follow(Resumption::default(), None).map(|_| false).await }));
             }
         } else {
-            let post = open.posts.spawn(post);
+            let post = open.posts.spawn(movable(post));
             open.cancellable.retain(|_, post| !post.is_finished());
             let cancellable = pending.iter().filter(|it| it.modern && is_streamable());
             open.cancellable.extend(cancellable.map(|it| (it.id.key.clone(), post.clone())));
@@ -144,10 +154,10 @@ impl Bridge {
             && body::is_event_stream(stream.headers())
         {
             let (bridge, mut endpoint) = (self.clone(), self.endpoint.subscribe());
-            listeners.spawn(async move {
+            listeners.spawn(movable(async move {
                 let _ = bridge.read(stream, &mut Resumption::default(), None).await;
                 true
-            });
+            }));
             if tokio::time::timeout(GRACE, endpoint.changed()).await.is_ok() {
                 self.post(line, pending).await;
                 return;
@@ -159,7 +169,10 @@ impl Bridge {
     }
 
     async fn send_message(&self, line: Bytes) -> Result<Response<Body>> {
-        self.send(Method::POST, self.client.runtime.session.catalog.headers(&line), line).await
+        let aside = self.client.runtime.step_aside(line.len()).await;
+        let headers = self.client.runtime.session.catalog.headers(&line);
+        drop(aside);
+        self.send(Method::POST, headers, line).await
     }
 
     /// Says whether the session is over.
@@ -287,6 +300,7 @@ impl Bridge {
 
     /// A stdio client takes JSON-RPC only, on one line, and cannot place an error that has no id.
     async fn deliver(&self, bytes: &[u8], inner: Inner) {
+        let aside = self.client.runtime.step_aside(bytes.len()).await;
         let doc = match self.client.runtime.parse(bytes) {
             Ok(doc) => doc,
             Err(ParseError::Syntax(_)) if !bytes.trim_ascii_start().starts_with(b"{") => return,
@@ -309,6 +323,7 @@ impl Bridge {
         let mut line = doc.root().raw().as_bytes().to_vec();
         line.retain(|byte| !matches!(byte, b'\r' | b'\n'));
         line.push(b'\n');
+        drop(aside);
         self.client.runtime.session.note_inner(&self.client.caller, inner);
         self.client.pass(line).await;
     }

@@ -9,11 +9,13 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::client::{Client, GRACE};
+use super::client::{Admitted, Client, Forward, GRACE};
 use super::incoming::Incoming;
 use super::lines::{Line, Lines};
+use crate::base::large::movable;
 use crate::base::limits::Limit;
 use crate::record::Status;
 use crate::session::Event;
@@ -35,7 +37,7 @@ pub fn server_command(program: impl AsRef<OsStr>) -> Command {
 /// Relays until either side ends, and returns the exit status to end with.
 pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString]) -> std::io::Result<u8> {
     let mut stop = std::pin::pin!(stop_signal()?);
-    let mut input = Incoming::new(client.limits());
+    let input = Arc::new(Mutex::new(Incoming::new(client.limits())));
     // Only the program is named: its arguments may hold credentials.
     let name = program.to_string_lossy();
     let spoke = AtomicBool::new(false);
@@ -44,11 +46,11 @@ pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString
         Err(error) => (format!("cannot start the server command `{name}`: {error}"), 2),
         Ok(mut server) => {
             let (to, from) = (server.child.stdin.take(), server.child.stdout.take());
-            let mut down = std::pin::pin!(downward(client, from, &spoke));
+            let mut down = Box::pin(downward(client, from, &spoke));
             let (mut drained, mut client_left) = (false, true);
             tokio::select! {
                 () = &mut stop => {}
-                () = upward(client, &mut input, to) => tokio::select! {
+                () = movable(upward(client.clone(), input.clone(), to)) => tokio::select! {
                     () = &mut stop => {}
                     () = tokio::time::sleep(GRACE) => {}
                     () = &mut down => drained = true,
@@ -77,6 +79,7 @@ pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString
     client.fail_all(&cause).await;
     // A client restarts a server that ends. One that never got an answer is told why, for as long as it asks.
     let explain = async {
+        let mut input = input.lock().await;
         while !spoke.load(Ordering::Relaxed)
             && let Some(line) = client.next_line(&mut input).await
         {
@@ -93,28 +96,39 @@ pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString
 }
 
 /// Ends when the client closes its end, and closes the server's input with it.
-async fn upward(client: &Arc<Client>, input: &mut Incoming, to: Option<ChildStdin>) {
-    let Some(to) = &to.map(tokio::sync::Mutex::new) else { return };
-    // A server that no longer reads is about to end, which answers the request.
-    let send = |line: Vec<u8>| async move { drop(to.lock().await.write_all(&line).await) };
+async fn upward(client: Arc<Client>, input: Arc<Mutex<Incoming>>, to: Option<ChildStdin>) {
+    let Some(to) = &to.map(Mutex::new) else { return };
+    let input = &mut *input.lock().await;
+    let ask = |_, request: String| write(to, (request + "\n").into()).boxed();
     while let Some(line) = client.next_line(input).await {
-        let ask = |_, request: String| send((request + "\n").into()).boxed();
-        client.admit_in_turn(line, input, &ask, async |(line, _)| send(line).await).await;
+        client.admit_in_turn(line, input, &ask, &mut &*to).await;
     }
 }
 
-async fn downward(client: &Client, from: Option<ChildStdout>, spoke: &AtomicBool) {
+impl Forward for &Mutex<ChildStdin> {
+    async fn forward(&mut self, (line, _): Admitted) {
+        write(self, line).await;
+    }
+}
+
+/// A server that no longer reads is about to end, which answers the request.
+async fn write(to: &Mutex<ChildStdin>, line: Vec<u8>) {
+    let _ = to.lock().await.write_all(&line).await;
+}
+
+async fn downward(client: &Arc<Client>, from: Option<ChildStdout>, spoke: &AtomicBool) {
     let Some(mut lines) = from.map(|from| Lines::new(from, client.limits())) else { return };
     while let Some(line) = lines.next().await {
         match line {
             Line::Whole(line) if let Some(inner) = Inner::of_line(&line) => {
+                client.catch_up().await;
                 client.runtime.session.note_inner(&client.caller, inner);
             }
             Line::Whole(line) => {
                 spoke.fetch_or(line.trim_ascii_start().starts_with(b"{"), Ordering::Relaxed);
                 // What a dying server left of a line must not run into our error.
                 let line = if line.ends_with(b"\n") { line } else { [&line[..], b"\n"].concat() };
-                client.pass(line).await;
+                client.pass_in_turn(line).await;
             }
             Line::Ends(ends) => {
                 let cause = client.limits().refuse(Limit::Message, "the answer").cause;
@@ -122,6 +136,7 @@ async fn downward(client: &Client, from: Option<ChildStdout>, spoke: &AtomicBool
             }
         }
     }
+    client.catch_up().await;
 }
 
 /// A process in a group of its own, so that what it starts (`npx` starts two more) can be ended with it.
