@@ -25,7 +25,7 @@ impl<'a> Pass<'a, '_> {
         let text = addition.text();
         match data.with(|view| self.place(view, &addition, &text)) {
             Ok(edits) => {
-                self.record.shown = Some(self.engine.redactor.text_without(&text, &self.secrets(values)));
+                self.record.shown = Some(self.engine.without_secrets(&text, &self.secrets(values)));
                 edits
             }
             Err(obstacle) => {

@@ -29,6 +29,7 @@ pub mod route;
 mod rules;
 mod run;
 mod run_state;
+mod secrets;
 mod swaps;
 
 pub use experiment::Engine;

@@ -154,7 +154,7 @@ impl Engine {
         let args = call.args();
         let args = args.as_ref().map(Doc::root);
         // A server's error may quote the arguments.
-        let cause = self.redactor.text_without(cause, &args.map(record::redact::named_secrets).unwrap_or_default());
+        let cause = self.without_secrets(cause, &args.map(record::redact::named_secrets).unwrap_or_default());
         let error = Some(cause.chars().take(1000).collect());
         record::Call { error, data_changed: Some(false), ..self.call_record(call, args, status, now) }
     }

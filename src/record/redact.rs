@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use serde_json::value::RawValue;
 
 use super::secrets;
 pub use super::secrets::{is_secret_name, named_secrets};
-use crate::wire::json::{Edit, Json, Kind, Tape, escape, quote, splice};
+use crate::wire::json::{Edit, Json, Kind, Tape, quote, splice};
 
 const MARK: &str = "[redacted:";
 
@@ -62,26 +61,12 @@ impl Redactor {
     }
 
     pub fn text(&self, text: &str) -> String {
-        let edits = secrets_in(text).map(|range| Edit::new(range.clone(), self.digest(&text[range])));
-        splice(text, 0..text.len(), edits.collect())
+        splice(text, 0..text.len(), self.edits(text))
     }
 
-    /// `text` without the secrets that it shows by its form, or any of `known`.
-    pub fn text_without(&self, text: &str, known: &[String]) -> String {
-        let mut edits: Vec<_> =
-            secrets_in(text).map(|range| Edit::new(range.clone(), self.digest(&text[range]))).collect();
-        let known = known.iter().filter(|secret| (1..=text.len()).contains(&secret.len()));
-        let spelled: Vec<_> = known.flat_map(|secret| [(secret.clone(), secret), (escape(secret), secret)]).collect();
-        if !spelled.is_empty() {
-            let mut finder = AhoCorasick::builder();
-            finder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::NoncontiguousNFA));
-            let Ok(finder) = finder.build(spelled.iter().map(|(form, _)| form)) else { return self.digest(text) };
-            let digested = |found: aho_corasick::Match| {
-                Edit::new(found.range(), self.digest(spelled[found.pattern().as_usize()].1))
-            };
-            edits.extend(finder.find_iter(text).map(digested));
-        }
-        splice(text, 0..text.len(), edits)
+    /// Puts digests in the place of the secrets that `text` shows by their form.
+    pub fn edits(&self, text: &str) -> Vec<Edit> {
+        secrets_in(text).map(|range| Edit::new(range.clone(), self.digest(&text[range]))).collect()
     }
 
     /// The value on one line, without its secrets and otherwise as it is spelled. `secret` says that all of it is one.
