@@ -70,8 +70,9 @@ impl Log {
     }
 
     pub fn clear(&mut self, now: Micros) -> io::Result<()> {
-        (self.born, self.length) = (now.max(self.born.saturating_add(1)), HEAD);
-        self.file.set_len(HEAD)
+        self.born = now.max(self.born.saturating_add(1));
+        // Most logs are new, and cutting even an empty file is a write to the file system's journal.
+        if std::mem::replace(&mut self.length, HEAD) > HEAD { self.file.set_len(HEAD) } else { Ok(()) }
     }
 
     /// Makes what was appended count, and keeps the log for at least so long.
