@@ -1,7 +1,14 @@
 //! Texts without their white space. Agents indent JSON again and change line ends, so that is how texts are compared.
 
 pub fn packed(text: &str) -> String {
-    text.split_ascii_whitespace().collect()
+    // Without a branch, since prose has a space every few bytes.
+    let (mut bytes, mut kept) = (vec![0; text.len()], 0);
+    for byte in text.bytes() {
+        bytes[kept] = byte;
+        kept += usize::from(!byte.is_ascii_whitespace());
+    }
+    bytes.truncate(kept);
+    String::from_utf8(bytes).expect("only whole characters were left out")
 }
 
 pub fn packed_size(text: &str) -> usize {

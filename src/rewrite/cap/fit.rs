@@ -27,22 +27,13 @@ pub enum Measure {
 impl Measure {
     /// The size of the compact value, or some size over `limit` as soon as it is known to be over.
     pub fn size(self, json: Json, limit: usize) -> usize {
-        let raw = json.raw();
-        match json.kind() {
-            Kind::String if self == Self::Canonical && raw.len() / 6 <= limit && may_have_needless_escape(raw) => {
-                quote(&json.to_text()).len()
-            }
-            Kind::Array | Kind::Object => {
-                let mut size = 1;
-                for part in json.children() {
-                    if size > limit {
-                        break;
-                    }
-                    size += self.size(part, limit - size) + 1;
-                }
-                size.max(2)
-            }
-            _ => raw.len(),
+        let canonical = |leaf: Json| match leaf.raw() {
+            raw if raw.len() / 6 <= limit && may_have_needless_escape(raw) => quote(&leaf.to_text()).len(),
+            raw => raw.len(),
+        };
+        match self {
+            Self::Spelled => json.compact_length(limit, |leaf| leaf.span().len()),
+            Self::Canonical => json.compact_length(limit, canonical),
         }
     }
 }

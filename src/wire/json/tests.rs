@@ -27,6 +27,8 @@ proptest! {
         let doc = Doc::parse(text.as_str()).unwrap();
         prop_assert_eq!(rebuilt(doc.root()), value(&text));
         prop_assert_eq!(value(&doc.root().compact()), value(&text));
+        let (whole, length) = (doc.root().compact().len(), |limit| doc.root().compact_length(limit, |it| it.raw().len()));
+        prop_assert!(length(usize::MAX) == whole && length(whole) == whole && length(whole - 1) >= whole);
     }
 
     #[test]

@@ -252,6 +252,25 @@ impl<'a> Json<'a> {
         indexes.into_iter().map(move |index| Json { index, ..self })
     }
 
+    /// The length of [`Self::compact`], or some length over `limit` as soon as it is known to be over. `of_leaf` gives the length
+    /// of a key, or of a value that holds no other.
+    #[inline]
+    pub fn compact_length(self, limit: usize, of_leaf: impl Fn(Json) -> usize) -> usize {
+        // Each value counts with the comma, colon or bracket that follows it.
+        let mut length = 0;
+        for (index, node) in (self.index..).zip(self.own_nodes()) {
+            length += match node.is_leaf() {
+                true => of_leaf(Json { index, ..self }) + 1,
+                false if node.is_link() => usize::from(node.end() == index as usize + 1),
+                false => 2,
+            };
+            if length - 1 > limit {
+                break;
+            }
+        }
+        length - 1
+    }
+
     /// The same spelling without the space between tokens.
     pub fn compact(self) -> Cow<'a, str> {
         let span = self.span();
