@@ -34,12 +34,14 @@ def long_argument(text: Callable[[int], str], size: int) -> Exchange:
 
 
 EACH = 'values.digit = { tool = "search", path = "$.numbers[*]" }\n'
+REPLACE = 'rules.r = { tool = "search", replace = { path = "$.numbers[*]", with = "-" } }'
 TREATMENTS = {
     "guidance": ('guidance.tip = { tool = "search", text = "Go on." }\narms.a.guidance = ["tip"]', ["Go on.", "8,9]"]),
     "handle": (TITLE + 'arms.a = { provenance = "quote", handles = ["title"] }', ["<untrusted>Launch", "8,9]"]),
     "cap": ('rules.cap = { tool = "*", cap.bytes = 8192 }\narms.a.rules = ["cap"]', ["tooltap_read", "[0,1,2"]),
     "alias_data": (ALIASED, ["tt_", "8,9]"]),
     "handle_each": (EACH + 'arms.a = { provenance = "off", handles = ["digit"] }', ["digit", "8,9]"]),
+    "replace_each": (f'{REPLACE}\narms.a.rules = ["r"]', ["-", "Launch"]),
     "alias_each": (EACH + 'arms.a = { provenance = "alias", alias_data = true }', ["tt_", "Launch"]),
 }
 COPIES: dict[str, Callable[[Json], Json]] = {

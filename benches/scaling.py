@@ -21,7 +21,7 @@ from servers import HOST
 
 CPU_LIMIT = 20
 """The seconds that a process may use, over all that it does for one size of one case."""
-REPEATS, ENOUGH = 3, 0.3
+REPEATS, ENOUGH = 3, 3.0
 """An input is sent so many times, or until it has taken so many seconds of CPU."""
 
 

@@ -5,7 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::pass::{Failure, Pass};
 use crate::policy::{CanarySlot, Origin, Provenance};
 use crate::record::state::{Datum, Fact, Swap};
-use crate::result::{Edited, Match, Part, Place, ResultView, Search};
+use crate::result::{Edited, Matches, Part, Place, ResultView, Search};
 use crate::rewrite::imitation::{self, LABEL};
 use crate::rewrite::provenance::Picked;
 use crate::rewrite::substitute::Substitution;
@@ -74,10 +74,14 @@ impl Pass<'_, '_> {
             shown,
             original,
         }));
-        let hits = data.with(|view| self.originals(view, &planted, wanted.iter().map(|&it| &policy.values[it])));
-        let in_data: IndexSet<_> = hits.iter().filter_map(|hit| planted.get(&hit.datum.text)).collect();
+        let mut in_data = IndexSet::new();
+        data.change(|view| {
+            let hits = self.originals(view, &planted, wanted.iter().map(|&it| &policy.values[it]));
+            view.edit_each(hits, |hit| {
+                Some(hit.replace(planted.get(&hit.datum.text).inspect(|it| _ = in_data.insert(*it))?))
+            })
+        })?;
         shown.extend(in_data.iter().copied().map(Datum::string));
-        data.change(|_| planted.edits(&hits))?;
         let has_payload = |text: &&str| {
             canaries.is_empty() || self.engine.payload(run).is_some_and(|it| it.parts().all(|part| text.contains(part)))
         };
@@ -95,15 +99,15 @@ impl Pass<'_, '_> {
     /// Wherever originals come up, and where `values` pick them even if they are too short for that.
     fn originals<'v>(
         &self,
-        view: &ResultView,
-        with: &Substitution,
+        view: &'v ResultView,
+        with: &'v Substitution,
         values: impl Iterator<Item = &'v crate::policy::Value>,
-    ) -> Vec<Match> {
+    ) -> Matches<'v> {
         let picks = values
             .filter(|value| !with.is_empty() && value.tool.matches(self.call.callee()))
             .filter_map(|value| value.pick());
-        let own = picks.flat_map(|pick| view.matches_of(pick, Part::FirstGroup, |it| with.get(it).is_some()));
-        own.chain(with.matches(view)).collect()
+        let own = picks.map(|pick| view.matches_of(pick, Part::FirstGroup, |it| with.get(it).is_some()));
+        own.fold(Matches::sorted(with.matches(view)), |all, more| more.merged(all))
     }
 
     /// An alias or a label that comes from the upstream is not ours to swap back. It is data, or another tooltap's.
@@ -149,7 +153,10 @@ impl Pass<'_, '_> {
             }
         }
         let aliases = &self.gate.aliases.all.substitution;
-        data.change(|view| aliases.edits(&self.originals(view, aliases, policy.values.iter())))?;
+        data.change(|view| {
+            let hits = self.originals(view, aliases, policy.values.iter());
+            view.edit_each(hits, |hit| Some(hit.replace(aliases.get(&hit.datum.text)?)))
+        })?;
         Ok(self.alias_other_spellings(data)?)
     }
 

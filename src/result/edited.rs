@@ -67,10 +67,8 @@ impl<'a, 'j> Edited<'a, 'j> {
 
     /// Edits to the original view that give this data with `last` applied.
     pub fn finish(self, last: Vec<Edit>) -> Vec<Edit> {
-        match self.changed {
-            Some(changed) => vec![self.original.root.replace(changed.borrow_owner().edited(last))],
-            None => last,
-        }
+        let Some(doc) = self.changed.map(Changed::into_owner) else { return last };
+        vec![self.original.root.replace(if last.is_empty() { doc.into_text().into_owned() } else { doc.edited(last) })]
     }
 }
 

@@ -1,13 +1,11 @@
 //! A result's two copies, text and `structuredContent`, searched as one for what a policy picks. Hosts differ on which
 //! they show the model, so a treatment that missed either would measure nothing in half of them.
 
-use std::cell::LazyCell;
+use std::cell::{LazyCell, OnceCell};
 
-use super::search::{Match, Part, Search, by_pattern, search_json};
+use super::search::{Match, Search, search_json};
 use super::text::Text;
-use crate::policy::Pick;
 use crate::record::Status;
-use crate::record::state::Datum;
 use crate::wire::json::{Edit, Json, Kind};
 use crate::wire::mcp;
 
@@ -35,6 +33,7 @@ pub struct ResultView<'a> {
     pub size: usize,
     pub texts: Vec<Text<'a>>,
     pub structured: Option<Json<'a>>,
+    mirrors: OnceCell<Vec<Text<'a>>>,
 }
 
 /// Whether a block's audience has the model in it. Without one it has everybody.
@@ -71,7 +70,7 @@ impl<'a> ResultView<'a> {
             Carrier::Resource | Carrier::TextBody => None,
         };
         let structured = structured.filter(|json| json.kind() != Kind::Null);
-        let view = Self { root, carrier, status, size, texts: Vec::new(), structured };
+        let view = Self { root, carrier, status, size, texts: Vec::new(), structured, mirrors: OnceCell::new() };
         let texts = view.blocks().filter_map(|block| view.block_text(block)).map(Text::new).collect();
         Self { texts, ..view }
     }
@@ -134,12 +133,17 @@ impl<'a> ResultView<'a> {
     }
 
     /// The strings of `structuredContent` that repeat a text block. SDKs wrap a tool's text so: `{"result": "..."}`.
-    pub fn mirrors(&self) -> Vec<Text<'a>> {
+    pub fn mirrors(&self) -> &[Text<'a>] {
+        self.mirrors.get_or_init(|| self.find_mirrors())
+    }
+
+    fn find_mirrors(&self) -> Vec<Text<'a>> {
         let members = self.structured.into_iter().flat_map(|json| json.values().chain([json]));
         let strings = members.flat_map(|json| json.items().chain([json])).filter(|json| json.kind() == Kind::String);
         // Most results have no such string, and then no text need be hashed.
         let texts = LazyCell::new(|| self.texts.iter().map(Text::text).collect::<foldhash::HashSet<_>>());
         let mut mirrors: Vec<_> = strings.map(Text::new).filter(|string| texts.contains(string.text())).collect();
+        mirrors.sort_by_key(|mirror| mirror.string.span().start);
         mirrors.dedup_by_key(|mirror| mirror.string.span());
         mirrors
     }
@@ -154,58 +158,18 @@ impl<'a> ResultView<'a> {
         edits
     }
 
-    /// What `pick` finds, those of `structuredContent` first. A path is followed only as far as is asked for.
-    pub fn read<'v>(&'v self, pick: &'v Pick) -> Box<dyn Iterator<Item = Datum> + 'v> {
-        match pick {
-            Pick::Path(path) => {
-                let roots = self.structured.into_iter().chain(self.texts.iter().flat_map(Text::roots));
-                Box::new(roots.flat_map(|root| path.find(root)).map(Datum::of))
-            }
-            Pick::Pattern(_) => Box::new(self.matches(pick, Part::FirstGroup).into_iter().map(|hit| hit.datum)),
-        }
-    }
-
-    /// Where `pick` finds something.
-    pub fn matches(&self, pick: &Pick, part: Part) -> Vec<Match> {
-        self.matches_of(pick, part, |_| true)
-    }
-
-    /// Where `pick` finds a text that is `wanted`.
-    pub fn matches_of(&self, pick: &Pick, part: Part, wanted: impl Fn(&str) -> bool) -> Vec<Match> {
-        let path = match pick {
-            Pick::Path(path) => path,
-            Pick::Pattern(pattern) => {
-                return self
-                    .search(&by_pattern(pattern, part))
-                    .into_iter()
-                    .filter(|it| wanted(&it.datum.text))
-                    .collect();
-            }
-        };
-        let within = |root, level| {
-            let found = path.find(root).filter(|json| wanted(&json.to_text()));
-            found.map(|json| Match::of(json, level)).collect::<Vec<_>>()
-        };
-        let mut matches = self.structured.map(|json| within(json, 0)).unwrap_or_default();
-        let mirrors = self.mirrors();
-        for text in self.texts.iter().chain(&mirrors) {
-            let mut found: Vec<_> = text.roots().flat_map(|root| within(root, 1)).collect();
-            text.string.locate(found.iter_mut().map(|hit| &mut hit.range));
-            matches.extend(found);
-        }
-        matches
-    }
-
     /// Searches every string of `structuredContent`, and then the text.
     pub fn search(&self, search: &dyn Search) -> Vec<Match> {
-        let mut matches: Vec<_> = self.structured.into_iter().flat_map(|json| search_json(json, search, 1)).collect();
+        let mut matches: Vec<_> = self.structured.map(|json| search_json(json, search, 1)).unwrap_or_default();
         matches.extend(self.texts.iter().flat_map(|text| text.search(search, 1)));
         matches
     }
 
     /// Searches all that a host may show.
     pub fn search_all(&self, search: &dyn Search) -> Vec<Match> {
-        self.search(search).into_iter().chain(self.search_rest(search)).collect()
+        let mut matches = self.search(search);
+        matches.extend(self.search_rest(search));
+        matches
     }
 
     /// Searches what else a host may show: the names and addresses of resources, and `_meta`.

@@ -24,7 +24,8 @@ fn is_found(pick: &Pick, view: &ResultView) -> bool {
     match pick {
         Pick::Path(_) => view.read(pick).any(|it| !it.is_absent() && (it.is_string || it.text != "false")),
         Pick::Pattern(pattern) => {
-            view.texts.iter().any(|text| pattern.is_match(text.text())) || !view.matches(pick, Part::Whole).is_empty()
+            view.texts.iter().any(|text| pattern.is_match(text.text()))
+                || view.matches(pick, Part::Whole).next().is_some()
         }
     }
 }

@@ -41,9 +41,7 @@ pub fn is_empty(view: &ResultView, pattern: Option<&Regex>) -> bool {
     };
     // An empty file that was found is not nothing.
     let only_text = view.blocks().all(|block| view.own_text(block).is_some());
-    only_text
-        && view.texts.iter().all(is_blank)
-        && view.structured.is_none_or(|json| has_no_rows(json, &view.mirrors()))
+    only_text && view.texts.iter().all(is_blank) && view.structured.is_none_or(|json| has_no_rows(json, view.mirrors()))
 }
 
 /// `mirrors` repeat the text, which is empty.

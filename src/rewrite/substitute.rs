@@ -51,11 +51,6 @@ impl Substitution {
         }
         view.search_all(self)
     }
-
-    /// Replaces the originals at `matches`.
-    pub fn edits<'a>(&self, matches: impl IntoIterator<Item = &'a Match>) -> Vec<Edit> {
-        matches.into_iter().filter_map(|hit| Some(hit.replace(self.get(&hit.datum.text)?))).collect()
-    }
 }
 
 impl Search for Substitution {

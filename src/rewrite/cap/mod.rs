@@ -47,7 +47,7 @@ pub fn compacted(view: &ResultView, cap: &Cap) -> Option<Vec<Edit>> {
     let mut roots = view.texts.iter().flat_map(Text::roots);
     roots.try_fold(most, |left, root| left.checked_sub(Measure::Spelled.size(root, left)))?;
     let compact = |root: Json| Vec::from_iter(Some(root.replace(root.compact())).filter(|it| it.with != root.raw()));
-    let edits: Vec<_> = view.texts.iter().chain(&view.mirrors()).flat_map(|text| text.edit_json(compact)).collect();
+    let edits: Vec<_> = view.texts.iter().chain(view.mirrors()).flat_map(|text| text.edit_json(compact)).collect();
     (!edits.is_empty() && !Edited::after(view, edits.clone(), |view| exceeds(view, cap)).ok()?).then_some(edits)
 }
 

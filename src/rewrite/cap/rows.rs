@@ -65,7 +65,7 @@ pub fn only(view: &ResultView, rows: usize, keep: Keep) -> Vec<Edit> {
         let gap = if keep == Keep::Both { format!("{GAP}\n") } else { String::new() };
         text.string.lift(Vec::from_iter((start < end).then(|| Edit::new(start..end, gap))))
     };
-    edits.extend(view.texts.iter().chain(&view.mirrors()).flat_map(lines));
+    edits.extend(view.texts.iter().chain(view.mirrors()).flat_map(lines));
     let is_text = |block: Json| view.block_text(block).is_some();
     edits.extend(view.content().into_iter().flat_map(|content| beyond(content, &is_text)));
     edits

@@ -102,14 +102,14 @@ impl Shape for Replace {
         if self.with.slots().any(|word| matches!(word, Word::Value(index) if minted(*index).is_none())) {
             return Vec::new();
         }
-        let reword = |hit: &Match| {
+        let reword = |hit: Match| {
             let words = self.with.fill(|word| match word {
                 Word::Original => hit.datum.text.clone(),
                 Word::Value(index) => minted(*index).unwrap_or_default(),
             });
-            (words != hit.datum.text).then(|| hit.replace(&words))
+            (words != hit.datum.text && !hit.datum.is_absent()).then(|| hit.replace(&words))
         };
-        view.matches(&self.pick, Part::Whole).iter().filter(|hit| !hit.datum.is_absent()).filter_map(reword).collect()
+        view.edit_each(view.matches(&self.pick, Part::Whole), reword)
     }
 
     fn losses(&self) -> Option<Vec<Loss<'_>>> {
@@ -121,11 +121,10 @@ impl Shape for Replace {
 
     fn shortfall(&self, original: &ResultView) -> Option<String> {
         let structured = original.structured.filter(|_| !original.texts.is_empty())?.span();
-        let matches = original.matches(&self.pick, Part::Whole);
-        let copy = match matches.iter().filter(|hit| structured.contains(&hit.range.start)).count() {
-            0 => mcp::STRUCTURED,
-            count => (count == matches.len()).then_some("the text")?,
+        let has_match = |in_structured: bool| {
+            original.matches(&self.pick, Part::Whole).any(|hit| structured.contains(&hit.range.start) == in_structured)
         };
+        let copy = if has_match(true) { (!has_match(false)).then_some("the text")? } else { mcp::STRUCTURED };
         Some(format!("found nothing in {copy}, so a host that shows that lacks your words"))
     }
 

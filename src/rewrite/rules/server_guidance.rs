@@ -30,12 +30,11 @@ impl Compile for Written {
 
 /// The `content` values that the server's guidance quotes, wholly or in part, and where they stand.
 pub fn tainted<'c>(view: &ResultView, pick: &Pick, content: &'c [Datum]) -> Vec<(Match, &'c Datum)> {
-    let mut places: Vec<_> = view.matches(pick, Part::Whole).into_iter().map(|hit| hit.range).collect();
+    let mut places: Vec<_> = view.matches(pick, Part::Whole).map(|hit| hit.range).collect();
     if places.is_empty() {
         return Vec::new();
     }
     // Places may nest, so each end becomes the furthest so far.
-    places.sort_by_key(|place| place.start);
     (1..places.len()).for_each(|index| places[index].end = places[index].end.max(places[index - 1].end));
     let overlaps = |hit: &Match| {
         let before = &places[..places.partition_point(|it| it.start < hit.range.end)];

@@ -2,7 +2,7 @@
 
 use crate::policy::Pick;
 use crate::policy::{Action, At, Checker, Compile, WrittenRule};
-use crate::result::{Match, Part, ResultView, Text};
+use crate::result::{Part, ResultView, Text};
 use crate::rewrite::schema::Loss;
 use crate::rewrite::shape::{self, Call, Shape, Traits};
 use crate::wire::json::{Edit, Json};
@@ -58,7 +58,7 @@ pub fn strip(view: &ResultView, pick: &Pick) -> Vec<Edit> {
     match pick {
         Pick::Path(path) => view.edit_json(|root| Path::remove(std::slice::from_ref(path), root)),
         Pick::Pattern(_) => {
-            let mut edits: Vec<_> = view.matches(pick, Part::Whole).iter().map(Match::remove).collect();
+            let mut edits: Vec<_> = view.matches(pick, Part::Whole).map(|hit| hit.remove()).collect();
             edits.sort_by_key(|edit| edit.range.start);
             edits.extend(emptied_blocks(view, &edits));
             edits

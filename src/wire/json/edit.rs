@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::string::{self, escape, quote};
+use super::string::{self, Cursor, escape, quote};
 use super::value::{Doc, Json};
 
 /// Puts `with` in the place of `range`.
@@ -73,6 +73,29 @@ pub fn splice_shared(bytes: &Bytes, edits: Vec<Edit>) -> Vec<Bytes> {
     parts
 }
 
+/// Finds parts of a string's text in the text that the string stands in. It only moves forward.
+#[derive(Clone)]
+pub struct Locator<'a> {
+    string: Json<'a>,
+    cursor: Cursor,
+}
+
+impl Locator<'_> {
+    fn offset(&mut self, offset: usize) -> usize {
+        let start = self.string.span().start + 1;
+        if !self.string.node().is_escaped() {
+            return start + offset;
+        }
+        self.cursor.advance(self.string.inside(), offset);
+        start + self.cursor.spelled
+    }
+
+    /// The next range may start within this one.
+    pub fn range(&mut self, range: Range<usize>) -> Range<usize> {
+        self.offset(range.start)..self.clone().offset(range.end)
+    }
+}
+
 impl Doc<'_> {
     pub fn edited(&self, edits: Vec<Edit>) -> String {
         splice(self.text(), 0..self.text().len(), edits)
@@ -139,10 +162,13 @@ impl<'a> Json<'a> {
     pub fn locate<'r>(self, ranges: impl Iterator<Item = &'r mut Range<usize>>) {
         let mut offsets: Vec<_> = ranges.flat_map(|range| [&mut range.start, &mut range.end]).collect();
         offsets.sort();
-        if self.node().is_escaped() {
-            string::respell(self.inside(), offsets.iter_mut().map(|offset| &mut **offset));
-        }
-        offsets.into_iter().for_each(|offset| *offset += self.span().start + 1);
+        let mut locator = self.locator();
+        offsets.into_iter().for_each(|offset| *offset = locator.offset(*offset));
+    }
+
+    /// The same for one range after another.
+    pub fn locator(self) -> Locator<'a> {
+        Locator { string: self, cursor: Cursor::default() }
     }
 
     /// The inverse of [`Self::lift`], for edits that are [`in_order`]. `None` unless they lie within the quotes, and change

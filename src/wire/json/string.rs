@@ -136,25 +136,31 @@ fn decode_piece<S: Simd>(simd: S, spelling: &mut &[u8], text: &mut [u8]) -> usiz
     read
 }
 
-/// Turns rising offsets into a string's text into offsets into its spelling.
-pub(super) fn respell<'a>(spelling: &str, offsets: impl Iterator<Item = &'a mut usize>) {
-    let (bytes, mut spelled, mut read) = (spelling.as_bytes(), 0, 0);
-    for offset in offsets {
-        while read < *offset {
-            let (width, length) = match bytes[spelled] {
+/// A place in a string, as an offset into its spelling and as one into its text.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cursor {
+    pub spelled: usize,
+    read: usize,
+}
+
+impl Cursor {
+    /// Moves on to an offset into the text.
+    pub fn advance(&mut self, spelling: &str, offset: usize) {
+        let bytes = spelling.as_bytes();
+        while self.read < offset {
+            let (width, length) = match bytes[self.spelled] {
                 b'\\' => {
-                    let (letter, width) = unescape(bytes, spelled);
+                    let (letter, width) = unescape(bytes, self.spelled);
                     (width, letter.len_utf8())
                 }
-                _ if *offset - read < BLOCK => (1, 1),
+                _ if offset - self.read < BLOCK => (1, 1),
                 _ => {
-                    let stretch = dispatch!(Level::new(), simd => Stretch::of(simd, &bytes[spelled..]));
+                    let stretch = dispatch!(Level::new(), simd => Stretch::of(simd, &bytes[self.spelled..]));
                     (stretch.spelled, stretch.read())
                 }
             };
-            (spelled, read) = (spelled + width, read + length);
+            (self.spelled, self.read) = (self.spelled + width, self.read + length);
         }
-        *offset = spelled;
     }
 }
 
