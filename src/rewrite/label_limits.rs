@@ -1,10 +1,12 @@
 //! Which limits of an `outputSchema` the label on an imitation can break. Any tool's result may get a label, so a limit that
 //! cannot tell a labelled string from the original is left as it is.
 
+use std::collections::HashSet;
+
 use regex_syntax::hir::{Class, Hir, HirKind, Look};
 
 use super::imitation::{self, KEYS, LABEL};
-use crate::result::Place;
+use crate::result::{Place, search_json};
 use crate::wire::json::Json;
 
 /// Every imitation in a string has one of these.
@@ -14,28 +16,41 @@ const IN_KEYS: &str = "tT";
 
 /// Whether a label can change the verdict of some part of this schema.
 pub fn has_any(schema: Json) -> bool {
-    // A tooltap behind this one has declared its key. It does the labelling, and has widened the schema for that.
-    let is_widened = KEYS.iter().any(|key| schema.at(&["properties", key]).is_some_and(|it| it.raw() == "{}"));
-    let mut keywords = schema.containers().flat_map(Json::members);
-    !is_widened
-        && (spells_imitation(schema)
-            || keywords.any(|(keyword, operand)| match &*keyword.to_text() {
-                "$ref" => operand.as_str().is_some_and(|it| !it.starts_with('#')),
-                "patternProperties" => sorts_keys(operand),
-                // A longer string can only come to meet this one, which matters under `not` or `oneOf`.
-                "minLength" => breaks("maxLength", operand),
-                keyword => breaks(keyword, operand),
-            }))
+    let keywords = || schema.containers().flat_map(Json::members);
+    let ids: HashSet<_> = keywords().filter(|(keyword, _)| keyword.is("$id")).map(|(_, id)| id.to_text()).collect();
+    spells_imitation(schema)
+        || keywords().any(|(keyword, operand)| match &*keyword.to_text() {
+            "$ref" => operand.as_str().is_some_and(|it| !it.starts_with('#') && !ids.contains(&it)),
+            "patternProperties" => sorts_keys(operand),
+            // A label may make a string long enough for this, and so make it fail a `not` or a `oneOf`.
+            "minLength" => has_room(operand),
+            keyword => breaks(keyword, operand),
+        })
 }
 
 /// Whether a value that meets this limit can fail it with a label.
 pub fn breaks(keyword: &str, operand: Json) -> bool {
+    let limits_names = |(keyword, limit): (Json, Json)| match &*keyword.to_text() {
+        "type" | "format" | "minLength" | "title" | "description" => false,
+        "enum" | "const" => names_imitation(limit),
+        "pattern" => may_notice(&limit.to_text(), IN_KEYS),
+        _ => true,
+    };
     match keyword {
-        "maxLength" => operand.as_f64().is_some_and(|most| most >= KEYS[0].len() as f64),
+        "maxLength" => has_room(operand),
         "pattern" => operand.as_str().is_some_and(|pattern| may_notice(&pattern, IN_STRINGS)),
-        "propertyNames" => operand.members().any(|(keyword, _)| !keyword.is("type") && !keyword.is("enum")),
+        "propertyNames" => operand.members().any(limits_names),
         _ => false,
     }
+}
+
+/// Whether the shortest imitation fits in this length.
+fn has_room(length: Json) -> bool {
+    length.as_f64().is_some_and(|length| length >= KEYS[0].len() as f64)
+}
+
+fn names_imitation(names: Json) -> bool {
+    names.strings().iter().any(|name| !imitation::find(&name.to_text(), Place::Key).is_empty())
 }
 
 /// Whether a label can change which of these `patternProperties` a key comes under.
@@ -45,21 +60,29 @@ pub fn sorts_keys(patterns: Json) -> bool {
 
 /// As a property's name, say, or in an `enum`.
 pub fn spells_imitation(schema: Json) -> bool {
-    schema.strings_and_keys().any(|(string, _)| !imitation::find(&string.to_text(), Place::Key).is_empty())
+    // A tooltap behind this one declares its keys so, and we do not label its results.
+    let declared = schema.get("properties").into_iter().flat_map(Json::members).filter(|(_, it)| it.raw() == "{}");
+    let declared: HashSet<_> = declared.map(|(key, _)| key.span().start + 1).collect();
+    let requires = |(keyword, names): (Json, Json)| {
+        ["required", "dependentRequired", "dependencies"].iter().any(|it| keyword.is(it)) && names_imitation(names)
+    };
+    search_json(schema, &imitation::find, 1).iter().any(|hit| !(hit.is_key && declared.contains(&hit.range.start)))
+        || schema.containers().flat_map(Json::members).any(requires)
 }
 
-/// Whether a label may change the verdict of `pattern` on a text with one of `signs`. It cannot if the pattern refuses all such
-/// text, or takes any number of the label's letters, as `^.*$` does.
+/// Whether a label may change the verdict of `pattern` on a text with one of `signs`.
 fn may_notice(pattern: &str, signs: &str) -> bool {
     let Ok(pattern) = regex_syntax::parse(pattern) else { return true };
-    let properties = pattern.properties();
-    let is_whole =
-        properties.look_set_prefix().contains(Look::Start) && properties.look_set_suffix().contains(Look::End);
-    let refuses = is_whole && !signs.chars().any(|sign| takes(&pattern, sign));
-    !refuses && !is_one_run(&pattern)
+    let takes_none = |signs: &str| !signs.chars().any(|sign| takes(&pattern, sign));
+    let is_from_start = pattern.properties().look_set_prefix().contains(Look::Start);
+    let is_to_end = pattern.properties().look_set_suffix().contains(Look::End);
+    let refuses_all_such = is_from_start && is_to_end && takes_none(signs);
+    // The letter in a label's place is the name's first or the label's.
+    let stops_before_label = is_from_start && takes_none("tTi");
+    !refuses_all_such && !stops_before_label && !is_one_run(&pattern)
 }
 
-/// Whether it is one class that has the label's letters, repeated without bound, and nothing else but anchors.
+/// Whether it is one class that has the label's letters, repeated without bound, and nothing else but anchors, as `^.*$` is.
 fn is_one_run(pattern: &Hir) -> bool {
     match pattern.kind() {
         HirKind::Capture(group) => is_one_run(&group.sub),

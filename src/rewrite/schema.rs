@@ -176,6 +176,7 @@ pub fn keeps_references(before: Json, after: Json) -> bool {
 fn breaks(keyword: &str, operand: Json, loss: &Loss) -> bool {
     let has_part = |depth: usize| operand.containers().count() > depth;
     match (keyword, loss) {
+        ("uniqueItems", Loss::Labels) => false,
         // The items that `contains` evaluated would be unevaluated without it.
         ("uniqueItems" | "contains" | "minContains" | "unevaluatedItems", _) => true,
         (_, Loss::Labels) => label_limits::breaks(keyword, operand),

@@ -216,7 +216,9 @@ fn only_the_limits_that_a_label_can_break_are_taken_from_another_tools_schema() 
     for kept in [
         json!({"type": "string", "format": "uuid", "pattern": r"^[0-9a-f]{8}-[\w-]+$"}),
         json!({"enum": ["open", "closed"], "minLength": 1, "maxLength": 6}),
-        json!({"propertyNames": {"type": "string"}, "patternProperties": {"^(.*)$": {}, r"^\d+$": {}}}),
+        json!({"propertyNames": {"type": "string"}, "patternProperties": {"^(.*)$": {}, r"^\d+$": {}, "^x-": {}}}),
+        json!({"const": "tooltap", "propertyNames": {"pattern": "^[0-9a-f]+$", "minLength": 1}}),
+        json!({"$id": "node", "items": {"$ref": "node"}}),
         json!({"not": {"const": 1}, "uniqueItems": true, "properties": {"pattern": {}, "maxLength": {}}}),
     ] {
         assert_eq!(listed(&kept), kept);
@@ -224,9 +226,12 @@ fn only_the_limits_that_a_label_can_break_are_taken_from_another_tools_schema() 
     for limit in
         [json!({"maxLength": 12}), json!({"pattern": r"^\S+ x$"}), json!({"propertyNames": {"pattern": "^[a-z]+$"}})]
     {
-        assert_eq!(listed(&json!({"items": limit, "minItems": 2})), json!({"items": {}, "minItems": 2}));
+        assert_eq!(listed(&json!({"items": limit, "uniqueItems": true})), json!({"items": {}, "uniqueItems": true}));
     }
-    for unwidenable in [json!({"required": ["tooltap"]}), json!({"patternProperties": {"^[a-z]+$": {}}})] {
+    let nested = json!([json!({"tooltap": 1}).to_string()]).to_string();
+    for unwidenable in
+        [json!({"const": nested}), json!({"required": ["tooltap"]}), json!({"patternProperties": {"^[a-z]+$": {}}})]
+    {
         assert_eq!(listed(&unwidenable), Value::Null);
     }
 }
