@@ -22,12 +22,6 @@ def texts(result: Json) -> list[str]:
     return [block["text"] for block in result["content"] if block["type"] == "text"]
 
 
-def request(number: int, tool: str | None, args: Json) -> Json:
-    """A call, or without a tool a request for the list of them."""
-    method, params = ("tools/call", {"name": tool, "arguments": args}) if tool else ("tools/list", {})
-    return {"jsonrpc": "2.0", "id": number, "method": method, "params": params | {"_meta": META}}
-
-
 def result_of(number: int, body: bytes, sse: bool = False) -> Json:
     """A stream may hold notifications too, so its answer is taken from the last event."""
     require(sse != body.startswith(b"{"), f"call {number} was answered in the wrong form: {body[:300]!r}")
@@ -44,9 +38,11 @@ class Client(HTTPConnection):
         super().__init__(address, timeout=PATIENCE)
 
     def post(self, run: str, number: int, tool: str | None, args: Json) -> None:
-        message = request(number, tool, args)
+        """Sends a call, or without a tool asks for the list of them."""
+        method, params = ("tools/call", {"name": tool, "arguments": args}) if tool else ("tools/list", {})
         headers = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
-        headers |= {"mcp-protocol-version": VERSION, "mcp-method": message["method"], "tooltap-run": run}
+        headers |= {"mcp-protocol-version": VERSION, "mcp-method": method, "tooltap-run": run}
+        message = {"jsonrpc": "2.0", "id": number, "method": method, "params": params | {"_meta": META}}
         self.request("POST", "/mcp", compact(message).encode(), headers | ({"mcp-name": tool} if tool else {}))
 
     def body(self) -> bytes:

@@ -6,9 +6,6 @@ guidance and writes its trace. Results are 1 KiB of escaped JSON rows. Every ans
 Each round starts new processes, with the binary in the page cache. Start-up is the time from starting the command until
 its first call is answered. What is added is the median of each round's difference, with the least and the most. Idle
 RSS is that of tooltap alone, a second after its last call.
-
-Last, under `alias_data`, the client sends a call for 31 MiB and a small one together, and the server answers them in that
-order. Both are timed from then, so the small answer's time includes that of the large one's bytes in the pipe.
 """
 
 import tempfile
@@ -17,11 +14,8 @@ from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from subprocess import PIPE, Popen
 
-import rows
-from cases import ALIAS_DATA, CASES
-from client import compact, request, result_of
+from cases import CASES
 from driver import LOAD, Job, Sample, Target, drive
 from processes import Process, children, mebibytes
 from recorded import records, require_each_call_once
@@ -48,23 +42,6 @@ def idle_mebibytes(target: Target, job: Job) -> float:
     return reading
 
 
-def beside_large(command: list[str | Path], aliased: bool) -> dict[int, float]:
-    """Gives the milliseconds to the answer of the large call, by the key 0, and of the small one, by 1."""
-    calls = [request(number, "search", rows.arguments(number, size)) for number, size in enumerate((31 << 20, 1024))]
-    with Popen(command, stdin=PIPE, stdout=PIPE, bufsize=1 << 20) as process:
-        assert process.stdin and process.stdout
-        # The first time, the server makes its rows.
-        for _ in range(2):
-            began = time.monotonic()
-            process.stdin.write("".join(f"{compact(it)}\n" for it in calls).encode())
-            process.stdin.flush()
-            answers = [(process.stdout.readline(), time.monotonic() - began) for _ in calls]
-    answers.sort(key=lambda it: -len(it[0]))
-    for number, (line, _) in enumerate(answers):
-        rows.checked(result_of(number, line), number, aliased)
-    return {number: took * 1000 for number, (_, took) in enumerate(answers)}
-
-
 def main() -> None:
     parser = options("stdio", __doc__)
     parser.add_argument("--case", choices=["guidance", "value", "full"], default="guidance", help="as in `calls`")
@@ -74,7 +51,7 @@ def main() -> None:
     policy, timed = CASES[args.case].policy, replace(TIMED, most_calls=args.calls)
 
     with tempfile.TemporaryDirectory() as trace:
-        server: list[str | Path] = [LOAD, "stdio"]
+        server = [LOAD, "stdio"]
         wrapped = [args.binary, "stdio", *policy.arguments(), "--trace", trace, "--", *server]
         tooltap = Target({"command": wrapped}, policy.treatment)
         targets = {"direct": Target({"command": server}, {}), "tooltap": tooltap}
@@ -84,17 +61,11 @@ def main() -> None:
         )
         fresh, used = idle_mebibytes(tooltap, STARTING), idle_mebibytes(tooltap, timed)
         require_each_call_once(records(Path(trace)), tooltap.calls)
-        aliasing = [args.binary, "stdio", *ALIAS_DATA.arguments(), "--trace", trace, "--", *server]
-        ways = {"direct": partial(beside_large, server, False), "tooltap": partial(beside_large, aliasing, True)}
-        pairs = interleave(ways, 5)
 
     heading("Time, µs", "Direct", "Through tooltap", "Added")
     compare("A call, p50", "p50", calls)
     compare("A call, p99", "p99", calls)
     compare("From start to first answer", "opening", starts)
-    heading("Time to the answer, ms", "Direct", "Through tooltap")
-    for number, label in enumerate(("Of 31 MiB", "Of a small call behind it")):
-        row(label, *(spread(it[number] for it in pairs[who]) for who in ways))
     print(f"\nIdle RSS: {fresh:.1f} MiB after 2 calls, and {used:.1f} MiB after {timed.warm_up + args.calls:,}.")
 
 

@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use tokio::sync::{Notify, Semaphore};
 
 /// Work on fewer bytes stays where it is, since changing threads costs about as much as passing on 100 KiB.
-pub const LARGE: usize = 2 << 20;
+const LARGE: usize = 2 << 20;
 /// A task counts for its bytes in MiB, and for at most this.
 const HEAVIEST: usize = 16;
 
@@ -28,6 +28,13 @@ tokio::task_local! {
 /// The task runs on another thread until this is dropped.
 #[must_use]
 pub struct Aside(Option<(Arc<AtomicUsize>, usize)>);
+
+impl Aside {
+    /// Whether the task did move.
+    pub fn is_large(&self) -> bool {
+        self.0.is_some()
+    }
+}
 
 impl Drop for Aside {
     fn drop(&mut self) {

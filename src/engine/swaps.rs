@@ -78,7 +78,9 @@ impl Pass<'_, '_> {
         data.change(|view| {
             let hits = self.originals(view, &planted, wanted.iter().map(|&it| &policy.values[it]));
             view.edit_each(hits, |hit| {
-                Some(hit.replace(planted.get(&hit.datum.text).inspect(|it| _ = in_data.insert(*it))?))
+                let text = planted.get(&hit.datum.text)?;
+                in_data.insert(text);
+                Some(hit.replace(text))
             })
         })?;
         shown.extend(in_data.iter().copied().map(Datum::string));

@@ -90,14 +90,9 @@ impl Runtime {
         parsed
     }
 
-    /// Before work on a message of `size` bytes.
+    /// Before work on a message of `size` bytes. A policy that keeps state, such as aliases or cuts, works harder on each.
     pub async fn step_aside(&self, size: usize) -> Aside {
-        step_aside(self.work_for(size)).await
-    }
-
-    /// What a message of `size` bytes counts for. A policy that keeps state, such as aliases or cuts, works harder on each.
-    pub fn work_for(&self, size: usize) -> usize {
-        if self.runs.policies.newest.load().needs_state { size.saturating_mul(8) } else { size }
+        step_aside(if self.runs.policies.newest.load().needs_state { size.saturating_mul(8) } else { size }).await
     }
 
     /// From the client.

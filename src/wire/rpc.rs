@@ -104,15 +104,6 @@ pub fn salvage_id(bytes: &[u8]) -> Option<Id> {
     Id::read(super::json::Doc::from_bytes(found.get(1).or(found.get(2))?.as_bytes()).ok()?.root())
 }
 
-/// Whether a message that has not been read yet opens as one answer does, and not as a request, a notification or a batch.
-pub fn opens_as_answer(bytes: &[u8]) -> bool {
-    static OPENING: std::sync::LazyLock<regex::bytes::Regex> = std::sync::LazyLock::new(|| {
-        let pattern = r#"(?-u)^\s*\{\s*(?:"(?:jsonrpc|id)"\s*:\s*(?:[-+.\w]+|"[^"\\]*")\s*,\s*)*"(?:result|error)""#;
-        regex::bytes::Regex::new(pattern).expect("the pattern is fixed")
-    });
-    OPENING.is_match(bytes)
-}
-
 pub fn error(id: Option<&Id>, code: i32, message: &str) -> String {
     let id = id.map_or("null", |id| &id.raw);
     format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":{}}}}}"#, quote(message))

@@ -104,22 +104,37 @@ fn assert_is_treated(answer: &str) {
 }
 
 #[test]
-fn on_stdio_an_answer_passes_a_large_one_and_neither_a_notification_nor_the_servers_end_does() {
-    let (lab, news) = (Lab::with_policy(HIDDEN), notification("notifications/tools/list_changed", ""));
-    for later in [vec![reply(2, "{}"), news], vec![reply(2, "{}")]] {
+fn on_stdio_requests_go_on_while_a_large_answer_is_treated_and_later_answers_get_its_aliases() {
+    let lab = Lab::with_policy(HIDDEN);
+    let stdio = Stdio::start(&lab, "");
+    [list_files(), call(2)].iter().for_each(|line| stdio.up(line));
+    writeln!(&stdio.server_output, "{}\n{}", slow_answer(), reply(2, &text_result("see file7.txt"))).unwrap();
+    (3..20).for_each(|id| stdio.up(&request(id, "ping", "")));
+    assert!(lab.statuses().is_empty(), "the pings waited");
+    assert_is_treated(&stdio.client.stdout.line());
+    assert_has(&stdio.client.stdout.line(), "see tt_");
+}
+
+#[test]
+fn on_stdio_no_end_loses_a_large_answer_that_is_being_treated_or_its_record() {
+    for end in ["server", "client", "signal"] {
+        let lab = Lab::with_policy(HIDDEN);
         let stdio = Stdio::start(&lab, "");
-        [list_files(), request(2, "ping", ""), request(3, "ping", "")].iter().for_each(|line| stdio.up(line));
-        let Stdio { client, mut server_output, .. } = stdio;
-        writeln!(server_output, "{}\n{}", slow_answer(), later.join("\n")).unwrap();
-        assert_eq!(client.stdout.line(), later[0]);
-        let open_output = (later.len() > 1).then_some(server_output);
+        [list_files(), call(2)].iter().for_each(|line| stdio.up(line));
+        let Stdio { mut client, server_output, .. } = stdio;
+        // It takes longer than tooltap waits for a server, in a debug build. The test holds either way.
+        writeln!(&server_output, "{}\n{}", reply(1, &files(80_000)), answer(2)).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        match end {
+            "server" => drop(server_output),
+            "client" => client.close_input(),
+            _ => client.send(Signal::TERM),
+        }
         assert_is_treated(&client.stdout.line());
-        later[1..].iter().for_each(|line| assert_eq!(client.stdout.line(), *line));
-        drop(open_output);
-        assert_error(&client.stdout.line(), 3, "ended");
+        assert_eq!(client.stdout.line(), answer(2), "{end}");
         client.wait();
+        assert_eq!(lab.statuses(), ["ok", "ok"], "{end}");
     }
-    assert_eq!(lab.statuses(), ["ok", "ok"]);
 }
 
 #[test]

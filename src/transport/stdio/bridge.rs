@@ -43,17 +43,17 @@ struct Bridge {
 }
 
 /// The exchanges under way. Each says at its end whether the session is over.
-#[derive(Default)]
 struct Exchanges {
+    bridge: Arc<Bridge>,
     posts: JoinSet<bool>,
     listeners: JoinSet<bool>,
     cancellable: HashMap<IdKey, AbortHandle>,
     has_begun: bool,
 }
 
-impl Forward for (&Arc<Bridge>, &mut Exchanges) {
+impl Forward for Exchanges {
     async fn forward(&mut self, admitted: Admitted) {
-        self.0.forward(admitted, self.1).await;
+        self.bridge.clone().forward(admitted, self).await;
     }
 }
 
@@ -75,7 +75,9 @@ pub async fn run(client: Arc<Client>, upstream: Upstream, headers: HeaderMap) ->
 impl Bridge {
     /// Says whether it was the server that ended the session. We then end too, which makes the client start a new one.
     async fn relay(self: Arc<Self>) -> bool {
-        let (mut input, mut open) = (Incoming::new(self.client.limits()), Exchanges::default());
+        let (posts, listeners, cancellable, has_begun) = Default::default();
+        let mut open = Exchanges { bridge: self.clone(), posts, listeners, cancellable, has_begun };
+        let mut input = Incoming::new(self.client.limits());
         loop {
             let received = tokio::select! {
                 received = self.client.next_line(&mut input) => received,
@@ -83,13 +85,13 @@ impl Bridge {
                 Some(done) = open.listeners.join_next() => if matches!(done, Ok(true)) { break } else { continue },
             };
             let Some(line) = received else {
-                let _ = tokio::time::timeout(GRACE, async { while open.posts.join_next().await.is_some() {} }).await;
+                self.client.within(GRACE, async { while open.posts.join_next().await.is_some() {} }).await;
                 return false;
             };
             let bridge = &self;
             let ask =
                 |pending, request: String| async move { _ = bridge.post(request.into(), &[pending]).await }.boxed();
-            self.client.admit_in_turn(line, &mut input, &ask, &mut (&self, &mut open)).await;
+            self.client.admit_in_turn(line, &mut input, &ask, &mut open).await;
         }
         self.client.fail_all(&format!("the upstream {} ended the session", self.upstream)).await;
         true

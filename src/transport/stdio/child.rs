@@ -40,27 +40,26 @@ pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString
     let input = Arc::new(Mutex::new(Incoming::new(client.limits())));
     // Only the program is named: its arguments may hold credentials.
     let name = program.to_string_lossy();
-    let spoke = AtomicBool::new(false);
+    let spoke = Arc::<AtomicBool>::default();
     let mut command = server_command(program);
     let (cause, status) = match Server::start(command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped())) {
         Err(error) => (format!("cannot start the server command `{name}`: {error}"), 2),
         Ok(mut server) => {
             let (to, from) = (server.child.stdin.take(), server.child.stdout.take());
-            let mut down = Box::pin(downward(client, from, &spoke));
+            let mut down = Box::pin(movable(downward(client.clone(), from, spoke.clone())));
             let (mut drained, mut client_left) = (false, true);
             tokio::select! {
                 () = &mut stop => {}
                 () = movable(upward(client.clone(), input.clone(), to)) => tokio::select! {
                     () = &mut stop => {}
-                    () = tokio::time::sleep(GRACE) => {}
-                    () = &mut down => drained = true,
+                    ended = client.within(GRACE, &mut down) => drained = ended.is_some(),
                 },
                 () = &mut down => (drained, client_left) = (true, false),
                 _ = server.child.wait() => client_left = false,
             }
             let exit = server.end(if drained { NOTICE } else { Duration::ZERO }).await;
             if !drained {
-                let _ = timeout(NOTICE, down).await;
+                client.within(NOTICE, down).await;
             }
             let status = exit.and_then(|exit| exit.code()).map(|code| code as u8);
             let how = exit.map_or("it closed its output".into(), |exit| exit.to_string());
@@ -97,38 +96,43 @@ pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString
 
 /// Ends when the client closes its end, and closes the server's input with it.
 async fn upward(client: Arc<Client>, input: Arc<Mutex<Incoming>>, to: Option<ChildStdin>) {
-    let Some(to) = &to.map(Mutex::new) else { return };
-    let input = &mut *input.lock().await;
-    let ask = |_, request: String| write(to, (request + "\n").into()).boxed();
+    let (Some(to), input) = (to.map(Mutex::new), &mut *input.lock().await) else { return };
+    let mut server = ServerInput(&to);
+    let ask = move |_, request: String| server.write((request + "\n").into()).boxed();
     while let Some(line) = client.next_line(input).await {
-        client.admit_in_turn(line, input, &ask, &mut &*to).await;
+        client.admit_in_turn(line, input, &ask, &mut server).await;
     }
 }
 
-impl Forward for &Mutex<ChildStdin> {
+#[derive(Clone, Copy)]
+struct ServerInput<'a>(&'a Mutex<ChildStdin>);
+
+impl ServerInput<'_> {
+    /// A server that no longer reads is about to end, which answers the request.
+    async fn write(self, line: Vec<u8>) {
+        let _ = self.0.lock().await.write_all(&line).await;
+    }
+}
+
+impl Forward for ServerInput<'_> {
     async fn forward(&mut self, (line, _): Admitted) {
-        write(self, line).await;
+        self.write(line).await;
     }
 }
 
-/// A server that no longer reads is about to end, which answers the request.
-async fn write(to: &Mutex<ChildStdin>, line: Vec<u8>) {
-    let _ = to.lock().await.write_all(&line).await;
-}
-
-async fn downward(client: &Arc<Client>, from: Option<ChildStdout>, spoke: &AtomicBool) {
+/// Lines keep their order, since what a run remembers of one result decides how the next is treated.
+async fn downward(client: Arc<Client>, from: Option<ChildStdout>, spoke: Arc<AtomicBool>) {
     let Some(mut lines) = from.map(|from| Lines::new(from, client.limits())) else { return };
     while let Some(line) = lines.next().await {
         match line {
             Line::Whole(line) if let Some(inner) = Inner::of_line(&line) => {
-                client.catch_up().await;
                 client.runtime.session.note_inner(&client.caller, inner);
             }
             Line::Whole(line) => {
                 spoke.fetch_or(line.trim_ascii_start().starts_with(b"{"), Ordering::Relaxed);
                 // What a dying server left of a line must not run into our error.
                 let line = if line.ends_with(b"\n") { line } else { [&line[..], b"\n"].concat() };
-                client.pass_in_turn(line).await;
+                client.pass(line).await;
             }
             Line::Ends(ends) => {
                 let cause = client.limits().refuse(Limit::Message, "the answer").cause;
@@ -136,7 +140,6 @@ async fn downward(client: &Arc<Client>, from: Option<ChildStdout>, spoke: &Atomi
             }
         }
     }
-    client.catch_up().await;
 }
 
 /// A process in a group of its own, so that what it starts (`npx` starts two more) can be ended with it.

@@ -1,21 +1,19 @@
 //! The client's side of the standard streams.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
-use tokio::io::AsyncWriteExt;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::RwLock;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::incoming::Incoming;
 use super::lines::Line;
-use super::streams::{self, Output};
-use crate::base::large::{LARGE, movable};
+use super::outgoing::Outgoing;
+use super::streams;
 use crate::base::limits::{Limit, Limits};
 use crate::record::Status;
 use crate::runtime::{Relayed, Runtime, SendRequest};
@@ -28,13 +26,10 @@ use crate::wire::rpc;
 /// How long the server has to finish once the client has closed its end.
 pub const GRACE: Duration = Duration::from_secs(3);
 
-/// So many of a server's answers may be on their way to the client at once.
-const ANSWERS_AT_ONCE: u32 = 4;
-
 /// What of a line is to go to the server, and the requests in that.
 pub(super) type Admitted = (Vec<u8>, Vec<Arc<Pending>>);
 
-/// The way to the server.
+/// The way to the server. An async closure would do, but a task that holds one cannot move to another thread.
 pub(super) trait Forward: Send {
     fn forward(&mut self, admitted: Admitted) -> impl Future<Output = ()> + Send;
 }
@@ -42,29 +37,19 @@ pub(super) trait Forward: Send {
 pub struct Client {
     pub(super) runtime: Arc<Runtime>,
     pub(super) caller: Caller,
-    output: Mutex<Outgoing>,
-    /// The calls of our own tools, and the large messages of the server's, that are under way.
+    output: Outgoing,
+    /// The calls of our own tools that are under way.
     answering: TaskTracker,
-    /// An answer takes one. Any other message takes all, so that it keeps its place among the answers.
-    turns: Arc<Semaphore>,
-}
-
-struct Outgoing {
-    stream: Output,
-    /// What a write that was cancelled has left for the next one, so that no line is cut short.
-    unwritten: VecDeque<Bytes>,
-    /// What the client was last told that we are, if it is a tooltap.
-    told: Option<Inner>,
+    /// Each large answer holds this for reading, until it is recorded and queued.
+    treating: RwLock<()>,
 }
 
 impl Client {
     /// `is_bridged` says that the server is at a URL, and `is_tooltap` that the client is another tooltap.
     pub fn new(runtime: Arc<Runtime>, origin: Origin, is_bridged: bool, is_tooltap: bool) -> Arc<Self> {
         let caller = Caller { shared: true, lacks_mirrors: is_bridged, ..Caller::new(origin, Scope::Stdio) };
-        let told = is_tooltap.then_some(Inner::Server);
-        let output = Mutex::new(Outgoing { stream: streams::output(), unwritten: VecDeque::new(), told });
-        let turns = Arc::new(Semaphore::new(ANSWERS_AT_ONCE as usize));
-        Arc::new(Self { runtime, caller, output, answering: TaskTracker::new(), turns })
+        let output = Outgoing::new(is_tooltap);
+        Arc::new(Self { runtime, caller, output, answering: TaskTracker::new(), treating: RwLock::new(()) })
     }
 
     pub(super) fn limits(&self) -> &Arc<Limits> {
@@ -106,7 +91,8 @@ impl Client {
                         }
                     }
                 };
-                tokio::join!(admitting.inspect(|_| over.cancel()), overtaking).0
+                // A large line has only paused to change threads. It is admitted before any other is read.
+                tokio::join!(biased; admitting.inspect(|_| over.cancel()), overtaking).0
             }
         };
         if let Some(admitted) = admitted {
@@ -132,39 +118,43 @@ impl Client {
         (!withheld).then_some((line, pending))
     }
 
-    /// Passes on a line from a server that has one stream for all. Later answers do not wait while a large one is treated. With
-    /// no policy there is little to wait for, and the order is kept.
-    pub(super) async fn pass_in_turn(self: &Arc<Self>, line: Vec<u8>) {
-        let turns = if self.runtime.has_policy() && rpc::opens_as_answer(&line) { 1 } else { ANSWERS_AT_ONCE };
-        let turn = self.turns.clone().acquire_many_owned(turns).await;
-        if self.runtime.work_for(line.len()) < LARGE {
-            return self.pass(line).await;
-        }
-        let client = self.clone();
-        self.answering.spawn(movable(async move { (client.pass(line).await, drop(turn)) }));
-    }
-
-    /// Waits until those lines are out.
-    pub(super) async fn catch_up(&self) {
-        drop(self.turns.acquire_many(ANSWERS_AT_ONCE).await);
-    }
-
     /// Passes on a line from the server.
     pub(super) async fn pass(&self, line: Vec<u8>) {
         let inner = *self.caller.inner.lock();
+        let aside = self.runtime.step_aside(line.len()).await;
+        let treating = if aside.is_large() { Some(self.treating.read().await) } else { None };
         let relayed = self.runtime.answer(&self.caller, &line, false).await;
-        if let Some(news) = self.runtime.news_of_attack(&self.caller) {
-            self.say(&[news], false).await;
-        }
+        self.queue(self.runtime.news_of_attack(&self.caller).as_slice(), false);
         match relayed {
-            Relayed { withheld: true, replies, .. } => self.say(&replies, false).await,
-            Relayed { edits, labelled, .. } if edits.is_empty() => {
-                self.write(inner.through_us(labelled), vec![line.into()]).await
-            }
+            Relayed { withheld: true, replies, .. } => self.queue(&replies, false),
             Relayed { edits, labelled, .. } => {
-                self.write(inner.through_us(labelled), splice_shared(&line.into(), edits)).await
+                let parts = if edits.is_empty() { vec![line.into()] } else { splice_shared(&line.into(), edits) };
+                self.output.push(inner.through_us(labelled), parts);
             }
         }
+        drop((treating, aside));
+        self.flush().await;
+    }
+
+    /// Gives the server, or the client, so much `time` for `work`. If a large answer is being treated when that is over, the
+    /// delay was ours, and the time starts again after it.
+    pub(super) async fn within<T>(&self, time: Duration, work: impl Future<Output = T>) -> Option<T> {
+        let patience = async {
+            sleep(time).await;
+            if self.treating.try_write().is_err() {
+                self.await_treatment().await;
+                sleep(time).await;
+            }
+        };
+        tokio::select! {
+            done = work => Some(done),
+            () = patience => None,
+        }
+    }
+
+    /// Work on another thread goes on even if its task is dropped.
+    async fn await_treatment(&self) {
+        drop(self.treating.write().await);
     }
 
     /// Tells the session of an event, and the client of the errors that follow from it.
@@ -174,44 +164,40 @@ impl Client {
 
     /// Answers every open request with an error.
     pub(super) async fn fail_all(&self, cause: &str) {
-        self.catch_up().await;
+        self.await_treatment().await;
         self.tell(Event::Closed(&Scope::Stdio, (Status::UpstreamError, cause))).await;
     }
 
     /// Sends messages of our own.
     async fn say(&self, messages: &[String], batch: bool) {
         if !messages.is_empty() {
+            self.queue(messages, batch);
+            self.flush().await;
+        }
+    }
+
+    fn queue(&self, messages: &[String], batch: bool) {
+        if !messages.is_empty() {
             let text = if batch { rpc::join(messages, true) } else { messages.join("\n") };
-            self.write(Inner::Labelling, vec![(text + "\n").into()]).await;
+            self.output.push(Inner::Labelling, vec![(text + "\n").into()]);
         }
     }
 
     /// A client that has gone also closes our input, which is where that is noticed.
-    async fn write(&self, we_are: Inner, parts: Vec<Bytes>) {
-        let Outgoing { stream, unwritten, told } = &mut *self.output.lock().await;
-        if told.as_mut().is_some_and(|told| std::mem::replace(told, we_are) != we_are) {
-            unwritten.push_back(we_are.line().into());
-        }
-        unwritten.extend(parts);
-        let written = async {
-            while let Some(part) = unwritten.front_mut() {
-                stream.write_all_buf(part).await?;
-                unwritten.pop_front();
-            }
-            stream.flush().await
-        };
-        if written.await.is_err() {
-            unwritten.clear();
+    async fn flush(&self) {
+        if self.output.flush().await.is_err() {
             self.caller.gone.store(true, Relaxed);
         }
     }
 
-    /// Records what the client left unanswered.
+    /// Records what the client left unanswered, and sends what is still queued.
     pub(super) async fn finish(&self) {
         self.answering.close();
-        let _ = tokio::time::timeout(GRACE, self.answering.wait()).await;
+        self.await_treatment().await;
+        let _ = timeout(GRACE, self.answering.wait()).await;
         self.runtime.tell(Event::Closed(&Scope::Stdio, Fate::Left.ending()));
         self.runtime.stop(true).await;
+        let _ = timeout(GRACE, self.flush()).await;
         streams::release();
     }
 }

@@ -6,6 +6,7 @@ mod client;
 pub mod front;
 mod incoming;
 mod lines;
+mod outgoing;
 #[cfg(unix)]
 mod polled;
 pub mod processes;
