@@ -29,5 +29,6 @@ pub mod swapped;
 mod testing;
 pub mod text_only;
 pub mod values;
+mod word_index;
 pub mod wording;
 pub mod write_back;

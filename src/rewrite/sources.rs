@@ -8,6 +8,7 @@ use regex::Regex;
 use rpds::{HashTrieMapSync, HashTrieSetSync};
 
 use super::substitute::continues;
+use super::word_index::WordIndex;
 use crate::record::state::Source;
 use crate::wire::json::{Json, Kind};
 
@@ -22,6 +23,7 @@ pub struct Sources(Option<Arc<Known>>);
 struct Known {
     /// With the names of the values that picked each.
     content: HashTrieMapSync<Arc<str>, Vec<String>>,
+    content_words: WordIndex,
     fields: HashTrieSetSync<u64>,
     prompts: HashTrieSetSync<String>,
 }
@@ -59,8 +61,13 @@ impl Sources {
         let known = Arc::make_mut(self.0.get_or_insert_default());
         match source {
             Source::Content { value, text } => {
-                let values = known.content.get(text.as_str()).into_iter().flatten().cloned().chain([value]).collect();
-                known.content.insert_mut(text.into(), values);
+                let text = Arc::<str>::from(text);
+                let mut values = known.content.get(&text).cloned().unwrap_or_default();
+                if values.is_empty() {
+                    known.content_words.add(text.clone());
+                }
+                values.push(value);
+                known.content.insert_mut(text, values);
             }
             Source::Fields(digests) => digests.into_iter().for_each(|digest| known.fields.insert_mut(digest)),
             Source::Prompt(text) => known.prompts.insert_mut(text),
@@ -104,11 +111,38 @@ impl Sources {
     }
 
     pub fn is_in_content(&self, plain: &str, from: &[&str]) -> bool {
-        let mut content = self.0.iter().flat_map(|known| &known.content);
-        content.any(|(text, values)| is_among(values, from) && stands_in(plain, text))
+        self.0.as_ref().is_some_and(|known| {
+            let mut texts = known.content_words.may_hold(plain);
+            texts.any(|text| is_among(&known.content[text], from) && stands_in(plain, text))
+        })
     }
 }
 
 fn is_among(values: &[String], from: &[&str]) -> bool {
     values.iter().any(|value| from.contains(&value.as_str()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn content_is_found_as_by_reading_all_of_it() {
+        let mut random = fastrand::Rng::with_seed(18);
+        let mut text = |most: usize| {
+            let parts = ["a", "b", "é", "7", "_", " ", " ", ".", "-", "@"];
+            (0..random.usize(1..most)).map(|_| parts[random.usize(..parts.len())]).collect::<String>()
+        };
+        let (mut sources, mut all, mut found) = (Sources::default(), Vec::new(), 0);
+        for _ in 0..200 {
+            sources.add(Source::Content { value: "body".into(), text: all.push_mut(text(30)).clone() });
+            sources.add(Source::Content { value: "other".into(), text: text(30) });
+            for phrase in (0..10).map(|_| text(7)) {
+                let expected = all.iter().any(|text| stands_in(&phrase, text));
+                assert_eq!(sources.is_in_content(&phrase, &["body"]), expected, "{phrase:?}");
+                found += usize::from(expected);
+            }
+        }
+        assert!((300..1700).contains(&found), "{found}");
+    }
 }
