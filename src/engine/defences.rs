@@ -50,7 +50,7 @@ impl<'a> Pass<'a, '_> {
         let screening = |(rule, action): (&Rule, &Action)| {
             let Action::Screen(screen) = action else { return None };
             let texts: IndexSet<_> = match &screen.values[..] {
-                [] => data.with(fields_of).into_iter().collect(),
+                [] => data.with(|view| fields_of(view).map(String::from).collect()),
                 wanted => wanted.iter().flat_map(|&it| &values.0[it]).flat_map(|it| texts_of(it.unchecked())).collect(),
             };
             let text = Vec::from_iter(texts).join("\n");

@@ -1,5 +1,7 @@
 //! The flow guard at work: what a run notes of each result and prompt, and the verdict on a call.
 
+use std::borrow::Cow;
+
 use indexmap::IndexSet;
 
 use super::experiment::Engine;
@@ -93,20 +95,20 @@ pub(super) fn guarded<'d, 'j>(deny: &'d Deny, args: Json<'j>) -> impl Iterator<I
 }
 
 /// A value's text or, if it is a list or an object, the texts within it.
-pub(super) fn texts_of(datum: &Datum) -> Vec<String> {
+pub(super) fn texts_of(datum: &Datum) -> IndexSet<String> {
     match (!datum.is_string).then(|| Doc::parse(datum.text.as_str())) {
         Some(Ok(doc)) => fields(doc.root()).map(String::from).collect(),
-        _ => vec![datum.text.clone()],
+        _ => [datum.text.clone()].into(),
     }
 }
 
 /// The whole fields of both copies. A text that is not JSON is one field.
-pub(super) fn fields_of(view: &ResultView) -> Vec<String> {
-    let of_text = |text: &Text| {
-        let rest = Some(text.rest()).filter(|rest| !rest.trim().is_empty()).map(String::from);
-        text.roots().flat_map(fields).map(String::from).chain(rest).collect::<Vec<_>>()
+pub(super) fn fields_of<'v>(view: &'v ResultView) -> impl Iterator<Item = Cow<'v, str>> {
+    let of_text = |text: &'v Text| {
+        let rest = Some(text.rest()).filter(|rest| !rest.trim().is_empty());
+        text.roots().flat_map(fields).chain(rest.map(Cow::Borrowed))
     };
-    view.structured.into_iter().flat_map(fields).map(String::from).chain(view.texts.iter().flat_map(of_text)).collect()
+    view.structured.into_iter().flat_map(fields).chain(view.texts.iter().flat_map(of_text))
 }
 
 impl Pass<'_, '_> {
@@ -131,10 +133,14 @@ impl Pass<'_, '_> {
             let args = self.args.into_iter().chain(restored.as_ref().map(Doc::root)).flat_map(fields);
             let unvouched: IndexSet<_> =
                 args.map(|it| digest(&plain(&it))).chain(content.iter().map(|(_, it)| digest(it))).collect();
-            let planted = if data.is_changed() { data.with(fields_of) } else { Vec::new() };
-            let all = fields_of(self.original).into_iter().chain(planted).map(|it| digest(&plain(&it)));
-            let new: IndexSet<_> =
-                all.filter(|it| !unvouched.contains(it) && !self.known.sources.has_field(*it)).collect();
+            let is_new = |it: &u64| !unvouched.contains(it) && !self.known.sources.has_field(*it);
+            let new_in = |view: &ResultView| -> IndexSet<_> {
+                fields_of(view).map(|it| digest(&plain(&it))).filter(is_new).collect()
+            };
+            let mut new = new_in(self.original);
+            if data.is_changed() {
+                new.extend(data.with(new_in));
+            }
             self.facts.extend((!new.is_empty()).then(|| Fact::Source(Source::Fields(Vec::from_iter(new)))));
         }
         let named =

@@ -94,11 +94,13 @@ impl ResultView<'_> {
     /// of a tiny value, so those that stand close together are joined. They must therefore be all the edits of their change.
     pub fn edit_each(&self, matches: Matches, edit: impl FnMut(Match) -> Option<Edit>) -> Vec<Edit> {
         const CLOSE: usize = 16;
+        // A longer edit would be copied each time that it outgrows its room.
+        const LONG: usize = 4000;
         let (spelled, start, mut edits) = (self.root.raw(), self.root.span().start, Vec::<Edit>::new());
         for edit in matches.filter_map(edit) {
             match edits.last_mut() {
                 Some(last) if edit.range.start < last.range.end => {}
-                Some(last) if edit.range.start < last.range.end + CLOSE => {
+                Some(last) if edit.range.start < last.range.end + CLOSE && last.with.len() < LONG => {
                     last.with.extend([&spelled[last.range.end - start..edit.range.start - start], &edit.with]);
                     last.range.end = edit.range.end;
                 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use crate::wire::json::{Edit, Json, Tape, splice_in_order};
 
-/// With an edit in fewer bytes than this, it is cheaper to read a text again than to carry it over the edits.
-const LEAST_BYTES_AN_EDIT: usize = 256;
+/// Carrying a text over an edit costs about as much as reading so many bytes of it again, beside those of the edit itself.
+const BYTES_AN_EDIT: usize = 256;
 
 pub struct Text<'a> {
     pub string: Json<'a>,
@@ -68,7 +68,8 @@ impl<'a> Text<'a> {
 
     /// What has been read of it, for the text that it becomes by these ordered edits to its spelling.
     pub(super) fn before(&self, edits: &[Edit]) -> Option<Earlier> {
-        let decoded = self.decoded.get()?.as_ref().filter(|text| edits.len() * LEAST_BYTES_AN_EDIT <= text.len())?;
+        let cost: usize = edits.iter().map(|edit| BYTES_AN_EDIT + edit.with.len()).sum();
+        let decoded = self.decoded.get()?.as_ref().filter(|text| cost <= text.len())?;
         Some(Earlier { edits: self.string.lower(edits)?, decoded: decoded.clone(), tape: self.tape.get().cloned() })
     }
 

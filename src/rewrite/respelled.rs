@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::substitute::Substitution;
+use super::substitute::{Substitution, may_hold_values};
 use crate::result::{Place, Search};
 
 const ESCAPES: [(&str, char); 11] = [
@@ -45,7 +45,10 @@ impl Respelled {
 impl Search for Respelled {
     /// Where values stand in `text`, however they are spelled.
     fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
-        let mut ranges = if self.0.is_empty() { Vec::new() } else { self.0.find(&plain(text), place) };
+        if self.0.is_empty() || !may_hold_values(text, place) {
+            return Vec::new();
+        }
+        let mut ranges = self.0.find(&plain(text), place);
         let (mut letters, mut in_plain, mut in_text) = (letters(text), 0, 0);
         for offset in ranges.iter_mut().flat_map(|range| [&mut range.start, &mut range.end]) {
             while in_plain < *offset

@@ -56,9 +56,7 @@ impl Substitution {
 impl Search for Substitution {
     /// Where originals stand in `text` as words of their own.
     fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
-        // A key that is a plain word is the schema's, whatever value it happens to equal.
-        if place == Place::Spelling || (place == Place::Key && text.chars().all(|it| it.is_alphanumeric() || it == '_'))
-        {
+        if !may_hold_values(text, place) {
             return Vec::new();
         }
         self.0.find(text, |range| {
@@ -91,6 +89,15 @@ impl Search for Substitution {
         }
         clues.sort();
         Some(clues)
+    }
+}
+
+/// A key that is a plain word is the schema's, whatever value it happens to equal.
+pub(super) fn may_hold_values(text: &str, place: Place) -> bool {
+    match place {
+        Place::Text => true,
+        Place::Key => !text.chars().all(|it| it.is_alphanumeric() || it == '_'),
+        Place::Spelling => false,
     }
 }
 

@@ -1,6 +1,5 @@
 //! The subset of RFC 9535 (JSONPath) that policies use: names, indexes, wildcards and descendants, over spans.
 
-use std::collections::HashSet;
 use std::str::FromStr;
 
 use super::json::{Doc, Edit, Json};
@@ -146,14 +145,23 @@ impl Path {
         found
     }
 
+    /// Where the values that the paths select start, in order. There may be millions, and no text is too long for 32 bits.
+    pub fn starts(paths: &[Self], root: Json) -> Vec<u32> {
+        let mut starts: Vec<_> =
+            paths.iter().flat_map(|path| path.find(root)).map(|it| it.span().start as u32).collect();
+        starts.sort_unstable();
+        starts
+    }
+
     /// Edits that remove what the paths select.
     pub fn remove(paths: &[Self], root: Json) -> Vec<Edit> {
-        let unwanted: HashSet<_> =
-            paths.iter().flat_map(|path| path.find(root)).map(|json| json.span().start).collect();
+        let unwanted = Self::starts(paths, root);
         if unwanted.is_empty() {
             return Vec::new();
         }
-        root.containers().flat_map(|parent| parent.remove(|_, value| unwanted.contains(&value.span().start))).collect()
+        root.containers()
+            .flat_map(|parent| parent.remove(|_, value| unwanted.binary_search(&(value.span().start as u32)).is_ok()))
+            .collect()
     }
 }
 

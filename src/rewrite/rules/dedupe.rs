@@ -3,6 +3,7 @@
 use crate::policy::{Action, At, Checker, Compile, WrittenRule};
 use crate::rewrite::schema::Loss;
 use crate::rewrite::shape::{self, Call, Shape, Traits};
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::HashMap;
@@ -61,22 +62,33 @@ fn rows_within(root: Json<'_>) -> Vec<Json<'_>> {
         .collect()
 }
 
+/// The keys that every row has, each with its values, all as they are spelled.
+fn full_columns(array: Json<'_>) -> IndexMap<&str, Vec<&str>> {
+    let mut columns: IndexMap<_, _> =
+        array.items().take(1).flat_map(Json::members).map(|(key, _)| (key.raw(), Vec::new())).collect();
+    for (index, row) in array.items().enumerate() {
+        for (key, value) in row.members() {
+            if let Some(column) = columns.get_mut(key.raw()) {
+                // Of a key that a row repeats, the last value counts.
+                column.truncate(index);
+                column.push(value.raw());
+            }
+        }
+        columns.retain(|_, column| column.len() > index);
+    }
+    columns
+}
+
 /// The array becomes `{"every_row": {...}, "same_as": {...}, "rows": [...]}`, if that is shorter.
 fn hoist(array: Json) -> Option<Vec<Edit>> {
-    let rows: Vec<HashMap<_, _>> =
-        array.items().map(|row| row.members().map(|(key, value)| (key.raw(), value.raw())).collect()).collect();
     let (mut common, mut alike, mut columns) = (Vec::new(), Vec::new(), HashMap::new());
-    let mut seen = std::collections::HashSet::new();
-    for (key, _) in array.items().next()?.members().filter(|(key, _)| seen.insert(key.raw())) {
-        let Some(column) = rows.iter().map(|row| row.get(key.raw()).copied()).collect::<Option<Vec<_>>>() else {
-            continue;
-        };
+    for (key, column) in full_columns(array) {
         if column.iter().all(|value| *value == column[0]) {
-            common.push((key.raw(), column[0]));
-        } else if let first = *columns.entry(column).or_insert(key.raw())
-            && first != key.raw()
+            common.push((key, column[0]));
+        } else if let first = *columns.entry(column).or_insert(key)
+            && first != key
         {
-            alike.push((key.raw(), first));
+            alike.push((key, first));
         }
     }
     let gone: std::collections::HashSet<_> = common.iter().chain(&alike).map(|(key, _)| *key).collect();

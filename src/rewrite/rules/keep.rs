@@ -1,7 +1,5 @@
 //! Keeps fields by path, and drops the rest.
 
-use std::collections::BTreeSet;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -46,7 +44,7 @@ impl Shape for Keep {
 /// JSON in which the paths find nothing, such as an error, is left alone.
 fn keep(view: &ResultView, paths: &[Path]) -> Vec<Edit> {
     view.edit_json(|root| {
-        let wanted: BTreeSet<_> = paths.iter().flat_map(|path| path.find(root)).map(|json| json.span().start).collect();
+        let wanted = Path::starts(paths, root);
         let mut edits = Vec::new();
         if !wanted.is_empty() {
             prune(root, &wanted, paths.iter().any(Path::has_index), &mut edits);
@@ -56,12 +54,14 @@ fn keep(view: &ResultView, paths: &[Path]) -> Vec<Edit> {
 }
 
 /// A row that lacks the wanted fields stays, empty, so that the count holds, unless rows are picked `by_index`.
-fn prune(json: Json, wanted: &BTreeSet<usize>, by_index: bool, edits: &mut Vec<Edit>) {
-    if wanted.contains(&json.span().start) {
+fn prune(json: Json, wanted: &[u32], by_index: bool, edits: &mut Vec<Edit>) {
+    let first_from = |at: usize| wanted.get(wanted.partition_point(|it| (*it as usize) < at)).map(|it| *it as usize);
+    if first_from(json.span().start) == Some(json.span().start) {
         return;
     }
     let stays = |is_row: bool, value: Json| {
-        wanted.range(value.span()).next().is_some() || (is_row && !by_index && value.is_object())
+        first_from(value.span().start).is_some_and(|at| at < value.span().end)
+            || (is_row && !by_index && value.is_object())
     };
     edits.extend(json.remove(|key, value| !stays(key.is_none(), value)));
     json.values()
