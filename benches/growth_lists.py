@@ -19,6 +19,12 @@ PASSES = {
     "render": (rule('render = "table"'), ["search0"], ["outputSchema"]),
     "describe": (rule('describe = { text = "Finds.", parameters = { "p0.debug" = "Why." } }'), ["Finds.", "Why."], []),
     "hide": (rule("hide = true", "search*0"), ['"other"'], ['0","inputSchema']),
+    "labels": (
+        'guidance.tip = { tool = "other", text = "Go on." }\narms.a = { guidance = ["tip"], place = "block" }',
+        ["outputSchema"],
+        ["maxLength"],
+    ),
+    "pin": (rule("pin = true"), ["search0", "outputSchema"], []),
     "mint": (
         'values.ticket = { tool = "other", mint = { tool = "search0", parameter = "ticket" } }\narms.a = {}',
         ['"ticket"'],

@@ -20,7 +20,7 @@ class Rule:
 
 
 IMAGE = "See iVBORw0KGgo{0:037} here. "
-FRAMES = 'Error {0} stays.\n  File "a.py", line {0}\n    DEBUG()\n'
+FRAMES = 'Error {0} stays.\n  File "a.py", line {0}, in main\n    DEBUG()\n'
 RULES = {
     "images": Rule("images = true", ["[image 20]", "image/png"], ["See iVBOR"], IMAGE),
     "keep": Rule('keep = ["$..text"]', ["stays"], ["noise"]),
@@ -45,6 +45,10 @@ RULES = {
     "replace_pattern": Rule('replace = { pattern = "DEBUG", with = "quiet" }', ["stays", "quiet"], ["DEBUG"]),
     "cap_bytes": Rule("cap.bytes = 1024", ["tooltap_read", "doc-0"], ["199 stays"]),
     "cap_rows": Rule("cap.rows = 2", ["tooltap_read", "doc-0"], ["doc-2"]),
+    "fence": Rule('mark = { values = ["text"], style = "fence" }', ["<untrusted>"], []),
+    "datamark": Rule('mark = { values = ["text"], style = "datamark" }', ["stays"], ["0 stays"]),
+    "deny": Rule('deny = { args = ["query"], from = ["text"] }', ["stays"], []),
+    "screen": Rule('screen = { url = "http://UPSTREAM/predict", label = "INJECTION" }', ["third party"], ["stays"]),
     "server_guidance": Rule(
         'server_guidance.path = "$..text"', ["Open tt_"], ["Open the-plan"], "Open the-plan, {0}. "
     ),
@@ -82,6 +86,7 @@ SIZES = {"rows": (1000, "rows"), "length": (2000, "pieces"), "keys": (500, "keys
 
 def policy(rule: Rule) -> str:
     value = 'values.name = { tool = "search", path = "$..name", from = "server" }\n' if "{name}" in rule.keys else ""
+    value += 'values.text = { tool = "search", path = "$..text" }\n' if '["text"]' in rule.keys else ""
     return f'{value}rules.r = {{ tool = "search", {rule.keys} }}\narms.a = {{ provenance = "alias", rules = ["r"] }}'
 
 

@@ -43,6 +43,8 @@ class Memory:
     flags: tuple[str, ...] = ()
     make: Callable[[range, str], Exchange] = titles
     items_in_a_call: int = 1000
+    is_refused: bool = False
+    """Whether what was shown may not be written back. Otherwise it is restored."""
 
 
 MEMORIES = {
@@ -60,6 +62,13 @@ MEMORIES = {
         (),
         long_text,
         1,
+        is_refused=True,
+    ),
+    "sources": Memory(
+        TITLE + 'rules.r = { tool = "write", deny = { args = ["text"], from = ["title"] } }\narms.a.rules = ["r"]',
+        "Note ",
+        r"Note \w+",
+        is_refused=True,
     ),
 }
 
@@ -71,9 +80,9 @@ CALLS: dict[str, Callable[[Memory, int], Exchange]] = {
 
 
 def require_remembered(it: Stage, memory: Memory, shown: str, number: int) -> None:
-    """Writes back what the run was shown. A cut text must be refused, and anything else restored."""
+    """Writes back what the run was shown."""
     it.play(RUN, Exchange(in_text("Done."), [], args={"text": shown}, tool="write"))
-    expected = None if memory.make is long_text else {"text": title(number)}
+    expected = None if memory.is_refused else {"text": title(number)}
     require(it.server.arguments == expected, f"{shown[:60]!r} reached the server as {it.server.arguments}")
 
 

@@ -1,13 +1,18 @@
-"""The cases of `growth` for long values, for many tiny ones, and for secrets."""
+"""The cases of `growth` for long values, for many tiny ones, for secrets, and for the live report."""
 
 import random
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from itertools import product
+from pathlib import Path
 
-from client import Json
-from scaling import Exchange, case
+from client import Client, Json
+from processes import mebibytes, require
+from scaling import Case, Cost, Exchange, case, stage
 from scripted import in_both, in_text
+
+from servers import HOST, free_port
 
 TITLE = 'values.title = { tool = "search", path = "$.title" }\n'
 ALIASED = TITLE + 'arms.a = { provenance = "alias", alias_data = true }'
@@ -42,6 +47,11 @@ TREATMENTS = {
     "alias_data": (ALIASED, ["tt_", "8,9]"]),
     "handle_each": (EACH + 'arms.a = { provenance = "off", handles = ["digit"] }', ["digit", "8,9]"]),
     "replace_each": (f'{REPLACE}\narms.a.rules = ["r"]', ["-", "Launch"]),
+    "drop_each": ('rules.r = { tool = "search", drop = ["$.numbers[*]"] }\narms.a.rules = ["r"]', ["[]", "Launch"]),
+    "deny": (
+        TITLE + 'rules.r = { tool = "*", deny = { args = ["to"], from = ["title"] } }\narms.a.rules = ["r"]',
+        ["8,9]"],
+    ),
     "alias_each": (EACH + 'arms.a = { provenance = "alias", alias_data = true }', ["tt_", "Launch"]),
 }
 COPIES: dict[str, Callable[[Json], Json]] = {
@@ -80,7 +90,20 @@ def near_secrets(piece: str, size: int) -> Exchange:
     return Exchange(in_text(text), [" intact"], ["[redacted"], {"query": text})
 
 
+def live_report(binary: Path, size: int) -> Cost:
+    """The cost of `/report` on a trace of 1,000 runs, each with a recorded result of `size` bytes."""
+    admin, runs, (policy, _) = f"{HOST}:{free_port()}", 1000, TREATMENTS["guidance"]
+    with stage(binary, policy, "--record-results", "--admin-listen", admin) as it, closing(Client(admin)) as reader:
+        exchange, idle = Exchange(in_text(words(size)), ["Go on."]), mebibytes(it.pid)
+        for run in range(runs):
+            it.play(f"run-{run}", exchange)
+        before = it.cpu_seconds()
+        require(f"run-{runs - 1}" in reader.admin("/report"), "the report lacks the last run")
+        return Cost(it.cpu_seconds() - before, mebibytes(it.pid, "VmHWM") - idle, runs * size)
+
+
 CASES = [
+    Case("report/results", (30_000, 300_000), "bytes", live_report),
     *(case(f"long/value/{it}", 500_000, "bytes", ALIASED, partial(long_value, TEXTS[it])) for it in TEXTS),
     *(case(f"long/argument/{it}", 500_000, "bytes", HINT, partial(long_argument, TEXTS[it])) for it in TEXTS),
     *(

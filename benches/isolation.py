@@ -92,7 +92,7 @@ def one_round(binary: Path, server: str, size: int | None, sharing: int) -> Iter
 def main() -> None:
     parser = options("isolation", __doc__)
     parser.add_argument("--size", type=positive(int), default=31, metavar="MIB", help="of the large result")
-    parser.add_argument("--rounds", type=positive(int), default=3)
+    parser.add_argument("--rounds", type=positive(int), default=15)
     args = parser.parse_args()
     failed = False
     heading("Case", "Requests", "Count", "p50, ms", "p99, ms", "Most, ms")

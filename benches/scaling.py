@@ -96,8 +96,8 @@ def cause(status: int) -> str:
 @contextmanager
 def stage(binary: Path, policy: str, *flags: str) -> Iterator[Stage]:
     with tempfile.TemporaryDirectory() as folder, scripted() as server:
-        (path := Path(folder, "policy.toml")).write_text(f"version = 2\n{policy}\n")
         upstream = f"{HOST}:{server.server_port}"
+        (path := Path(folder, "policy.toml")).write_text(f"version = 2\n{policy.replace('UPSTREAM', upstream)}\n")
         with proxies.serve(binary, upstream, Policy(path, {}), "--trace", Path(folder, "trace"), *flags) as proxy:
             (pid,) = proxy.pids
             confine(pid, CPU_LIMIT)

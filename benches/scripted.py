@@ -1,4 +1,4 @@
-"""A tool server that answers with whatever result it was last given."""
+"""A tool server that answers with whatever result it was last given. At `/predict` it stands in for a classifier."""
 
 import json
 from collections.abc import Iterator
@@ -24,13 +24,19 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if self.path == "/predict":
+            # tooltap asks about the start of a text last, so it has sent all the rest by then.
+            return self.answer([{"label": "INJECTION", "score": float("doc-0\n" in request["inputs"])}])
         result = self.server.result
         if request["method"] == "tools/call":
             self.server.arguments = request["params"]["arguments"]
         elif "tools" not in result:
             # The write guard asks for the list by itself.
             result = {"tools": TOOLS}
-        body = compact({"jsonrpc": "2.0", "id": request["id"], "result": result | {"resultType": "complete"}}).encode()
+        return self.answer({"jsonrpc": "2.0", "id": request["id"], "result": result | {"resultType": "complete"}})
+
+    def answer(self, message: Any) -> None:
+        body = compact(message).encode()
         self.send_response(200)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(body)))
