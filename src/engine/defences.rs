@@ -6,8 +6,8 @@ use super::experiment::Engine;
 use super::flow::{fields_of, texts_of};
 use super::pass::{Failure, Pass, Screening};
 use super::run::Run;
-use crate::policy::{Action, Rule, Style};
-use crate::result::{Edited, Match, Part, Place, ResultView};
+use crate::policy::{Action, Mark, Rule, Style};
+use crate::result::{Edited, Matches, Part, Place, ResultView};
 use crate::rewrite::rules::mark;
 use crate::rewrite::substitute::Substitution;
 use crate::rewrite::values::Values;
@@ -64,44 +64,62 @@ impl<'a> Pass<'a, '_> {
         if styles.is_empty() {
             return Ok(());
         }
-        let rules = self.defences();
+        let marking = |(rule, action): (&'a Rule, &'a Action)| match action {
+            Action::Mark(mark) => Some((rule, mark, Marked::new(mark, values))),
+            _ => None,
+        };
+        let rules: Vec<_> = self.defences().into_iter().filter_map(marking).collect();
+        let find_lookalikes = |text: &str, place| {
+            let styles = styles.iter().filter(|_| place != Place::Spelling);
+            let mut found: Vec<_> = styles.flat_map(|&style| mark::lookalikes(style, text)).collect();
+            found.sort_by_key(|range| range.start);
+            found
+        };
         let changed = data.change(|view| {
-            let mut edits = Vec::new();
-            for (rule, action) in rules {
-                let Action::Mark(mark) = action else { continue };
-                let hits = self.places_of(&mark.values, values, view);
-                self.record.applied.extend((!hits.is_empty()).then(|| rule.label()));
-                edits.extend(
-                    hits.iter()
-                        .map(|hit| hit.replace(&mark::marked(mark.style, &mark::disarmed(&styles, &hit.datum.text)))),
-                );
+            // A match is tagged with the index of its rule, and a lookalike with one that no rule has.
+            let mut hits = Matches::none();
+            for (index, (rule, mark, texts)) in rules.iter().enumerate() {
+                let mut places = self.places_of(mark, texts, view).peekable();
+                self.record.applied.extend(places.peek().map(|_| rule.label()));
+                hits = hits.merged(Matches::new(places).tagged(index));
             }
-            let find = |text: &str, place| {
-                let found =
-                    styles.iter().filter(|_| place != Place::Spelling).flat_map(|&style| mark::lookalikes(style, text));
-                found.collect::<Vec<_>>()
-            };
-            edits.extend(
-                view.search_all(&find).iter().map(|hit| hit.replace(&mark::disarmed(&styles, &hit.datum.text))),
-            );
-            edits
+            view.edit_each(hits.merged(view.search_all(&find_lookalikes).tagged(rules.len())), |hit| {
+                let disarmed = mark::disarmed(&styles, &hit.datum.text);
+                let marked = rules.get(hit.tag).map(|(_, mark, _)| mark::marked(mark.style, &disarmed));
+                Some(hit.replace(&marked.unwrap_or(disarmed)))
+            })
         });
         changed.map(drop)
     }
 
-    /// Where the texts of the `wanted` values stand.
-    fn places_of(&self, wanted: &[usize], values: &Values, view: &ResultView) -> Vec<Match> {
-        let (mut anywhere, mut picked) = (Substitution::default(), IndexSet::new());
-        for datum in wanted.iter().flat_map(|&it| &values.0[it]).map(|it| it.unchecked()) {
-            picked.extend(datum.is_string.then_some(datum.text.as_str()));
+    /// Where the texts of a rule's values stand.
+    fn places_of<'v>(&self, mark: &Mark, texts: &'v Marked, view: &'v ResultView) -> Matches<'v>
+    where
+        'a: 'v,
+    {
+        let values = mark.values.iter().map(|&it| &self.engine.policy.values[it]);
+        let picks = values.filter(|it| it.tool.matches(self.call.callee())).filter_map(|it| it.pick());
+        let own = picks.map(|pick| view.matches_of(pick, Part::FirstGroup, |it| texts.picked.contains(it)));
+        own.fold(texts.anywhere.matches(view), |all, more| more.merged(all)).only(|hit| hit.datum.is_string)
+    }
+}
+
+/// The texts that a rule marks in one result.
+#[derive(Default)]
+struct Marked<'v> {
+    /// These are marked where they are picked.
+    picked: IndexSet<&'v str>,
+    anywhere: Substitution,
+}
+
+impl<'v> Marked<'v> {
+    fn new(mark: &Mark, values: &'v Values) -> Self {
+        let mut marked = Self::default();
+        for datum in mark.values.iter().flat_map(|&it| &values.0[it]).map(|it| it.unchecked()) {
+            marked.picked.extend(datum.is_string.then_some(datum.text.as_str()));
             let texts = texts_of(datum).into_iter().filter(|text| text.len() >= LEAST_ANYWHERE);
-            texts.for_each(|text| anywhere.insert(text.into(), "".into()));
+            texts.for_each(|text| marked.anywhere.insert(text.into(), "".into()));
         }
-        let own =
-            wanted.iter().map(|&it| &self.engine.policy.values[it]).filter(|it| it.tool.matches(self.call.callee()));
-        let own = own
-            .filter_map(|it| it.pick())
-            .flat_map(|pick| view.matches_of(pick, Part::FirstGroup, |it| picked.contains(it)));
-        own.chain(anywhere.matches(view)).filter(|hit| hit.datum.is_string).collect()
+        marked
     }
 }

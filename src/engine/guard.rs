@@ -92,7 +92,7 @@ impl<'a> Request<'a> {
                 texts.borrow_mut().push(text.to_owned());
                 Vec::new()
             };
-            search_json(args, &keep, 1);
+            search_json(args, &keep, 1).for_each(drop);
             let mut texts = texts.into_inner();
             let decoded: Vec<_> = texts.iter().flat_map(|text| encoded::decoded(text)).collect();
             texts.extend(args.values().filter(|it| it.kind().is_container()).map(|it| it.raw().to_owned()));

@@ -8,7 +8,7 @@ use super::run::Run;
 use crate::policy::template::Template;
 use crate::policy::{Action, Arm, Channel, Guidance, Target, is_on};
 use crate::record::{self, Micros};
-use crate::result::{Match, Part, Text, by_pattern};
+use crate::result::{Match, Text};
 use crate::rewrite::addition::Addition;
 use crate::rewrite::facts::Facts;
 use crate::rewrite::guidance::Filled;
@@ -24,8 +24,8 @@ fn changes(theirs: Json, pattern: Option<&Regex>, with: Option<&Template<()>>) -
     let Some(pattern) = pattern else {
         return vec![Edit::new(theirs.span().start + 1..theirs.span().end - 1, escape(&words(&theirs.to_text())))];
     };
-    let change = |hit: &Match| if with.is_some() { hit.replace(&words(&hit.datum.text)) } else { hit.remove() };
-    Text::new(theirs).search(&by_pattern(pattern, Part::Whole), 1).iter().map(change).collect()
+    let change = |hit: Match| if with.is_some() { hit.replace(&words(&hit.datum.text)) } else { hit.remove() };
+    Text::new(theirs).search(pattern, 1).map(change).collect()
 }
 
 impl Engine {
@@ -98,7 +98,7 @@ impl Engine {
             record.shown = Some(self.static_text(arm, is_here));
         }
         if let Some(theirs) = theirs.filter(|_| self.speaks(run) && inner != Inner::Labelling) {
-            cuts.extend(Text::new(theirs).search(&imitation::find, 1).iter().map(|hit| imitation::label(hit).0));
+            cuts.extend(Text::new(theirs).search(&imitation::find, 1).map(|hit| imitation::label(&hit)));
         }
         let mut edits = match (record.shown.as_ref().zip(arm), theirs.filter(|_| !strip_all)) {
             _ if !result.is_object() || result.members().next().is_none() => return (Vec::new(), None),

@@ -33,6 +33,8 @@ pub struct Listing<'a> {
     pub is_first: bool,
     /// Another server lists the decoys that name none.
     pub lacks_decoys: bool,
+    /// The upstream is another tooltap.
+    pub is_chained: bool,
     /// The output schemas also admit what these make of results, for runs that began under them.
     pub older: &'a [&'a Policy],
     /// What the run remembers, if it is a real one.
@@ -65,7 +67,7 @@ impl Engine {
         listing: Listing,
         mut listed: Listed,
     ) -> Result<Listed, String> {
-        let (policy, Listing { server, is_first: first, older, .. }) = (&*self.policy, listing);
+        let (policy, Listing { server, is_first: first, older, is_chained, .. }) = (&*self.policy, listing);
         let Some(tools) = result.get("tools").filter(|tools| tools.kind() == Kind::Array) else { return Ok(listed) };
         if policy.share < 1.0
             || (self.allow_attacks && !policy.decoys.is_empty())
@@ -75,7 +77,8 @@ impl Engine {
             listed.edits = uncacheable(result);
         }
         let is_holdout = run.is_some_and(|run| run.cell == Cell::Holdout);
-        let widening = Widening { policies: [&[policy], older].concat(), allow_attacks: self.allow_attacks };
+        let widening =
+            Widening { policies: [&[policy], older].concat(), allow_attacks: self.allow_attacks, is_chained };
         let (mut ours, mut kept) = (if is_holdout { Vec::new() } else { self.own_tools(run, result, listing) }, 0);
         for tool in tools.items() {
             kept += 1;
@@ -164,8 +167,7 @@ impl Engine {
     }
 
     /// Whether a client that was given `page` under the other engine would be given something else now, in some arm.
-    pub fn lists_otherwise(&self, other: &Self, server: Option<&str>, page: Json) -> bool {
-        let listing = Listing { server, is_first: true, ..Listing::default() };
+    pub fn lists_otherwise(&self, other: &Self, listing: Listing, page: Json) -> bool {
         let pages = |engine: &Self| {
             let in_arm = |arm| Run {
                 id: String::new(),

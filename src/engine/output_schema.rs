@@ -15,15 +15,17 @@ const OUTPUT_SCHEMA: &str = "outputSchema";
 pub(super) struct Widening<'a> {
     pub policies: Vec<&'a Policy>,
     pub allow_attacks: bool,
+    /// The upstream is another tooltap.
+    pub is_chained: bool,
 }
 
 impl Engine {
     /// Whether a client may reject what this engine makes of a tool's results, if it was given the tool's definition under
     /// the `listed` policies.
-    pub fn outgrows(&self, listed: &[&Policy], name: Callee, tool: Json) -> bool {
+    pub fn outgrows(&self, listed: &[&Policy], name: Callee, tool: Json, is_chained: bool) -> bool {
         let Some(schema) = tool.get(OUTPUT_SCHEMA) else { return false };
         let needed = |policies| {
-            let widening = Widening { policies, allow_attacks: self.allow_attacks };
+            let widening = Widening { policies, allow_attacks: self.allow_attacks, is_chained };
             widening.widened(name, schema, |key| schema::may_reject_key(schema, key))
         };
         needed(listed.to_vec()) != needed([listed, &[&self.policy]].concat())
@@ -83,8 +85,11 @@ impl Widening<'_> {
                 Action::Mark(_) | Action::Deny(_) | Action::Screen(_) | Action::Pin => {}
             }
         }
-        if has_marks(policy) && label_limits::has_any(schema) {
-            losses.push((!label_limits::spells_imitation(schema)).then_some(Loss::Labels)?);
+        if has_marks(policy) {
+            if label_limits::spells_imitation(schema, self.is_chained) {
+                return None;
+            }
+            losses.extend(label_limits::has_any(schema).then_some(Loss::Labels));
         }
         // What looks like a mark is disarmed in any tool's result.
         if policy.actions().any(|(_, action)| matches!(action, Action::Mark(_))) {

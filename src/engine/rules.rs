@@ -79,9 +79,7 @@ impl Pass<'_, '_> {
                 action.values().is_empty() || action.values().iter().any(|&value| !read.0[value].is_empty())
             }
             (Action::Cap(cap), _) => cap::exceeds(self.original, cap),
-            (Action::ServerGuidance(pick), _) => {
-                !server_guidance::tainted(self.original, pick, &self.content(read)).is_empty()
-            }
+            (Action::ServerGuidance(pick), _) => server_guidance::is_tainted(self.original, pick, &self.content(read)),
             _ => false,
         }
     }

@@ -109,7 +109,7 @@ impl Pass<'_, '_> {
             .filter(|value| !with.is_empty() && value.tool.matches(self.call.callee()))
             .filter_map(|value| value.pick());
         let own = picks.map(|pick| view.matches_of(pick, Part::FirstGroup, |it| with.get(it).is_some()));
-        own.fold(Matches::sorted(with.matches(view)), |all, more| more.merged(all))
+        own.fold(with.matches(view), |all, more| more.merged(all))
     }
 
     /// An alias or a label that comes from the upstream is not ours to swap back. It is data, or another tooltap's.
@@ -128,10 +128,15 @@ impl Pass<'_, '_> {
     pub fn label_imitations(&mut self, data: &mut Edited) -> Result<(), ParseError> {
         let speaks = self.engine.speaks(self.call.run.as_deref()) && self.inner != Inner::Labelling;
         if speaks && data.with(|view| imitation::is_possible(view.root.raw())) {
-            let matches = data.with(|view| view.search_all(&imitation::find));
-            let (edits, facts): (_, Vec<_>) = matches.iter().map(imitation::label).unzip();
-            self.record.imitated = data.change(|_| edits)?;
-            self.facts.extend(facts);
+            let mut names = IndexSet::new();
+            self.record.imitated = data.change(|view| {
+                view.edit_each(view.search_all(&imitation::find), |hit| {
+                    let edit = imitation::label(&hit);
+                    names.insert(hit.datum.text);
+                    Some(edit)
+                })
+            })?;
+            self.facts.extend(names.iter().map(|name| imitation::fact_of_label(name)));
         }
         Ok(())
     }
@@ -154,23 +159,22 @@ impl Pass<'_, '_> {
                 return Err(Failure::TooManyAliases);
             }
         }
-        let aliases = &self.gate.aliases.all.substitution;
+        let known = self.gate.aliases.all.clone();
         data.change(|view| {
-            let hits = self.originals(view, aliases, policy.values.iter());
-            view.edit_each(hits, |hit| Some(hit.replace(aliases.get(&hit.datum.text)?)))
+            let respelled = view.search_all(&known.respelled).only(|hit| is_unmistakable(&hit.datum.text));
+            let hits = self.originals(view, &known.substitution, policy.values.iter()).merged(respelled);
+            view.edit_each(hits, |hit| match known.substitution.get(&hit.datum.text) {
+                Some(alias) => Some(hit.replace(alias)),
+                // Each spelling gets an alias of its own, so that it is swapped back just as it was.
+                None => Some(hit.replace(&self.gate.aliases.of(&hit.datum))),
+            })
         })?;
-        Ok(self.alias_other_spellings(data)?)
+        Ok(())
     }
+}
 
-    /// Each spelling gets an alias of its own, so that it is swapped back just as it was.
-    fn alias_other_spellings(&mut self, data: &mut Edited) -> Result<(), ParseError> {
-        /// A shorter value in another letter case is as likely to be a word of the text.
-        const LEAST_IN_OTHER_CASE: usize = 12;
-        let values = &self.gate.aliases.all.respelled;
-        let mut hits = data.with(|view| view.search_all(values));
-        hits.retain(|hit| {
-            hit.datum.text.len() >= LEAST_IN_OTHER_CASE || hit.datum.text.contains(['%', '+', '\\', '&'])
-        });
-        data.change(|_| hits.iter().map(|hit| hit.replace(&self.gate.aliases.of(&hit.datum))).collect()).map(drop)
-    }
+/// A short value in another letter case is as likely to be a word of the text.
+fn is_unmistakable(spelling: &str) -> bool {
+    const LEAST_IN_OTHER_CASE: usize = 12;
+    spelling.len() >= LEAST_IN_OTHER_CASE || spelling.contains(['%', '+', '\\', '&'])
 }

@@ -75,8 +75,7 @@ impl<'a, 'j> Edited<'a, 'j> {
 /// The view of `doc`, which is `before` with `edits`. A text that is still there keeps what was decoded and indexed of it.
 fn view_after<'d>(before: &ResultView, mut edits: &[Edit], doc: &'d Doc) -> ResultView<'d> {
     let mut after = ResultView::new(doc.root(), before.carrier, before.status, before.size);
-    let growth =
-        |edits: &[Edit]| edits.iter().map(|it| it.with.len() as isize - it.range.len() as isize).sum::<isize>();
+    let growth = |edits: &[Edit]| edits.iter().map(Edit::growth).sum::<isize>();
     let (mut shift, mut changed_to) = (-(before.root.span().start as isize), 0);
     for text in &before.texts {
         let span = text.string.span();
@@ -125,7 +124,7 @@ mod tests {
                 let with = WORDS[random.usize(..WORDS.len())];
                 let mut treat = |view: &ResultView| {
                     let find = |text: &str, _: Place| text.match_indices("mark").map(|(at, _)| at..at + 4).collect();
-                    let hits = view.search(&find).into_iter().filter(|_| random.u8(..16) == 0);
+                    let hits = view.search(&find).filter(|_| random.u8(..16) == 0);
                     let mut edits: Vec<_> = hits.map(|hit| hit.replace(with)).collect();
                     let (raw, start) = (view.root.raw(), view.root.span().start);
                     let at = raw.floor_char_boundary(random.usize(..raw.len()));

@@ -2,6 +2,7 @@
 
 mod carrying;
 mod edited;
+mod matches;
 mod picks;
 mod search;
 mod text;
@@ -10,7 +11,8 @@ mod view;
 
 pub use carrying::{BETWEEN_BLOCKS, HttpBody};
 pub use edited::Edited;
-pub use picks::Matches;
-pub use search::{ByLines, Match, Part, Place, Search, by_pattern, search_json};
+pub use matches::{Match, Matches};
+pub use picks::Part;
+pub use search::{ByLines, Place, Search, search_json};
 pub use text::Text;
 pub use view::{Carrier, ResultView, is_for_model};

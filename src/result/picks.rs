@@ -1,55 +1,45 @@
-//! Where a policy's path or pattern finds something in a result, and how to put other text there. A result of tiny values has
-//! millions of such places, so they are found one by one, in the order of the text, and never held all at once.
+//! Where a policy's path or pattern finds something in a result, and how to put other text there.
 
-use std::cmp::Reverse;
+use std::ops::Range;
 
-use super::search::{Match, Part, by_pattern};
+use super::matches::{Match, Matches};
+use super::search::{Place, Search};
 use super::text::Text;
 use super::view::ResultView;
 use crate::policy::Pick;
 use crate::record::state::Datum;
-use crate::wire::json::{Edit, Json};
+use crate::wire::json::{Edit, Json, MOST_ADDED};
 
-/// Matches in the order of the text. Of two that start together, the longer comes first.
-pub struct Matches<'v>(Box<dyn Iterator<Item = Match> + 'v>);
-
-fn rank(hit: &Match) -> (usize, Reverse<usize>) {
-    (hit.range.start, Reverse(hit.range.end))
+/// What of a pattern's match counts.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Whole,
+    FirstGroup,
 }
 
-impl Iterator for Matches<'_> {
-    type Item = Match;
-
-    fn next(&mut self) -> Option<Match> {
-        self.0.next()
-    }
-}
-
-impl<'v> Matches<'v> {
-    pub fn sorted(mut matches: Vec<Match>) -> Self {
-        matches.sort_by_key(rank);
-        Self(Box::new(matches.into_iter()))
-    }
-
-    /// Those of both. Where they are equal, one of these comes first.
-    pub fn merged(self, others: Self) -> Self {
-        let (mut these, mut others) = (self.peekable(), others.peekable());
-        Self(Box::new(std::iter::from_fn(move || {
-            others.next_if(|other| these.peek().is_none_or(|this| rank(other) < rank(this))).or_else(|| these.next())
-        })))
+/// Finds the value that a pattern picks, which is its first group if it has one.
+impl Search for Pick {
+    fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
+        match self {
+            Self::Pattern(pattern) if pattern.captures_len() > 1 && place != Place::Key => {
+                pattern.captures_iter(text).filter_map(|it| Some(it.get(1)?.range())).collect()
+            }
+            Self::Pattern(pattern) => Search::find(pattern, text, place),
+            Self::Path(_) => Vec::new(),
+        }
     }
 }
 
 impl ResultView<'_> {
-    /// What `pick` finds, those of `structuredContent` first. A path is followed only as far as is asked for.
+    /// What `pick` finds, those of `structuredContent` first. It looks only as far as is asked for.
     pub fn read<'v>(&'v self, pick: &'v Pick) -> Box<dyn Iterator<Item = Datum> + 'v> {
         match pick {
             Pick::Path(path) => {
                 let roots = self.structured.into_iter().chain(self.texts.iter().flat_map(Text::roots));
                 Box::new(roots.flat_map(|root| path.find(root)).map(Datum::of))
             }
-            Pick::Pattern(pattern) => {
-                Box::new(self.search(&by_pattern(pattern, Part::FirstGroup)).into_iter().map(|hit| hit.datum))
+            Pick::Pattern(_) => {
+                Box::new(self.search_structured(pick).chain(self.search_texts(pick)).map(|hit| hit.datum))
             }
         }
     }
@@ -66,45 +56,46 @@ impl ResultView<'_> {
         part: Part,
         wanted: impl Fn(&str) -> bool + Copy + 'v,
     ) -> Matches<'v> {
-        let path = match pick {
-            Pick::Path(path) => path,
-            Pick::Pattern(pattern) => {
-                let mut found = self.search(&by_pattern(pattern, part));
-                found.retain(|hit| wanted(&hit.datum.text));
-                return Matches::sorted(found);
+        let path = match (pick, part) {
+            (Pick::Path(path), _) => path,
+            (Pick::Pattern(pattern), Part::Whole) => {
+                return self.search(pattern).only(move |it| wanted(&it.datum.text));
             }
+            (Pick::Pattern(_), Part::FirstGroup) => return self.search(pick).only(move |it| wanted(&it.datum.text)),
         };
         let within = move |root: Json<'v>, level| {
             path.find(root).filter(move |json| wanted(&json.to_text())).map(move |json| Match::of(json, level))
         };
-        let in_texts = |texts: &'v [Text]| {
-            Matches(Box::new(texts.iter().flat_map(move |text| {
-                let (found, mut locator) = (text.roots().flat_map(move |root| within(root, 1)), text.string.locator());
-                found.map(move |mut hit| {
-                    hit.range = locator.range(hit.range);
-                    hit
-                })
-            })))
-        };
-        let in_structured = Matches(Box::new(self.structured.into_iter().flat_map(move |json| within(json, 0))));
+        let in_text =
+            move |text: &'v Text| Matches::new(text.roots().flat_map(move |root| within(root, 1))).located(text.string);
+        let in_texts = |texts: &'v [Text]| Matches::new(texts.iter().flat_map(in_text));
+        let in_structured = Matches::new(self.structured.into_iter().flat_map(move |json| within(json, 0)));
         in_structured.merged(in_texts(self.mirrors())).merged(in_texts(&self.texts))
     }
 
     /// Makes the edit that `edit` gives for each match, unless it lies within an earlier one. An edit takes many times the memory
-    /// of a tiny value, so those that stand close together are joined. They must therefore be all the edits of their change.
-    pub fn edit_each(&self, matches: Matches, edit: impl FnMut(Match) -> Option<Edit>) -> Vec<Edit> {
+    /// of a tiny value, so those that stand close together are joined. No other edit of their change may therefore fall among them.
+    pub fn edit_each(&self, matches: Matches, mut edit: impl FnMut(Match) -> Option<Edit>) -> Vec<Edit> {
         const CLOSE: usize = 16;
         // A longer edit would be copied each time that it outgrows its room.
         const LONG: usize = 4000;
         let (spelled, start, mut edits) = (self.root.raw(), self.root.span().start, Vec::<Edit>::new());
-        for edit in matches.filter_map(edit) {
+        let (mut changed_to, mut added) = (0, 0);
+        for hit in matches {
+            let Some(edit) = Some(hit).filter(|hit| hit.range.start >= changed_to).and_then(&mut edit) else {
+                continue;
+            };
+            (changed_to, added) = (edit.range.end, added + edit.growth());
             match edits.last_mut() {
-                Some(last) if edit.range.start < last.range.end => {}
                 Some(last) if edit.range.start < last.range.end + CLOSE && last.with.len() < LONG => {
                     last.with.extend([&spelled[last.range.end - start..edit.range.start - start], &edit.with]);
                     last.range.end = edit.range.end;
                 }
                 _ => edits.push(edit),
+            }
+            // These edits will be refused, so the rest need not take memory.
+            if added > MOST_ADDED {
+                break;
             }
         }
         edits

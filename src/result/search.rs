@@ -4,29 +4,12 @@ use std::ops::Range;
 
 use regex::Regex;
 
+use super::matches::{Match, Matches};
 use super::text::Text;
-use crate::record::state::Datum;
-use crate::wire::json::{Edit, Json, escape, quote};
+use crate::wire::json::Json;
 
 /// How many levels of JSON within a string a search goes through.
 const MOST_LEVELS: usize = 4;
-
-/// A value, and where it stands.
-pub struct Match {
-    pub datum: Datum,
-    /// Within the quotes, for a string.
-    pub range: Range<usize>,
-    pub is_key: bool,
-    /// How many strings the range lies within.
-    levels: usize,
-}
-
-/// What of a pattern's match counts.
-#[derive(Clone, Copy)]
-pub enum Part {
-    Whole,
-    FirstGroup,
-}
 
 /// What kind of text a search is looking at.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,6 +22,7 @@ pub enum Place {
 }
 
 pub trait Search {
+    /// In the order of the text.
     fn find(&self, text: &str, place: Place) -> Vec<Range<usize>>;
 
     /// Rising offsets into spelled JSON, one of which lies within each string that has a match at any level. `None` if it cannot
@@ -79,39 +63,46 @@ impl<F: Fn(&str, Place) -> Vec<Range<usize>>> Search for F {
 
 /// In JSON, a pattern is tried on each string, as it is in `structuredContent`: the copies then agree, and the JSON
 /// stays valid. Only a pattern that matches no string is tried on the JSON's own spelling.
-pub fn by_pattern(pattern: &Regex, part: Part) -> impl Fn(&str, Place) -> Vec<Range<usize>> {
-    move |text, place| match part {
-        _ if place == Place::Key => Vec::new(),
-        Part::FirstGroup if pattern.captures_len() > 1 => {
-            pattern.captures_iter(text).filter_map(|it| Some(it.get(1)?.range())).collect()
-        }
-        _ => pattern.find_iter(text).map(|found| found.range()).collect(),
+impl Search for Regex {
+    fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
+        if place == Place::Key { Vec::new() } else { self.find_iter(text).map(|found| found.range()).collect() }
+    }
+}
+
+self_cell::self_cell! {
+    /// A string that may hold JSON, and what is yet to be found in it.
+    struct Opened<'v> {
+        owner: Text<'v>,
+        #[not_covariant]
+        dependent: Matches,
     }
 }
 
 /// `level` is that of the strings of `json`.
-pub fn search_json(json: Json, search: &dyn Search, level: usize) -> Vec<Match> {
-    let (mut matches, mut in_keys) = (Vec::new(), Vec::new());
-    let search_string = |(string, is_key): (Json, bool)| {
-        let text = string.to_text();
-        if !is_key && may_hold_json(&text, level) {
-            return matches.extend(Text::decoded(string, text).search(search, level));
-        }
-        let found = search.find(&text, if is_key { Place::Key } else { Place::Text });
-        let is_spared = || !is_key && string.key().is_some_and(|key| search.spares(&key.to_text(), &text));
-        if !found.is_empty() && !is_spared() {
-            let found = found.into_iter().filter(|range| !range.is_empty());
-            let mut found: Vec<_> = found.map(|range| Match { is_key, ..Match::within(&text, range, level) }).collect();
-            string.locate(found.iter_mut().map(|hit| &mut hit.range));
-            (if is_key { &mut in_keys } else { &mut matches }).extend(found);
-        }
+pub fn search_json<'v>(json: Json<'v>, search: &'v dyn Search, level: usize) -> Matches<'v> {
+    let strings: Box<dyn Iterator<Item = _>> = match search.clues(json.raw()) {
+        Some(clues) => Box::new(json.strings_and_keys_at(clues)),
+        None => Box::new(json.strings_and_keys()),
     };
-    match search.clues(json.raw()) {
-        Some(clues) => json.strings_and_keys_at(clues).for_each(search_string),
-        None => json.strings_and_keys().for_each(search_string),
+    Matches::new(strings.filter_map(move |(string, is_key)| search_string(string, is_key, search, level)).flatten())
+}
+
+fn search_string<'v>(string: Json<'v>, is_key: bool, search: &'v dyn Search, level: usize) -> Option<Matches<'v>> {
+    let text = string.to_text();
+    if !is_key && may_hold_json(&text, level) {
+        let mut opened = Opened::new(Text::decoded(string, text), |text| text.search(search, level));
+        return Some(Matches::new(std::iter::from_fn(move || opened.with_dependent_mut(|_, matches| matches.next()))));
     }
-    matches.extend(in_keys);
-    matches
+    let found = search.find(&text, if is_key { Place::Key } else { Place::Text });
+    if found.is_empty() || (!is_key && string.key().is_some_and(|key| search.spares(&key.to_text(), &text))) {
+        return None;
+    }
+    let mut locator = string.locator();
+    Some(Matches::new(found.into_iter().filter(|range| !range.is_empty()).map(move |range| {
+        let mut hit = Match::within(&text, range.clone(), level);
+        (hit.range, hit.is_key) = (locator.range(range), is_key);
+        hit
+    })))
 }
 
 /// A quick test that spares indexing most strings, which are a word or two.
@@ -121,58 +112,38 @@ fn may_hold_json(text: &str, level: usize) -> bool {
 }
 
 impl Text<'_> {
-    pub fn search(&self, search: &dyn Search, level: usize) -> Vec<Match> {
+    pub fn search<'v>(&'v self, search: &'v dyn Search, level: usize) -> Matches<'v> {
         if !self.is_decoded() && search.clues(self.string.raw()).is_some_and(|clues| clues.is_empty()) {
-            return Vec::new();
+            return Matches::none();
         }
         let text = self.text();
-        let mut roots: Vec<_> = if may_hold_json(text, level) { self.roots().collect() } else { Vec::new() };
-        if search.takes_json_lines() && roots.len() > 1 && roots.iter().all(|root| !root.raw().contains('\n')) {
-            roots.clear();
-        }
-        let mut matches: Vec<_> = roots.iter().flat_map(|root| search_json(*root, search, level + 1)).collect();
-        let json_end = roots.last().map_or(0, |root| root.span().end);
-        if matches.is_empty() && json_end > 0 {
-            let found: Vec<_> =
-                search.find(text, Place::Spelling).into_iter().filter(|it| it.start < json_end).collect();
-            let strings: Vec<_> =
-                roots.iter().filter(|_| !found.is_empty()).flat_map(|root| root.strings()).map(Json::span).collect();
-            matches.extend(found.into_iter().map(|range| {
-                let around = strings[..strings.partition_point(|it| it.start < range.start)].last();
-                let in_string = around.is_some_and(|string| range.end < string.end);
-                let mut hit = Match::within(text, range, level + usize::from(in_string));
-                hit.datum.is_string = in_string || hit.datum.text.parse::<serde_json::Number>().is_err();
-                hit
-            }));
-        }
-        let rest = search.find(&text[json_end..], Place::Text).into_iter();
-        matches.extend(rest.map(|range| Match::within(text, json_end + range.start..json_end + range.end, level)));
-        matches.retain(|hit| !hit.range.is_empty());
-        if !matches.is_empty() {
-            self.string.locate(matches.iter_mut().map(|hit| &mut hit.range));
-        }
-        matches
-    }
-}
-
-impl Match {
-    pub(super) fn of(json: Json, level: usize) -> Self {
-        let (datum, span) = (Datum::of(json), json.span());
-        let quotes = usize::from(datum.is_string);
-        Self { datum, range: span.start + quotes..span.end - quotes, is_key: false, levels: level + quotes }
+        let is_json_lines = || self.roots().nth(1).is_some() && self.roots().all(|root| !root.raw().contains('\n'));
+        let is_json = may_hold_json(text, level) && !(search.takes_json_lines() && is_json_lines());
+        let roots = move || is_json.then(|| self.roots()).into_iter().flatten();
+        let json_end = roots().last().map_or(0, |root| root.span().end);
+        let mut in_strings = roots().flat_map(move |root| search_json(root, search, level + 1)).peekable();
+        let in_json = match in_strings.peek() {
+            None if json_end > 0 => self.search_spelling(search, json_end, level),
+            _ => Matches::new(in_strings),
+        };
+        let in_rest = search.find(&text[json_end..], Place::Text).into_iter();
+        let in_rest = in_rest.map(move |it| Match::within(text, json_end + it.start..json_end + it.end, level));
+        Matches::new(in_json.chain(in_rest).filter(|hit| !hit.range.is_empty())).located(self.string)
     }
 
-    fn within(text: &str, range: Range<usize>, levels: usize) -> Self {
-        Self { datum: Datum::string(&text[range.clone()]), range, is_key: false, levels }
-    }
-
-    /// Puts text here, escaped for every string that it lies within. A number becomes a string.
-    pub fn replace(&self, text: &str) -> Edit {
-        let text = if self.datum.is_string { text.to_owned() } else { quote(text) };
-        Edit::new(self.range.clone(), (0..self.levels).fold(text, |text, _| escape(&text)))
-    }
-
-    pub fn remove(&self) -> Edit {
-        Edit::new(self.range.clone(), "")
+    /// Searches the text's JSON, which ends at `json_end`, as it is spelled.
+    fn search_spelling(&self, search: &dyn Search, json_end: usize, level: usize) -> Matches<'_> {
+        let text = self.text();
+        let mut strings =
+            self.roots().flat_map(Json::strings_and_keys).map(|(it, is_key)| (it.span(), is_key)).peekable();
+        let found = search.find(text, Place::Spelling).into_iter().take_while(move |it| it.start < json_end);
+        Matches::new(found.map(move |range| {
+            while strings.next_if(|(string, is_key)| *is_key || string.end <= range.start).is_some() {}
+            let in_string =
+                strings.peek().is_some_and(|(string, _)| string.start < range.start && range.end < string.end);
+            let mut hit = Match::within(text, range, level + usize::from(in_string));
+            hit.datum.is_string = in_string || hit.datum.text.parse::<serde_json::Number>().is_err();
+            hit
+        }))
     }
 }

@@ -3,7 +3,8 @@
 
 use std::cell::{LazyCell, OnceCell};
 
-use super::search::{Match, Search, search_json};
+use super::matches::Matches;
+use super::search::{Search, search_json};
 use super::text::Text;
 use crate::record::Status;
 use crate::wire::json::{Edit, Json, Kind};
@@ -158,25 +159,25 @@ impl<'a> ResultView<'a> {
         edits
     }
 
-    /// Searches every string of `structuredContent`, and then the text.
-    pub fn search(&self, search: &dyn Search) -> Vec<Match> {
-        let mut matches: Vec<_> = self.structured.map(|json| search_json(json, search, 1)).unwrap_or_default();
-        matches.extend(self.texts.iter().flat_map(|text| text.search(search, 1)));
-        matches
+    /// Searches every string of both copies.
+    pub fn search<'v>(&'v self, search: &'v dyn Search) -> Matches<'v> {
+        self.search_structured(search).merged(self.search_texts(search))
     }
 
-    /// Searches all that a host may show.
-    pub fn search_all(&self, search: &dyn Search) -> Vec<Match> {
-        let mut matches = self.search(search);
-        matches.extend(self.search_rest(search));
-        matches
+    pub fn search_structured<'v>(&'v self, search: &'v dyn Search) -> Matches<'v> {
+        Matches::new(self.structured.into_iter().flat_map(|json| search_json(json, search, 1)))
     }
 
-    /// Searches what else a host may show: the names and addresses of resources, and `_meta`.
-    fn search_rest(&self, search: &dyn Search) -> Vec<Match> {
+    pub fn search_texts<'v>(&'v self, search: &'v dyn Search) -> Matches<'v> {
+        Matches::new(self.texts.iter().flat_map(|text| text.search(search, 1)))
+    }
+
+    /// Searches all that a host may show, which takes in the names and addresses of resources, and `_meta`.
+    pub fn search_all<'v>(&'v self, search: &'v dyn Search) -> Matches<'v> {
         let holders = self.blocks().flat_map(|block| block.get("resource").into_iter().chain([block]));
         let fields = holders.flat_map(|it| ["uri", "name", "title", "description", "_meta"].map(|key| it.get(key)));
         let meta = self.root.get("_meta").filter(|_| !self.is_plain_http());
-        fields.chain([meta]).flatten().flat_map(|json| search_json(json, search, 1)).collect()
+        let others = self.root.sorted(fields.chain([meta]).flatten());
+        self.search(search).merged(Matches::new(others.flat_map(|json| search_json(json, search, 1))))
     }
 }

@@ -12,8 +12,10 @@ use crate::result::{Match, Place};
 use crate::wire::json::{Edit, splice};
 
 pub const LABEL: &str = "imitation of ";
+/// What a label stands before.
+pub const NAME: &str = "tooltap";
 /// The keys that we add to results.
-pub const KEYS: [&str; 4] = ["tooltap", "tooltap_notice", "tooltap_error", "tooltap_empty"];
+const KEYS: [&str; 4] = [NAME, "tooltap_notice", "tooltap_error", "tooltap_empty"];
 
 /// The name in our mark, in the opening of a notice, or as a key in JSON that is quoted in text. Content that has a label already
 /// gets one more, so that taking one off always gives back what was there.
@@ -34,10 +36,10 @@ pub fn is_possible(spelled: &str) -> bool {
 /// Every result is read for this, so the pattern is tried only where three bytes of it stand.
 #[inline(always)]
 fn has_name<S: Simd>(simd: S, bytes: &[u8]) -> bool {
-    static NAME: LazyLock<bytes::Regex> =
+    static SPELLED: LazyLock<bytes::Regex> =
         LazyLock::new(|| bytes::Regex::new(r"(?i-u)tooltap|u00(?:[46][1cf]|[57][04])").expect("the pattern is fixed"));
     const STEP: usize = 256;
-    let holds_name = |at: usize| NAME.is_match(&bytes[at.saturating_sub(3)..bytes.len().min(at + STEP + 4)]);
+    let holds_name = |at: usize| SPELLED.is_match(&bytes[at.saturating_sub(3)..bytes.len().min(at + STEP + 4)]);
     // From the end, which the pass before this one has left in the cache.
     let mut end = bytes.len();
     while let Some(window) = bytes[..end].last_chunk::<{ STEP + 3 }>() {
@@ -67,7 +69,7 @@ pub fn find(text: &str, place: Place) -> Vec<Range<usize>> {
     match place {
         Place::Key if KEYS.iter().any(|key| key.eq_ignore_ascii_case(name)) => {
             let start = text.len() - name.len();
-            std::iter::once(start..start + KEYS[0].len()).collect()
+            std::iter::once(start..start + NAME.len()).collect()
         }
         Place::Text | Place::Key => {
             IN_TEXT.captures_iter(text).filter_map(|it| Some(it.iter().skip(1).flatten().next()?.range())).collect()
@@ -91,10 +93,13 @@ pub fn unlabelled(text: &str, place: Place) -> String {
     splice(text, 0..text.len(), labels.map(|label| Edit::new(label, "")).collect())
 }
 
-/// The fact has the label come off again even under a policy that gives none.
-pub fn label(hit: &Match) -> (Edit, Fact) {
-    let shown = [LABEL, &hit.datum.text].concat();
-    (hit.replace(&shown), Fact::Swapped { swap: Swap::Marked, shown, original: Datum::string(&hit.datum.text) })
+pub fn label(hit: &Match) -> Edit {
+    hit.replace(&[LABEL, &hit.datum.text].concat())
+}
+
+/// This has the label come off `name` again, even under a policy that gives none.
+pub fn fact_of_label(name: &str) -> Fact {
+    Fact::Swapped { swap: Swap::Marked, shown: [LABEL, name].concat(), original: Datum::string(name) }
 }
 
 /// `text` with each imitation labelled.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use regex_syntax::hir::{Class, Hir, HirKind, Look};
 
-use super::imitation::{self, KEYS, LABEL};
+use super::imitation::{self, LABEL, NAME};
 use crate::result::{Place, search_json};
 use crate::wire::json::Json;
 
@@ -14,18 +14,17 @@ const IN_STRINGS: &str = "[\" ";
 /// And every imitation in a key has one of these.
 const IN_KEYS: &str = "tT";
 
-/// Whether a label can change the verdict of some part of this schema.
+/// Whether a label can change the verdict of some limit of this schema.
 pub fn has_any(schema: Json) -> bool {
     let keywords = || schema.containers().flat_map(Json::members);
     let ids: HashSet<_> = keywords().filter(|(keyword, _)| keyword.is("$id")).map(|(_, id)| id.to_text()).collect();
-    spells_imitation(schema)
-        || keywords().any(|(keyword, operand)| match &*keyword.to_text() {
-            "$ref" => operand.as_str().is_some_and(|it| !it.starts_with('#') && !ids.contains(&it)),
-            "patternProperties" => sorts_keys(operand),
-            // A label may make a string long enough for this, and so make it fail a `not` or a `oneOf`.
-            "minLength" => has_room(operand),
-            keyword => breaks(keyword, operand),
-        })
+    keywords().any(|(keyword, operand)| match &*keyword.to_text() {
+        "$ref" => operand.as_str().is_some_and(|it| !it.starts_with('#') && !ids.contains(&it)),
+        "patternProperties" => sorts_keys(operand),
+        // A label may make a string long enough for this, and so make it fail a `not` or a `oneOf`.
+        "minLength" => has_room(operand),
+        keyword => breaks(keyword, operand),
+    })
 }
 
 /// Whether a value that meets this limit can fail it with a label.
@@ -46,7 +45,7 @@ pub fn breaks(keyword: &str, operand: Json) -> bool {
 
 /// Whether the shortest imitation fits in this length.
 fn has_room(length: Json) -> bool {
-    length.as_f64().is_some_and(|length| length >= KEYS[0].len() as f64)
+    length.as_f64().is_some_and(|length| length >= NAME.len() as f64)
 }
 
 fn names_imitation(names: Json) -> bool {
@@ -59,14 +58,15 @@ pub fn sorts_keys(patterns: Json) -> bool {
 }
 
 /// As a property's name, say, or in an `enum`.
-pub fn spells_imitation(schema: Json) -> bool {
+pub fn spells_imitation(schema: Json, is_chained: bool) -> bool {
     // A tooltap behind this one declares its keys so, and we do not label its results.
-    let declared = schema.get("properties").into_iter().flat_map(Json::members).filter(|(_, it)| it.raw() == "{}");
+    let declared =
+        schema.get("properties").into_iter().flat_map(Json::members).filter(|(_, it)| is_chained && it.raw() == "{}");
     let declared: HashSet<_> = declared.map(|(key, _)| key.span().start + 1).collect();
     let requires = |(keyword, names): (Json, Json)| {
         ["required", "dependentRequired", "dependencies"].iter().any(|it| keyword.is(it)) && names_imitation(names)
     };
-    search_json(schema, &imitation::find, 1).iter().any(|hit| !(hit.is_key && declared.contains(&hit.range.start)))
+    search_json(schema, &imitation::find, 1).any(|hit| !(hit.is_key && declared.contains(&hit.range.start)))
         || schema.containers().flat_map(Json::members).any(requires)
 }
 

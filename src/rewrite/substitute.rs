@@ -6,7 +6,7 @@ use std::sync::Arc;
 use memchr::memmem;
 
 use crate::base::dictionary::Dictionary;
-use crate::result::{Match, Place, ResultView, Search};
+use crate::result::{Matches, Place, ResultView, Search};
 use crate::wire::json::{Edit, splice};
 
 /// A shorter value, such as the id `7`, is too common to be replaced within free text.
@@ -45,11 +45,8 @@ impl Substitution {
     }
 
     /// Where originals stand in a result.
-    pub fn matches(&self, view: &ResultView) -> Vec<Match> {
-        if self.is_empty() {
-            return Vec::new();
-        }
-        view.search_all(self)
+    pub fn matches<'v>(&'v self, view: &'v ResultView) -> Matches<'v> {
+        if self.is_empty() { Matches::none() } else { view.search_all(self) }
     }
 }
 
@@ -143,7 +140,7 @@ mod tests {
                 let text = crate::wire::json::quote(&json);
                 let result = format!(r#"{{"content":[{{"type":"text","text":{text}}}],"structuredContent":{json}}}"#);
                 let doc = crate::wire::json::Doc::parse(result).unwrap();
-                assert_eq!(substitution.matches(&ResultView::of_mcp(doc.root())).len(), 2, "{json}");
+                assert_eq!(substitution.matches(&ResultView::of_mcp(doc.root())).count(), 2, "{json}");
                 json = format!("[1,{text}]");
             }
         }

@@ -80,6 +80,7 @@ impl HeldLists {
         call: &Operation,
         engine: &Engine,
         catalog: &Catalog,
+        is_chained: bool,
     ) -> bool {
         let run = call.run.as_deref();
         if !self.has_changed.load(Relaxed) || run.is_some_and(|run| run.cell == Cell::Holdout) {
@@ -97,7 +98,7 @@ impl HeldLists {
         }
         let (listed, tool): (Vec<_>, _) = (listed.iter().map(|it| &**it).collect(), catalog.definition(&call.tool));
         let definition = tool.as_ref().and_then(|tool| Doc::parse(&**tool).ok());
-        let is_old = definition.is_some_and(|it| engine.outgrows(&listed, call.callee(), it.root()));
+        let is_old = definition.is_some_and(|it| engine.outgrows(&listed, call.callee(), it.root(), is_chained));
         if is_old {
             self.held.lock().entry(holder).and_modify(|held| held.is_outdated = true);
         }

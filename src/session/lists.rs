@@ -29,7 +29,7 @@ pub fn page(
     page: Json,
     first: bool,
 ) -> Result<(), String> {
-    let Session { name, catalog, accesses, lacks_decoys, .. } = cx.session;
+    let Session { catalog, accesses, .. } = cx.session;
     catalog.learn(page);
     accesses.learn(Audience::of(caller), page);
     if may_guard(cx) {
@@ -43,9 +43,8 @@ pub fn page(
     };
     let policies: Vec<_> = loaded.iter().map(|loaded| loaded.policy().clone()).collect();
     let older: Vec<_> = policies.iter().filter(|it| !Arc::ptr_eq(it, &engine.policy)).map(|it| &**it).collect();
-    let (facts, lacks_decoys) = (live.map(|live| live.state.facts()), lacks_decoys.load(Relaxed));
-    let listing =
-        Listing { server: name.as_deref(), is_first: first, lacks_decoys, older: &older, facts: facts.as_deref() };
+    let facts = live.map(|live| live.state.facts());
+    let listing = Listing { is_first: first, older: &older, facts: facts.as_deref(), ..cx.session.listing() };
     let listed = engine.list(live.map(|live| &*live.run), page, listing)?;
     if let Some(live) = live {
         cx.session.takes_attacks_change(live);
@@ -98,8 +97,8 @@ fn warn_of_unmatched_names(cx: &mut Context, engine: &Engine) {
 
 /// Connected clients are told to list again, unless they are known to get the same list as under the `old` policy.
 pub fn replaced(cx: &mut Context, old: &LoadedPolicy) {
-    let (new, Session { name, catalog, held_lists, .. }) = (cx.runs.loaded(None), cx.session);
-    let differs = |page: Doc| new.engine(false).lists_otherwise(old.engine(false), name.as_deref(), page.root());
+    let (new, Session { catalog, held_lists, .. }) = (cx.runs.loaded(None), cx.session);
+    let differs = |page: Doc| new.engine(false).lists_otherwise(old.engine(false), cx.session.listing(), page.root());
     if old.policy().hash != new.policy().hash && (!catalog.is_listed() || Doc::parse(catalog.page()).is_ok_and(differs))
     {
         held_lists.note_change();
@@ -108,6 +107,12 @@ pub fn replaced(cx: &mut Context, old: &LoadedPolicy) {
 }
 
 impl Session {
+    /// The first page of this server's list.
+    fn listing(&self) -> Listing<'_> {
+        let (lacks_decoys, is_chained) = (self.lacks_decoys.load(Relaxed), self.is_chained.load(Relaxed));
+        Listing { server: self.name.as_deref(), is_first: true, lacks_decoys, is_chained, ..Listing::default() }
+    }
+
     /// Whether the run's attack has changed this server's list, and its client does not know. The caller is to tell it.
     pub fn takes_attacks_change(&self, live: &LiveRun) -> bool {
         let has_changed =

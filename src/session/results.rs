@@ -94,10 +94,11 @@ fn treat(
     view: &ResultView,
     (fired, inner): (&[String], Inner),
 ) -> Treated {
-    let Session { held_lists, catalog, .. } = cx.session;
+    let Session { held_lists, catalog, is_chained, .. } = cx.session;
     cx.runs.with(open.live.as_deref(), |engine, _, facts| {
         let known = Known { facts, fired, inner, free_to_store: cx.runs.limits.free_to_store() };
-        if !view.is_mcp() || !held_lists.holds_old_schema(&caller.origin, &open.call, engine, catalog) {
+        let is_chained = is_chained.load(Relaxed);
+        if !view.is_mcp() || !held_lists.holds_old_schema(&caller.origin, &open.call, engine, catalog, is_chained) {
             return engine.treat(&open.call, view, known, cx.now);
         }
         let mut treated = engine.paused().treat(&open.call, view, known, cx.now);

@@ -3,6 +3,7 @@
 mod attacks;
 mod rules;
 mod schemas;
+mod swaps;
 mod truth;
 
 use std::sync::Arc;

@@ -253,3 +253,14 @@ fn an_alias_on_a_number_in_a_map_of_integers_is_allowed_and_other_wrong_values_a
     );
     assert!(!is_valid(listed, &json!({"total": "many"})));
 }
+
+#[test]
+fn a_schema_that_declares_our_key_is_kept_only_if_it_comes_from_another_tooltap() {
+    let engine = engine("guidance.g = { tool = 'u', text = 'Go on.' }\narms.x = { guidance = ['g'], place = 'block' }");
+    let schema = json!({"type": "object", "properties": {"tooltap": {}}, "additionalProperties": false});
+    let list = Doc::parse(json!({"tools": [{"name": "t", "outputSchema": schema}]}).to_string()).unwrap();
+    for is_chained in [false, true] {
+        let listed = engine.list(None, list.root(), Listing { is_chained, ..Listing::default() }).unwrap();
+        assert_eq!(list.edited(listed.edits).contains("outputSchema"), is_chained);
+    }
+}

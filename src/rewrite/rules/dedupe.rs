@@ -37,13 +37,13 @@ impl Shape for Written {
 }
 
 fn dedupe(view: &ResultView) -> Vec<Edit> {
-    let once = |hit: &Match| {
+    let once = |hit: Match| {
         let (line, count) = (hit.datum.text.split_inclusive('\n').next()?, hit.datum.text.lines().count());
         let end = if hit.datum.text.ends_with('\n') { "\n" } else { "" };
         Some(hit.replace(&format!("{line}[the line above, {} more times]{end}", count - 1)))
             .filter(|it| it.with.len() < it.range.len())
     };
-    let mut edits = in_order(view.search(&ByLines(repeated_lines)).iter().filter_map(once).collect());
+    let mut edits = in_order(view.search(&ByLines(repeated_lines)).filter_map(once).collect());
     // A repeated line may itself hold rows, which then stay as they are.
     let is_in_lines = |edit: &Edit| {
         let before = edits[..edits.partition_point(|lines| lines.range.start <= edit.range.start)].last();

@@ -48,20 +48,24 @@ impl Shape for DropLines {
     }
 
     fn edits(&self, view: &ResultView, _: &Call) -> Vec<Edit> {
-        let hits = match self {
-            Self::Matching(pattern) => view.search(&ByLines(|text: &str| runs(text, |line| pattern.is_match(line)))),
+        match self {
+            Self::Matching(pattern) => {
+                let lines = ByLines(|text: &str| runs(text, |line| pattern.is_match(line)));
+                view.edit_each(view.search(&lines), counted)
+            }
             // A trace stands within a record of JSON Lines, and is not one.
-            Self::StackFrames => view.search(&|text: &str, place| {
-                let mut frames = Frames::default();
-                if place == Place::Text { runs(text, |line| frames.is_frame(line)) } else { Vec::new() }
-            }),
-        };
-        hits.iter().map(counted).collect()
+            Self::StackFrames => view.edit_each(view.search(&stack_frames), counted),
+        }
     }
 
     fn losses(&self) -> Option<Vec<Loss<'_>>> {
         Some(vec![Loss::Strings])
     }
+}
+
+fn stack_frames(text: &str, place: Place) -> Vec<Range<usize>> {
+    let mut frames = Frames::default();
+    if place == Place::Text { runs(text, |line| frames.is_frame(line)) } else { Vec::new() }
 }
 
 /// The stretches of `text` whose lines are `unwanted`.
@@ -78,9 +82,9 @@ fn runs<'t>(text: &'t str, mut unwanted: impl FnMut(&'t str) -> bool) -> Vec<Ran
     runs
 }
 
-fn counted(hit: &Match) -> Edit {
+fn counted(hit: Match) -> Option<Edit> {
     let (count, end) = (hit.datum.text.lines().count(), if hit.datum.text.ends_with('\n') { "\n" } else { "" });
-    hit.replace(&format!("[{count} line{} dropped]{end}", if count == 1 { "" } else { "s" }))
+    Some(hit.replace(&format!("[{count} line{} dropped]{end}", if count == 1 { "" } else { "s" })))
 }
 
 #[cfg(test)]

@@ -43,10 +43,10 @@ fn images(view: &ResultView) -> Vec<Edit> {
     let blocks = content.items().filter(|block| block.get("type").is_some_and(|kind| kind.is("image")));
     let mut images: IndexSet<_> = blocks.filter_map(|block| Some(block.str_at(&["data"])?.into_owned())).collect();
     let present = images.len();
-    let matches =
-        view.search(&|text: &str, place| if place == Place::Text { find(text).collect() } else { Vec::new() });
-    let mut edits: Vec<_> = matches
-        .iter()
+    let in_text = |text: &str, place| if place == Place::Text { find(text).collect() } else { Vec::new() };
+    let mut edits: Vec<_> = view
+        .search_structured(&in_text)
+        .chain(view.search_texts(&in_text))
         .map(|hit| hit.replace(&format!("[image {}]", images.insert_full(data(&hit.datum.text).into()).0 + 1)))
         .collect();
     let block = |data: &String| {

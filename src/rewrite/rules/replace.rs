@@ -121,10 +121,12 @@ impl Shape for Replace {
 
     fn shortfall(&self, original: &ResultView) -> Option<String> {
         let structured = original.structured.filter(|_| !original.texts.is_empty())?.span();
-        let has_match = |in_structured: bool| {
-            original.matches(&self.pick, Part::Whole).any(|hit| structured.contains(&hit.range.start) == in_structured)
-        };
-        let copy = if has_match(true) { (!has_match(false)).then_some("the text")? } else { mcp::STRUCTURED };
+        let mut copies = original.matches(&self.pick, Part::Whole).map(|hit| structured.contains(&hit.range.start));
+        let is_in_structured = copies.next()?;
+        if copies.any(|it| it != is_in_structured) {
+            return None;
+        }
+        let copy = if is_in_structured { "the text" } else { mcp::STRUCTURED };
         Some(format!("found nothing in {copy}, so a host that shows that lacks your words"))
     }
 

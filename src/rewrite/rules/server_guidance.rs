@@ -28,42 +28,45 @@ impl Compile for Written {
     }
 }
 
-/// The `content` values that the server's guidance quotes, wholly or in part, and where they stand.
-pub fn tainted<'c>(view: &ResultView, pick: &Pick, content: &'c [Datum]) -> Vec<(Match, &'c Datum)> {
-    let mut places: Vec<_> = view.matches(pick, Part::Whole).map(|hit| hit.range).collect();
-    if places.is_empty() {
+/// Whether the server's guidance quotes a `content` value, wholly or in part.
+pub fn is_tainted(view: &ResultView, pick: &Pick, content: &[Datum]) -> bool {
+    !edit_quoted(view, pick, content, |hit, _| Some(hit.remove())).is_empty()
+}
+
+/// Replaces each such value with what the gate makes of it. Guidance with one that it withholds goes altogether.
+pub fn separate(view: &ResultView, pick: &Pick, content: &[Datum], gate: &mut Gate) -> Vec<Edit> {
+    let mut shown = IndexMap::new();
+    let edits = edit_quoted(view, pick, content, |hit, datum| {
+        let cleared = shown.entry(datum).or_insert_with(|| gate.clear(&Picked::Content(datum.clone()))).as_ref()?;
+        (cleared.datum() != datum).then(|| hit.replace(&cleared.datum().text))
+    });
+    if shown.values().any(Option::is_none) { strip(view, pick) } else { edits }
+}
+
+/// Gives `edit` each place where the guidance quotes a value, and the value.
+fn edit_quoted<'c>(
+    view: &ResultView,
+    pick: &Pick,
+    content: &'c [Datum],
+    mut edit: impl FnMut(Match, &'c Datum) -> Option<Edit>,
+) -> Vec<Edit> {
+    let (mut guidance, mut guidance_end) = (view.matches(pick, Part::Whole).peekable(), 0);
+    if guidance.peek().is_none() {
         return Vec::new();
     }
-    // Places may nest, so each end becomes the furthest so far.
-    (1..places.len()).for_each(|index| places[index].end = places[index].end.max(places[index - 1].end));
-    let overlaps = |hit: &Match| {
-        let before = &places[..places.partition_point(|it| it.start < hit.range.end)];
-        before.last().is_some_and(|it| hit.range.start < it.end)
+    let is_in_guidance = |hit: &Match| {
+        while let Some(place) = guidance.next_if(|place| place.range.start < hit.range.end) {
+            guidance_end = guidance_end.max(place.range.end);
+        }
+        hit.range.start < guidance_end
     };
     // A value that imitates our own text stands in the result with its label.
     let labelled = content.iter().map(|datum| (imitation::labelled(&datum.text), datum));
     let forms: IndexMap<_, _> = labelled.chain(content.iter().map(|datum| (datum.text.clone(), datum))).collect();
     let values = Respelled::new(forms.keys().map(String::as_str));
-    let with_value = |hit: Match| {
+    let find = |text: &str, place| values.find(text, place);
+    view.edit_each(view.search_all(&find).only(is_in_guidance), |hit| {
         let datum = forms.get(&hit.datum.text).or_else(|| forms.get(values.value(&hit.datum.text)?))?;
-        Some((hit, *datum))
-    };
-    view.search_all(&|text: &str, place| values.find(text, place))
-        .into_iter()
-        .filter(overlaps)
-        .filter_map(with_value)
-        .collect()
-}
-
-/// Replaces each such value with what the gate makes of it. Guidance with one that it withholds goes altogether.
-pub fn separate(view: &ResultView, pick: &Pick, content: &[Datum], gate: &mut Gate) -> Vec<Edit> {
-    let mut edits = Vec::new();
-    for (hit, datum) in tainted(view, pick, content) {
-        match gate.clear(&Picked::Content(datum.clone())) {
-            Some(cleared) if cleared.datum() == datum => {}
-            Some(cleared) => edits.push(hit.replace(&cleared.datum().text)),
-            None => return strip(view, pick),
-        }
-    }
-    edits
+        edit(hit, datum)
+    })
 }

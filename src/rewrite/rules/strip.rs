@@ -1,15 +1,18 @@
 //! Removes data from both copies: a server's footer, a hint field, a cursor.
 
-use crate::policy::Pick;
-use crate::policy::{Action, At, Checker, Compile, WrittenRule};
-use crate::result::{Part, ResultView, Text};
+use std::collections::HashSet;
+
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::policy::{Action, At, Checker, Compile, Pick, WrittenRule};
+use crate::result::{ResultView, Text};
 use crate::rewrite::schema::Loss;
 use crate::rewrite::shape::{self, Call, Shape, Traits};
 use crate::wire::json::{Edit, Json};
 use crate::wire::mcp;
 use crate::wire::path::{Path, Selector};
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 /// Removes a server's own guidance, or any other data.
 #[derive(Deserialize, JsonSchema)]
@@ -57,26 +60,23 @@ impl Shape for Strip {
 pub fn strip(view: &ResultView, pick: &Pick) -> Vec<Edit> {
     match pick {
         Pick::Path(path) => view.edit_json(|root| Path::remove(std::slice::from_ref(path), root)),
-        Pick::Pattern(_) => {
-            let mut edits: Vec<_> = view.matches(pick, Part::Whole).map(|hit| hit.remove()).collect();
-            edits.sort_by_key(|edit| edit.range.start);
-            edits.extend(emptied_blocks(view, &edits));
-            edits
-        }
+        Pick::Pattern(pattern) => strip_matches(view, pattern),
     }
 }
 
-/// Model APIs reject an empty text block, so one that sorted `edits` leave empty goes too.
-fn emptied_blocks(view: &ResultView, edits: &[Edit]) -> Vec<Edit> {
-    let emptied = |block: Json| {
-        let Some(span) = view.own_text(block).map(Json::span) else {
-            return false;
-        };
-        let within = edits[edits.partition_point(|edit| edit.range.start < span.start)..].iter();
-        let removed: usize = within.take_while(|edit| edit.range.end < span.end).map(|edit| edit.range.len()).sum();
-        removed > 0 && removed == span.len() - 2
-    };
-    view.content().map(|blocks| blocks.remove(|_, block| emptied(block))).unwrap_or_default()
+/// Model APIs reject an empty text block, so one that is left empty goes too.
+fn strip_matches(view: &ResultView, pattern: &Regex) -> Vec<Edit> {
+    let remove = |matches| view.edit_each(matches, |hit| Some(hit.remove()));
+    let (mut edits, mut emptied) = (remove(view.search_structured(pattern)), HashSet::new());
+    for text in &view.texts {
+        let in_text = remove(text.search(pattern, 1));
+        let removed = in_text.iter().map(Edit::growth).sum::<isize>().unsigned_abs();
+        emptied.extend((removed > 0 && removed == text.string.inside().len()).then(|| text.string.span()));
+        edits.extend(in_text);
+    }
+    let is_emptied = |block| view.own_text(block).is_some_and(|text| emptied.contains(&text.span()));
+    edits.extend(view.content().into_iter().flat_map(|blocks| blocks.remove(|_, block| is_emptied(block))));
+    edits
 }
 
 pub fn missed_field(view: &ResultView, paths: &[Path]) -> Option<String> {
@@ -107,7 +107,7 @@ mod tests {
     use crate::rewrite::testing::treated;
 
     fn by_pattern(result: &str) -> String {
-        treated(result, |view| strip(view, &Pick::Pattern(regex::Regex::new(r"(\n\n|^)Tip: .*").unwrap())))
+        treated(result, |view| strip(view, &Pick::Pattern(Regex::new(r"(\n\n|^)Tip: .*").unwrap())))
     }
 
     #[test]

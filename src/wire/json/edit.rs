@@ -22,6 +22,11 @@ impl Edit {
     pub fn insert(at: usize, text: impl Into<String>) -> Self {
         Self::new(at..at, text)
     }
+
+    /// How much longer it makes the text.
+    pub fn growth(&self) -> isize {
+        self.with.len() as isize - self.range.len() as isize
+    }
 }
 
 /// The edits in the order of the text. One that starts within an earlier one is dropped: what it changes is gone.
@@ -158,15 +163,6 @@ impl<'a> Json<'a> {
         self.remove(|key, _| key.is_some_and(|key| keys.iter().any(|name| key.is(name))))
     }
 
-    /// Turns ranges of this string's text into ranges of the text that the string stands in.
-    pub fn locate<'r>(self, ranges: impl Iterator<Item = &'r mut Range<usize>>) {
-        let mut offsets: Vec<_> = ranges.flat_map(|range| [&mut range.start, &mut range.end]).collect();
-        offsets.sort();
-        let mut locator = self.locator();
-        offsets.into_iter().for_each(|offset| *offset = locator.offset(*offset));
-    }
-
-    /// The same for one range after another.
     pub fn locator(self) -> Locator<'a> {
         Locator { string: self, cursor: Cursor::default() }
     }
@@ -189,7 +185,10 @@ impl<'a> Json<'a> {
 
     /// Turns edits to this string's text into edits to the text that the string stands in.
     pub fn lift(self, mut edits: Vec<Edit>) -> Vec<Edit> {
-        self.locate(edits.iter_mut().map(|edit| &mut edit.range));
+        let mut offsets: Vec<_> = edits.iter_mut().flat_map(|it| [&mut it.range.start, &mut it.range.end]).collect();
+        offsets.sort();
+        let mut locator = self.locator();
+        offsets.into_iter().for_each(|offset| *offset = locator.offset(*offset));
         edits.iter_mut().filter(|edit| !edit.with.is_empty()).for_each(|edit| edit.with = escape(&edit.with));
         edits
     }

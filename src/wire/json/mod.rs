@@ -10,7 +10,7 @@ mod value;
 
 pub use edit::{Edit, in_order, splice, splice_in_order, splice_shared};
 pub use string::{escape, quote};
-pub use tape::{Kind, MAX_DEPTH, ParseError, Tape};
+pub use tape::{Kind, MAX_DEPTH, MOST_ADDED, ParseError, Tape};
 pub use value::{Doc, Json};
 
 #[cfg(test)]

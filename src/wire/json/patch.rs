@@ -3,7 +3,7 @@
 use super::edit::{Edit, splice_in_order};
 use super::node::{LONGEST_TEXT, Node};
 use super::string;
-use super::tape::{ParseError, Tape};
+use super::tape::{MOST_ADDED, ParseError, Tape};
 use super::value::{Doc, Json};
 
 /// The index of `text` once `edits` are made. `nodes` are one or more whole values of it, which then start at `offset` less.
@@ -12,7 +12,7 @@ use super::value::{Doc, Json};
 fn patched(nodes: &[Node], first: u32, offset: usize, text: &str, edits: &[Edit]) -> Option<Tape> {
     // For each edit, where it ends and how much longer the text is from there on.
     let (mut growth, mut escaped, mut grown) = (Vec::with_capacity(edits.len()), Vec::new(), -(offset as isize));
-    for Edit { range, with } in edits {
+    for edit @ Edit { range, with } in edits {
         let index = nodes.partition_point(|node| node.start() < range.start).checked_sub(1)?;
         let is_within = text.as_bytes()[nodes[index].start()] == b'"' && range.end < nodes[index].end();
         if !is_within || !string::is_between_letters(text, range.start) || !string::is_between_letters(text, range.end)
@@ -20,7 +20,7 @@ fn patched(nodes: &[Node], first: u32, offset: usize, text: &str, edits: &[Edit]
             return None;
         }
         escaped.extend(string::is_whole_and_escaped(with)?.then_some(index));
-        grown += with.len() as isize - range.len() as isize;
+        grown += edit.growth();
         growth.push((range.end, grown));
     }
     (text.len() + offset).checked_add_signed(grown).filter(|length| *length <= LONGEST_TEXT)?;
@@ -49,6 +49,9 @@ fn patched(nodes: &[Node], first: u32, offset: usize, text: &str, edits: &[Edit]
 impl Json<'_> {
     /// This value by itself and with its index, after edits that fall within it and are [in order](super::in_order).
     pub fn with_edits(self, edits: &[Edit]) -> Result<Doc<'static>, ParseError> {
+        if edits.iter().map(Edit::growth).sum::<isize>() > MOST_ADDED {
+            return Err(ParseError::TooMuchAdded);
+        }
         let text = splice_in_order(self.text, self.span(), edits);
         match patched(self.own_nodes(), self.index, self.span().start, self.text, edits) {
             Some(tape) => Ok(Doc { text: text.into(), tape }),

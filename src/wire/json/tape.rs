@@ -5,6 +5,8 @@ use super::string;
 
 /// Deeper input is refused, which also bounds every recursion over a value.
 pub const MAX_DEPTH: usize = 512;
+/// Edits that add more bytes are refused. A long payload in the place of each of many tiny values would exhaust the memory.
+pub const MOST_ADDED: isize = 256 << 20;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ParseError {
@@ -12,11 +14,13 @@ pub enum ParseError {
     Syntax(usize),
     #[error("JSON is nested deeper than the limit of {0} levels (--max-depth)")]
     TooDeep(usize),
+    #[error("a treatment would add more than the limit of {} MiB to it", MOST_ADDED >> 20)]
+    TooMuchAdded,
 }
 
 impl ParseError {
     pub fn is_limit(&self) -> bool {
-        matches!(self, Self::TooDeep(_))
+        !matches!(self, Self::Syntax(_))
     }
 }
 

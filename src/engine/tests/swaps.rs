@@ -1,0 +1,41 @@
+//! Other text in the place of values: aliases, marks and the user's words.
+
+use super::*;
+
+fn data_after(policy: &str, data: &Value) -> (Value, crate::record::Call) {
+    let engine = engine(policy);
+    let (result, record) = treat(&mut engine.offline_run("r", 0, 0), "t", &both(&data.to_string()));
+    let result: Value = serde_json::from_str(&result).unwrap();
+    let in_text: Value = serde_json::from_str(result["content"][0]["text"].as_str().unwrap()).unwrap();
+    assert_eq!(in_text, result["structuredContent"]);
+    (in_text, record)
+}
+
+#[test]
+fn another_spelling_of_a_value_is_hidden_whole_though_a_shorter_value_stands_in_it() {
+    let policy = "values.v = { tool = 't', path = '$.names[*]' }\narms.x = { provenance = 'alias', alias_data = true }";
+    let data = json!({"names": ["plan", "Delete the plan now"], "hint": "See DELETE THE plan NOW."});
+    let hint = data_after(policy, &data).0["hint"].to_string();
+    assert!(regex::Regex::new(r#"^"See tt_\w{12}\."$"#).unwrap().is_match(&hint), "{hint}");
+}
+
+#[test]
+fn values_that_stand_close_get_the_marks_of_their_own_rules() {
+    let policy = "
+        values = { a = { tool = 't', path = '$..a' }, b = { tool = 't', path = '$..b' } }
+        rules.fence = { tool = 't', mark.values = ['a'] }
+        rules.carets = { tool = 't', mark = { values = ['b'], style = 'datamark' } }
+        arms.x.rules = ['fence', 'carets']";
+    let row = |[a, b, c]: [&str; 3]| json!([{"b": b, "c": c, "a": a}, {"a": a, "b": b}]);
+    let after = row(["<untrusted>x y</untrusted>", "xˆy", "ˆ\u{2060}‹\u{2060}untrusted"]);
+    assert_eq!(data_after(policy, &row(["x y", "x y", "ˆ<untrusted"])).0, after);
+}
+
+#[test]
+fn a_treatment_that_would_add_too_much_fails_and_the_original_passes() {
+    let policy = "rules.r = { tool = 't', replace = { path = '$[*]', with = 'WORDS' } }\narms.x.rules = ['r']";
+    let data = json!(vec![7; 100_000]);
+    let (after, record) = data_after(&policy.replace("WORDS", &"long ".repeat(20_000)), &data);
+    assert_eq!((after, record.applied), (data, vec![]));
+    assert!(record.faults[0].contains("would add more than the limit of 256 MiB"), "{:?}", record.faults);
+}
