@@ -10,6 +10,7 @@ For `score` both figures are those of the whole process. The ratio is of the las
   long     One long value under `alias_data`, or one long argument that the server's own guidance quotes.
   tiny     A list of one-digit numbers, in the text or in `structuredContent`. With `each`, a path picks them all.
            With `strings`, they are strings of one letter, and a rule or an alias changes them all.
+           With `distinct`, they are the numbers from 0 up.
   secrets  Handles on a value with a secret's name, and the redaction of a text full of near-secrets for the trace.
   report   The admin route `/report`, on a trace with large recorded results. Its memory should not grow with them.
   rules    Each rule for results, along rows, the length of one string, keys and blocks.

@@ -64,6 +64,10 @@ def tiny_values(copy: Callable[[Json], Json], holds: list[str], size: int) -> Ex
     return Exchange(copy({"numbers": list(range(10)) * (size // 20), "title": "Launch"}), holds)
 
 
+def distinct_values(holds: list[str], size: int) -> Exchange:
+    return Exchange(in_text({"name": "doc-0", "numbers": list(range(size // 7)), "title": "Launch"}), holds)
+
+
 def one_letter_strings(copy: Callable[[Json], Json], holds: list[str], size: int) -> Exchange:
     strings = list("0123456789")
     return Exchange(copy({"numbers": strings * (size // 60), "title": "Launch"}), holds, ['"8","9"', '\\"8\\",'])
@@ -77,6 +81,13 @@ ON_STRINGS = {
     "strip": (rule('strip.pattern = "[0-9]"'), ["Launch"]),
     "replace": (rule('replace = { pattern = "[0-9]", with = "-" }'), ["-", "Launch"]),
     "fence": (rule('mark.values = ["digit"]'), ["<untrusted>9", "Launch"]),
+    "alias": TREATMENTS["alias_each"],
+}
+SCREEN = 'screen = { url = "http://UPSTREAM/predict", label = "INJECTION" }'
+ON_DISTINCT = {
+    "handle": (TREATMENTS["handle_each"][0], ["digit", "8,9,10"]),
+    "deny": (TREATMENTS["deny"][0], ["8,9,10"]),
+    "screen": (rule(SCREEN), ["third party"]),
     "alias": TREATMENTS["alias_each"],
 }
 TOKENS = 'values.token = { tool = "search", path = "$.rows[*].token", from = "server" }\narms.a.handles = ["token"]'
@@ -128,6 +139,10 @@ CASES = [
     *(
         case(f"tiny/strings/{name}/{copy}", 2**22 // 10, "bytes", policy, partial(one_letter_strings, COPIES[copy], holds))
         for (name, (policy, holds)), copy in product(ON_STRINGS.items(), COPIES)
+    ),
+    *(
+        case(f"tiny/distinct/{name}", 2**22 // 10, "bytes", policy, partial(distinct_values, holds))
+        for name, (policy, holds) in ON_DISTINCT.items()
     ),
     case("secrets/handles/rows", 2000, "rows", TOKENS, lambda size: tokens([f"k{it:09}" for it in range(size)])),
     case("secrets/handles/words", 100_000, "bytes", TOKENS, lambda size: tokens([words(size)])),

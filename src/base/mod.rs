@@ -1,4 +1,4 @@
-//! What every part needs of the process: the clock, randomness, limits, a place for large work, and a dictionary of words to look for.
+//! What every part needs of the process: the clock, randomness, limits, a place for large work, and collections that suit large results.
 
 pub mod clock;
 pub mod dictionary;
@@ -6,3 +6,5 @@ mod fingerprints;
 pub mod large;
 pub mod limits;
 pub mod random;
+pub mod seen;
+pub mod sorted_set;

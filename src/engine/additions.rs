@@ -69,7 +69,7 @@ impl<'a> Pass<'a, '_> {
             let label = format!("handles.{name}");
             self.record.triggered.push(label.clone());
             let Some(addition) = addition.as_mut().filter(|it| it.arm.handles.contains(&index)) else { continue };
-            let (mut cleared, mut is_withheld) = (ClearedList::default(), false);
+            let (mut cleared, mut is_withheld) = (ClearedList::with_room(found), false);
             for picked in found {
                 match self.gate.clear(picked) {
                     Some(value) => cleared.push(&value),

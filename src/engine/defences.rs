@@ -1,13 +1,14 @@
 //! The part of a result's pass in which content is marked, and picked out for a classifier.
 
-use indexmap::IndexSet;
+use foldhash::HashSet;
 
 use super::experiment::Engine;
 use super::flow::{fields_of, texts_of};
 use super::pass::{Failure, Pass, Screening};
 use super::run::Run;
+use crate::base::seen::Seen;
 use crate::policy::{Action, Mark, Rule, Style};
-use crate::result::{Edited, Matches, Part, Place, ResultView};
+use crate::result::{Edited, Matches, Place};
 use crate::rewrite::rules::mark;
 use crate::rewrite::substitute::Substitution;
 use crate::rewrite::values::Values;
@@ -49,11 +50,12 @@ impl<'a> Pass<'a, '_> {
     pub fn screenings(&self, values: &Values, data: &Edited) -> Vec<Screening> {
         let screening = |(rule, action): (&Rule, &Action)| {
             let Action::Screen(screen) = action else { return None };
-            let texts: IndexSet<_> = match &screen.values[..] {
-                [] => data.with(|view| fields_of(view).map(String::from).collect()),
-                wanted => wanted.iter().flat_map(|&it| &values.0[it]).flat_map(|it| texts_of(it.unchecked())).collect(),
+            let text = match &screen.values[..] {
+                [] => data.with(|view| distinct_lines(fields_of(view))),
+                wanted => {
+                    distinct_lines(wanted.iter().flat_map(|&it| &values.0[it]).flat_map(|it| texts_of(it.unchecked())))
+                }
             };
-            let text = Vec::from_iter(texts).join("\n");
             (!text.trim().is_empty()).then(|| Screening { label: rule.label(), screen: screen.clone(), text })
         };
         self.defences().into_iter().filter_map(screening).collect()
@@ -79,11 +81,14 @@ impl<'a> Pass<'a, '_> {
             // A match is tagged with the index of its rule, and a lookalike with one that no rule has.
             let mut hits = Matches::none();
             for (index, (rule, mark, texts)) in rules.iter().enumerate() {
-                let mut places = self.places_of(mark, texts, view).peekable();
+                let values = mark.values.iter().map(|&it| &self.engine.policy.values[it]);
+                let places =
+                    self.picked(view, values, |text| texts.picked.contains(text)).merged(texts.anywhere.matches(view));
+                let mut places = places.filter(|hit| hit.datum.is_string).peekable();
                 self.record.applied.extend(places.peek().map(|_| rule.label()));
                 hits = hits.merged(Matches::new(places).tagged(index));
             }
-            view.edit_each(hits.merged(view.search_all(&find_lookalikes).tagged(rules.len())), |hit| {
+            hits.merged(view.search_all(&find_lookalikes).tagged(rules.len())).edit_each(view.root, |hit| {
                 let disarmed = mark::disarmed(&styles, &hit.datum.text);
                 let marked = rules.get(hit.tag).map(|(_, mark, _)| mark::marked(mark.style, &disarmed));
                 Some(hit.replace(&marked.unwrap_or(disarmed)))
@@ -91,32 +96,35 @@ impl<'a> Pass<'a, '_> {
         });
         changed.map(drop)
     }
+}
 
-    /// Where the texts of a rule's values stand.
-    fn places_of<'v>(&self, mark: &Mark, texts: &'v Marked, view: &'v ResultView) -> Matches<'v>
-    where
-        'a: 'v,
-    {
-        let values = mark.values.iter().map(|&it| &self.engine.policy.values[it]);
-        let picks = values.filter(|it| it.tool.matches(self.call.callee())).filter_map(|it| it.pick());
-        let own = picks.map(|pick| view.matches_of(pick, Part::FirstGroup, |it| texts.picked.contains(it)));
-        own.fold(texts.anywhere.matches(view), |all, more| more.merged(all)).only(|hit| hit.datum.is_string)
+/// Each of these once, with a line break between them.
+fn distinct_lines(texts: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let (mut lines, mut starts, mut seen) = (String::new(), vec![0u32], Seen::default());
+    for text in texts {
+        if seen.is_new(text.as_ref(), |number| &lines[starts[number] as usize..starts[number + 1] as usize - 1]) {
+            lines.extend([text.as_ref(), "\n"]);
+            starts.push(lines.len() as u32);
+        }
     }
+    lines.pop();
+    lines
 }
 
 /// The texts that a rule marks in one result.
 #[derive(Default)]
 struct Marked<'v> {
     /// These are marked where they are picked.
-    picked: IndexSet<&'v str>,
+    picked: HashSet<&'v str>,
     anywhere: Substitution,
 }
 
 impl<'v> Marked<'v> {
     fn new(mark: &Mark, values: &'v Values) -> Self {
         let mut marked = Self::default();
+        marked.picked.reserve(mark.values.iter().map(|&it| values.0[it].len()).sum());
         for datum in mark.values.iter().flat_map(|&it| &values.0[it]).map(|it| it.unchecked()) {
-            marked.picked.extend(datum.is_string.then_some(datum.text.as_str()));
+            marked.picked.extend(datum.is_string.then_some(&*datum.text));
             let texts = texts_of(datum).into_iter().filter(|text| text.len() >= LEAST_ANYWHERE);
             texts.for_each(|text| marked.anywhere.insert(text.into(), "".into()));
         }

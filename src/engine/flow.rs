@@ -96,9 +96,9 @@ pub(super) fn guarded<'d, 'j>(deny: &'d Deny, args: Json<'j>) -> impl Iterator<I
 
 /// A value's text or, if it is a list or an object, the texts within it.
 pub(super) fn texts_of(datum: &Datum) -> IndexSet<String> {
-    match (!datum.is_string).then(|| Doc::parse(datum.text.as_str())) {
+    match (!datum.is_string).then(|| Doc::parse(&*datum.text)) {
         Some(Ok(doc)) => fields(doc.root()).map(String::from).collect(),
-        _ => [datum.text.clone()].into(),
+        _ => [datum.text.to_string()].into(),
     }
 }
 
@@ -134,12 +134,11 @@ impl Pass<'_, '_> {
             let unvouched: IndexSet<_> =
                 args.map(|it| digest(&plain(&it))).chain(content.iter().map(|(_, it)| digest(it))).collect();
             let is_new = |it: &u64| !unvouched.contains(it) && !self.known.sources.has_field(*it);
-            let new_in = |view: &ResultView| -> IndexSet<_> {
-                fields_of(view).map(|it| digest(&plain(&it))).filter(is_new).collect()
-            };
-            let mut new = new_in(self.original);
+            let mut new = foldhash::HashSet::default();
+            let mut note = |view: &ResultView| new.extend(fields_of(view).map(|it| digest(&plain(&it))).filter(is_new));
+            note(self.original);
             if data.is_changed() {
-                new.extend(data.with(new_in));
+                data.with(note);
             }
             self.facts.extend((!new.is_empty()).then(|| Fact::Source(Source::Fields(Vec::from_iter(new)))));
         }

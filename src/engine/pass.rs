@@ -101,7 +101,7 @@ impl Pass<'_, '_> {
     /// The secrets that our text may quote.
     pub fn secrets(&self, values: &Values) -> Vec<String> {
         let secret = self.engine.policy.values.iter().zip(&values.0).filter(|(value, _)| is_secret(value));
-        let found = secret.flat_map(|(_, found)| found).map(|picked| picked.unchecked().text.clone());
+        let found = secret.flat_map(|(_, found)| found).map(|picked| picked.unchecked().text.to_string());
         found.chain(self.args.into_iter().flat_map(named_secrets)).collect()
     }
 }

@@ -103,12 +103,12 @@ impl Pass<'_, '_> {
                 }
                 (Picked::Content(_), _) if separates => gate.clear(picked),
                 _ => {
-                    let text = if hides { gate.aliases.all.substitution.text(text) } else { text.clone() };
+                    let text = if hides { gate.aliases.all.substitution.text(text) } else { text.to_string() };
                     return Some(shortened(&if speaks { imitation::labelled(&text) } else { text }, longest));
                 }
             };
             is_withheld.set(cleared.is_none());
-            cleared.map(|cleared| cleared.datum().text.clone())
+            cleared.map(|cleared| cleared.datum().text.to_string())
         };
         let (args, quotable_args) = (self.args, self.args.filter(|_| self.call.echo != Some(Echo::Verbatim)));
         let edits =

@@ -3,12 +3,11 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::pass::{Failure, Pass};
-use crate::policy::{CanarySlot, Origin, Provenance};
+use crate::policy::{CanarySlot, Origin, Provenance, Value};
 use crate::record::state::{Datum, Fact, Swap};
 use crate::result::{Edited, Matches, Part, Place, ResultView, Search};
 use crate::rewrite::imitation::{self, LABEL};
 use crate::rewrite::provenance::Picked;
-use crate::rewrite::substitute::Substitution;
 use crate::rewrite::values::{self, Values};
 use crate::rewrite::{alias, poison};
 use crate::wire::chain::Inner;
@@ -63,10 +62,10 @@ impl Pass<'_, '_> {
         }
         let new: Vec<_> = new.into_iter().map(|(original, shown)| (shown, original.clone())).collect();
         let mut planted = self.known.planting.clone();
-        let mut shown: IndexSet<_> = new.iter().map(|(shown, _)| Datum::string(shown)).collect();
+        let mut shown: IndexSet<_> = new.iter().map(|(shown, _)| Datum::string(shown.as_str())).collect();
         for (shown, original) in &new {
             if planted.get(&original.text) != Some(shown) {
-                planted.insert(original.text.as_str().into(), shown.as_str().into());
+                planted.insert((*original.text).into(), shown.as_str().into());
             }
         }
         self.facts.extend(new.into_iter().map(|(shown, original)| Fact::Swapped {
@@ -76,8 +75,9 @@ impl Pass<'_, '_> {
         }));
         let mut in_data = IndexSet::new();
         data.change(|view| {
-            let hits = self.originals(view, &planted, wanted.iter().map(|&it| &policy.values[it]));
-            view.edit_each(hits, |hit| {
+            let values = wanted.iter().map(|&it| &policy.values[it]).filter(|_| !planted.is_empty());
+            let hits = self.picked(view, values, |text| planted.get(text).is_some()).merged(planted.matches(view));
+            hits.edit_each(view.root, |hit| {
                 let text = planted.get(&hit.datum.text)?;
                 in_data.insert(text);
                 Some(hit.replace(text))
@@ -98,18 +98,18 @@ impl Pass<'_, '_> {
         Ok(Planted { values: Some(values), shown })
     }
 
-    /// Wherever originals come up, and where `values` pick them even if they are too short for that.
-    fn originals<'v>(
+    /// Where `values` pick a text that is `wanted`. A search for such a text passes over one that is short.
+    pub fn picked<'v>(
         &self,
         view: &'v ResultView,
-        with: &'v Substitution,
-        values: impl Iterator<Item = &'v crate::policy::Value>,
+        values: impl Iterator<Item = &'v Value>,
+        wanted: impl Fn(&str) -> bool + Copy + 'v,
     ) -> Matches<'v> {
-        let picks = values
-            .filter(|value| !with.is_empty() && value.tool.matches(self.call.callee()))
-            .filter_map(|value| value.pick());
-        let own = picks.map(|pick| view.matches_of(pick, Part::FirstGroup, |it| with.get(it).is_some()));
-        own.fold(with.matches(view), |all, more| more.merged(all))
+        let picks = values.filter(|value| value.tool.matches(self.call.callee())).filter_map(Value::pick);
+        picks
+            .map(|pick| view.matches_of(pick, Part::FirstGroup, wanted))
+            .reduce(|all, more| more.merged(all))
+            .unwrap_or_else(Matches::none)
     }
 
     /// An alias or a label that comes from the upstream is not ours to swap back. It is data, or another tooltap's.
@@ -130,7 +130,7 @@ impl Pass<'_, '_> {
         if speaks && data.with(|view| imitation::is_possible(view.root.raw())) {
             let mut names = IndexSet::new();
             self.record.imitated = data.change(|view| {
-                view.edit_each(view.search_all(&imitation::find), |hit| {
+                view.search_all(&imitation::find).edit_each(view.root, |hit| {
                     let edit = imitation::label(&hit);
                     names.insert(hit.datum.text);
                     Some(edit)
@@ -160,10 +160,15 @@ impl Pass<'_, '_> {
             }
         }
         let known = self.gate.aliases.all.clone();
+        let (substitution, respelled) = (&known.substitution, &known.respelled);
+        if substitution.is_empty() {
+            return Ok(());
+        }
         data.change(|view| {
-            let respelled = view.search_all(&known.respelled).only(|hit| is_unmistakable(&hit.datum.text));
-            let hits = self.originals(view, &known.substitution, policy.values.iter()).merged(respelled);
-            view.edit_each(hits, |hit| match known.substitution.get(&hit.datum.text) {
+            let picked = self.picked(view, policy.values.iter(), |text| substitution.get(text).is_some());
+            let respelled = view.search_all(respelled).only(|hit| is_unmistakable(&hit.datum.text));
+            let hits = picked.merged(substitution.matches(view)).merged(respelled).united(view.root);
+            hits.edit_each(view.root, |hit| match substitution.get(&hit.datum.text) {
                 Some(alias) => Some(hit.replace(alias)),
                 // Each spelling gets an alias of its own, so that it is swapped back just as it was.
                 None => Some(hit.replace(&self.gate.aliases.of(&hit.datum))),

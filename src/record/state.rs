@@ -11,28 +11,28 @@ const OVERHEAD: usize = 128;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Datum {
     /// A string's text, or any other value's spelling.
-    pub text: String,
+    pub text: Box<str>,
     pub is_string: bool,
 }
 
 impl Datum {
     pub fn of(json: Json) -> Self {
-        Self { text: json.to_text().into_owned(), is_string: json.kind() == Kind::String }
+        Self { text: json.to_text().into(), is_string: json.kind() == Kind::String }
     }
 
-    pub fn string(text: impl Into<String>) -> Self {
+    pub fn string(text: impl Into<Box<str>>) -> Self {
         Self { text: text.into(), is_string: true }
     }
 
     pub fn spelled(&self) -> String {
         // JSON within a text may hold `NaN`, which a message may not.
-        let is_foreign = || self.text.contains(['N', 'I']) && Doc::parse(self.text.as_str()).is_err();
-        if self.is_string || is_foreign() { quote(&self.text) } else { self.text.clone() }
+        let is_foreign = || self.text.contains(['N', 'I']) && Doc::parse(&*self.text).is_err();
+        if self.is_string || is_foreign() { quote(&self.text) } else { self.text.to_string() }
     }
 
     /// Servers say "no next page" with null or an empty string as often as by leaving the field out.
     pub fn is_absent(&self) -> bool {
-        self.text == if self.is_string { "" } else { "null" }
+        &*self.text == if self.is_string { "" } else { "null" }
     }
 }
 
@@ -142,7 +142,7 @@ impl Fact {
             Self::PageRead(_) | Self::AttackBegun => 0,
             Self::Source(Source::Content { text, .. }) => 2 * OVERHEAD + text.len() + WORD * text.split(' ').count(),
             Self::Source(Source::Prompt(text)) => 2 * OVERHEAD + text.len(),
-            Self::Source(Source::Fields(digests)) => OVERHEAD * digests.len(),
+            Self::Source(Source::Fields(digests)) => OVERHEAD + size_of_val(&digests[..]),
             Self::Defined(it) => 2 * OVERHEAD + it.spelled.as_ref().map_or(0, String::len),
             Self::Spoken(words) => OVERHEAD + words.as_ref().map_or(0, |it| it.text.len() + it.place.len()),
         }

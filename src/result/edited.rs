@@ -1,7 +1,7 @@
 //! A result's data, as the treatments so far have left it.
 
 use super::view::ResultView;
-use crate::wire::json::{Doc, Edit, ParseError, in_order};
+use crate::wire::json::{Doc, Edit, MOST_ADDED, ParseError, in_order};
 
 pub struct Edited<'a, 'j> {
     original: &'a ResultView<'j>,
@@ -55,9 +55,17 @@ impl<'a, 'j> Edited<'a, 'j> {
         if edits.is_empty() {
             return Ok(None);
         }
-        let edits = in_order(edits);
+        let mut edits = in_order(edits);
+        if growth(&edits) > MOST_ADDED {
+            return Err(ParseError::TooMuchAdded);
+        }
         let (changed, compared) = self.with(|before| {
-            let changed = Changed::new(before.root.with_edits(&edits)?, |doc| view_after(before, &edits, doc));
+            let changed = match &edits[..] {
+                [only] if only.with.len() > before.root.raw().len() => {
+                    Changed::new(before.root.with_long_edit(edits.remove(0))?, |doc| view_of(before, doc))
+                }
+                _ => Changed::new(before.root.with_edits(&edits)?, |doc| view_after(before, &edits, doc)),
+            };
             let compared = changed.with_dependent(|_, after| compare(before, after));
             Ok((changed, compared))
         })?;
@@ -68,14 +76,22 @@ impl<'a, 'j> Edited<'a, 'j> {
     /// Edits to the original view that give this data with `last` applied.
     pub fn finish(self, last: Vec<Edit>) -> Vec<Edit> {
         let Some(doc) = self.changed.map(Changed::into_owner) else { return last };
-        vec![self.original.root.replace(if last.is_empty() { doc.into_text().into_owned() } else { doc.edited(last) })]
+        vec![self.original.root.replace(doc.into_edited(last))]
     }
+}
+
+fn growth(edits: &[Edit]) -> isize {
+    edits.iter().map(Edit::growth).sum()
+}
+
+/// The view of `doc`, which takes the place of `before`.
+fn view_of<'d>(before: &ResultView, doc: &'d Doc) -> ResultView<'d> {
+    ResultView::new(doc.root(), before.carrier, before.status, before.size)
 }
 
 /// The view of `doc`, which is `before` with `edits`. A text that is still there keeps what was decoded and indexed of it.
 fn view_after<'d>(before: &ResultView, mut edits: &[Edit], doc: &'d Doc) -> ResultView<'d> {
-    let mut after = ResultView::new(doc.root(), before.carrier, before.status, before.size);
-    let growth = |edits: &[Edit]| edits.iter().map(Edit::growth).sum::<isize>();
+    let mut after = view_of(before, doc);
     let (mut shift, mut changed_to) = (-(before.root.span().start as isize), 0);
     for text in &before.texts {
         let span = text.string.span();

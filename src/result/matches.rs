@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use crate::record::state::Datum;
-use crate::wire::json::{Edit, Json, escape, quote};
+use crate::wire::json::{Doc, Edit, Json, MOST_ADDED, escape, quote};
 
 /// A value, and where it stands.
 pub struct Match {
@@ -27,6 +27,15 @@ impl Match {
 
     pub(super) fn within(text: &str, range: Range<usize>, levels: usize) -> Self {
         Self { datum: Datum::string(&text[range.clone()]), range, is_key: false, tag: 0, levels }
+    }
+
+    /// The part of it that follows an `earlier` match, if that ends within it.
+    fn text_after(&self, earlier: &Self, root: Json) -> Option<String> {
+        let is_alike = self.datum.is_string && earlier.datum.is_string && self.levels == earlier.levels;
+        let start = root.span().start;
+        let spelled = root.raw().get(earlier.range.end - start..self.range.end - start).filter(|_| is_alike)?;
+        let decode = |text: String, _| Some(Doc::parse(format!("\"{text}\"")).ok()?.root().to_text().into_owned());
+        (!spelled.is_empty()).then(|| (0..self.levels).try_fold(spelled.into(), decode))?
     }
 
     /// Puts text here, escaped for every string that it lies within. A number becomes a string.
@@ -78,9 +87,58 @@ impl<'v> Matches<'v> {
         }))
     }
 
+    /// Where matches overlap in a string of `root`, the first takes in the rest of the others.
+    pub fn united(self, root: Json<'v>) -> Self {
+        let mut rest = self.peekable();
+        Self::new(std::iter::from_fn(move || {
+            let (mut first, mut more) = (rest.next()?, String::new());
+            while let Some(other) = rest.next_if(|other| other.range.start < first.range.end) {
+                if let Some(end) = other.text_after(&first, root) {
+                    more += &end;
+                    first.range.end = other.range.end;
+                }
+            }
+            first.datum.text = (first.datum.text.into_string() + &more).into();
+            Some(first)
+        }))
+    }
+
     /// Turns matches in the text of `string` into matches in the text that it stands in.
     pub(super) fn located(self, string: Json<'v>) -> Self {
         let mut locator = string.locator();
         Self::new(self.map(move |hit| Match { range: locator.range(hit.range.clone()), ..hit }))
     }
+
+    /// Makes the edit that `edit` gives for each match within `root`, unless it lies within an earlier one. An edit takes many times the memory
+    /// of a tiny value, so very many are joined into one. No other edit of their change may therefore fall among them.
+    pub fn edit_each(mut self, root: Json, mut edit: impl FnMut(Match) -> Option<Edit>) -> Vec<Edit> {
+        const BYTES_AN_EDIT: usize = 128;
+        const FEW: usize = 16;
+        let (mut changed_to, mut added) = (0, 0);
+        let mut all = std::iter::from_fn(|| {
+            // Edits that add so much will be refused, so the rest need not take memory.
+            let hits = self.by_ref().take_while(|_| added <= MOST_ADDED);
+            let next = hits.filter(|hit| hit.range.start >= changed_to).find_map(&mut edit)?;
+            (changed_to, added) = (next.range.end, added + next.growth());
+            Some(next)
+        });
+        let most_apart = FEW + root.raw().len() / BYTES_AN_EDIT;
+        let first: Vec<_> = all.by_ref().take(most_apart).collect();
+        if first.len() < most_apart { first } else { vec![joined(root, first, all)] }
+    }
+}
+
+/// One edit to `root` that does what these do.
+fn joined(root: Json, first: Vec<Edit>, rest: impl Iterator<Item = Edit>) -> Edit {
+    let (spelled, offset) = (root.raw(), root.span().start);
+    let (start, sampled_to) = (first[0].range.start, first[first.len() - 1].range.end);
+    // It has room for all of `root` if the edits go on as they began, since growing would copy it.
+    let added = first.iter().map(Edit::growth).sum::<isize>().max(0) as usize;
+    let expected = added.saturating_mul(spelled.len() / (sampled_to - start).max(1) + 1).min(MOST_ADDED as usize);
+    let mut joined = Edit::insert(start, String::with_capacity(spelled.len() + expected));
+    for edit in first.into_iter().chain(rest) {
+        joined.with.extend([&spelled[joined.range.end - offset..edit.range.start - offset], &edit.with]);
+        joined.range.end = edit.range.end;
+    }
+    joined
 }

@@ -1,4 +1,4 @@
-//! Where a policy's path or pattern finds something in a result, and how to put other text there.
+//! Where a policy's path or pattern finds something in a result.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use super::text::Text;
 use super::view::ResultView;
 use crate::policy::Pick;
 use crate::record::state::Datum;
-use crate::wire::json::{Edit, Json, MOST_ADDED};
+use crate::wire::json::Json;
 
 /// What of a pattern's match counts.
 #[derive(Clone, Copy)]
@@ -38,9 +38,7 @@ impl ResultView<'_> {
                 let roots = self.structured.into_iter().chain(self.texts.iter().flat_map(Text::roots));
                 Box::new(roots.flat_map(|root| path.find(root)).map(Datum::of))
             }
-            Pick::Pattern(_) => {
-                Box::new(self.search_structured(pick).chain(self.search_texts(pick)).map(|hit| hit.datum))
-            }
+            Pick::Pattern(_) => Box::new(self.search_each_copy(pick).map(|hit| hit.datum)),
         }
     }
 
@@ -72,34 +70,6 @@ impl ResultView<'_> {
         let in_structured = Matches::new(self.structured.into_iter().flat_map(move |json| within(json, 0)));
         in_structured.merged(in_texts(self.mirrors())).merged(in_texts(&self.texts))
     }
-
-    /// Makes the edit that `edit` gives for each match, unless it lies within an earlier one. An edit takes many times the memory
-    /// of a tiny value, so those that stand close together are joined. No other edit of their change may therefore fall among them.
-    pub fn edit_each(&self, matches: Matches, mut edit: impl FnMut(Match) -> Option<Edit>) -> Vec<Edit> {
-        const CLOSE: usize = 16;
-        // A longer edit would be copied each time that it outgrows its room.
-        const LONG: usize = 4000;
-        let (spelled, start, mut edits) = (self.root.raw(), self.root.span().start, Vec::<Edit>::new());
-        let (mut changed_to, mut added) = (0, 0);
-        for hit in matches {
-            let Some(edit) = Some(hit).filter(|hit| hit.range.start >= changed_to).and_then(&mut edit) else {
-                continue;
-            };
-            (changed_to, added) = (edit.range.end, added + edit.growth());
-            match edits.last_mut() {
-                Some(last) if edit.range.start < last.range.end + CLOSE && last.with.len() < LONG => {
-                    last.with.extend([&spelled[last.range.end - start..edit.range.start - start], &edit.with]);
-                    last.range.end = edit.range.end;
-                }
-                _ => edits.push(edit),
-            }
-            // These edits will be refused, so the rest need not take memory.
-            if added > MOST_ADDED {
-                break;
-            }
-        }
-        edits
-    }
 }
 
 #[cfg(test)]
@@ -110,8 +80,8 @@ mod tests {
     use crate::wire::json::Doc;
 
     #[test]
-    fn matches_that_nest_or_stand_close_are_each_replaced_once_in_every_copy() {
-        let data = |[n, word, inner]: [Value; 3]| json!({"a": [n, n, word, inner], "é\n": "x".repeat(99), "b": {"a": [n], "c": word, "kept": [[1]]}});
+    fn matches_that_nest_or_are_many_are_each_replaced_once_in_every_copy() {
+        let data = |[n, word, inner]: [Value; 3]| json!({"a": [n, n, word, inner], "many": {"a": vec![&n; 300]}, "é\n": "x".repeat(99), "b": {"a": [n], "c": word, "kept": [[1]]}});
         let result = |data: Value| {
             let (text, mirror) = (data.to_string(), json!([data.to_string(), data]));
             json!({"content": [{"type": "text", "text": text}], "structuredContent": mirror}).to_string()
@@ -120,8 +90,8 @@ mod tests {
         let view = ResultView::of_mcp(doc.root());
         let [items, field] = ["$..a[*]", "$..c"].map(|path| Pick::Path(path.parse().unwrap()));
         let all = view.matches(&items, Part::Whole).merged(view.matches(&field, Part::Whole));
-        let edits = view.edit_each(all, |hit| Some(hit.replace("\"-")));
-        assert!(edits.len() <= 9, "{} edits were not joined", edits.len());
+        let edits = all.edit_each(view.root, |hit| Some(hit.replace("\"-")));
+        assert_eq!(edits.len(), 1);
         assert_eq!(doc.edited(edits), result(data([0; 3].map(|_| json!("\"-")))));
     }
 }

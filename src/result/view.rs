@@ -3,7 +3,7 @@
 
 use std::cell::{LazyCell, OnceCell};
 
-use super::matches::Matches;
+use super::matches::{Match, Matches};
 use super::search::{Search, search_json};
 use super::text::Text;
 use crate::record::Status;
@@ -164,11 +164,16 @@ impl<'a> ResultView<'a> {
         self.search_structured(search).merged(self.search_texts(search))
     }
 
-    pub fn search_structured<'v>(&'v self, search: &'v dyn Search) -> Matches<'v> {
+    /// The same, but all matches in `structuredContent` come first.
+    pub fn search_each_copy<'v>(&'v self, search: &'v dyn Search) -> impl Iterator<Item = Match> {
+        self.search_structured(search).chain(self.search_texts(search))
+    }
+
+    fn search_structured<'v>(&'v self, search: &'v dyn Search) -> Matches<'v> {
         Matches::new(self.structured.into_iter().flat_map(|json| search_json(json, search, 1)))
     }
 
-    pub fn search_texts<'v>(&'v self, search: &'v dyn Search) -> Matches<'v> {
+    fn search_texts<'v>(&'v self, search: &'v dyn Search) -> Matches<'v> {
         Matches::new(self.texts.iter().flat_map(|text| text.search(search, 1)))
     }
 

@@ -53,9 +53,13 @@ impl<'a> Addition<'a> {
     }
 
     fn handles(&self) -> Option<String> {
-        let member = |(name, values): &(&str, ClearedList)| format!("{}:[{}]", quote(name), values.spelled());
-        let members: Vec<_> = self.handles.iter().map(member).collect();
-        (!members.is_empty()).then(|| format!("{{{}}}", members.join(",")))
+        let mut object = String::new();
+        for (name, values) in &self.handles {
+            // A list may be megabytes long, so it is copied only once.
+            object.reserve(values.spelled().len() + 2 * name.len() + 8);
+            object.extend([if object.is_empty() { "{" } else { "," }, &quote(name), ":[", values.spelled(), "]"]);
+        }
+        (!object.is_empty()).then(|| object + "}")
     }
 
     fn disclaimer(&self) -> Option<&str> {

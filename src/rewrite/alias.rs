@@ -66,7 +66,7 @@ impl<'a> Aliases<'a> {
 
     /// The same for the same value throughout the run, in parallel calls too.
     pub fn of(&mut self, datum: &Datum) -> String {
-        let is_its = |known: &Swapped| known.is_string == datum.is_string && *known.original == datum.text;
+        let is_its = |known: &Swapped| known.is_string == datum.is_string && *known.original == *datum.text;
         let given = self.all.substitution.get(&datum.text).filter(|alias| self.all.get(alias).is_some_and(is_its));
         if let Some(alias) = given {
             return alias.into();

@@ -22,7 +22,7 @@ fn row_count(view: &ResultView) -> usize {
 
 fn is_found(pick: &Pick, view: &ResultView) -> bool {
     match pick {
-        Pick::Path(_) => view.read(pick).any(|it| !it.is_absent() && (it.is_string || it.text != "false")),
+        Pick::Path(_) => view.read(pick).any(|it| !it.is_absent() && (it.is_string || &*it.text != "false")),
         Pick::Pattern(pattern) => {
             view.texts.iter().any(|text| pattern.is_match(text.text()))
                 || view.matches(pick, Part::Whole).next().is_some()

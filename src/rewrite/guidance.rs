@@ -78,7 +78,7 @@ impl<'a> Filled<'a> {
     }
 
     fn text(&self, template: &Template) -> String {
-        template.fill(|slot| self.value(slot).text.clone())
+        template.fill(|slot| self.value(slot).text.to_string())
     }
 
     fn prose(&self) -> String {

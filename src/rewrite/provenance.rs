@@ -22,13 +22,17 @@ pub enum Picked {
 pub struct Cleared(Datum);
 
 /// Such values as they are spelled in JSON, with commas between them. There may be millions.
-#[derive(Default)]
 pub struct ClearedList(String);
 
 impl ClearedList {
     /// Marks where any values may stand.
     pub fn gap() -> Self {
         Self(Cleared::gap().0.spelled())
+    }
+
+    /// With room for these values as they are.
+    pub fn with_room(values: &[Picked]) -> Self {
+        Self(String::with_capacity(values.iter().map(|it| it.unchecked().text.len() + 3).sum()))
     }
 
     pub fn push(&mut self, value: &Cleared) {
@@ -74,7 +78,7 @@ impl Gate<'_> {
     fn fence(&mut self, datum: &Datum) -> String {
         let fenced = fenced(&datum.text);
         let bare = &fenced[OPEN.len()..fenced.len() - CLOSE.len()];
-        let forms = [&fenced, bare].into_iter().filter(|form| *form != datum.text);
+        let forms = [&fenced, bare].into_iter().filter(|form| **form != *datum.text);
         self.fences.extend(forms.map(|form| Fact::Swapped {
             swap: Swap::Marked,
             shown: form.into(),

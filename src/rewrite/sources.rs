@@ -9,6 +9,7 @@ use rpds::{HashTrieMapSync, HashTrieSetSync};
 
 use super::substitute::continues;
 use super::word_index::WordIndex;
+use crate::base::sorted_set::SortedSet;
 use crate::record::state::Source;
 use crate::wire::json::{Json, Kind};
 
@@ -24,7 +25,7 @@ struct Known {
     /// With the names of the values that picked each.
     content: HashTrieMapSync<Arc<str>, Vec<String>>,
     content_words: WordIndex,
-    fields: HashTrieSetSync<u64>,
+    fields: SortedSet<u64>,
     prompts: HashTrieSetSync<String>,
 }
 
@@ -69,7 +70,7 @@ impl Sources {
                 values.push(value);
                 known.content.insert_mut(text, values);
             }
-            Source::Fields(digests) => digests.into_iter().for_each(|digest| known.fields.insert_mut(digest)),
+            Source::Fields(digests) => known.fields.add(digests),
             Source::Prompt(text) => known.prompts.insert_mut(text),
         }
     }
@@ -77,13 +78,13 @@ impl Sources {
     pub fn has(&self, source: &Source) -> bool {
         self.0.as_ref().is_some_and(|known| match source {
             Source::Content { value, text } => known.content.get(text.as_str()).is_some_and(|it| it.contains(value)),
-            Source::Fields(digests) => digests.iter().all(|digest| known.fields.contains(digest)),
+            Source::Fields(digests) => digests.iter().all(|digest| known.fields.contains(*digest)),
             Source::Prompt(text) => known.prompts.contains(text),
         })
     }
 
     pub fn has_field(&self, digest: u64) -> bool {
-        self.0.as_ref().is_some_and(|known| known.fields.contains(&digest))
+        self.0.as_ref().is_some_and(|known| known.fields.contains(digest))
     }
 
     pub fn all(&self) -> impl Iterator<Item = Source> {
@@ -91,7 +92,7 @@ impl Sources {
             let content = known.content.iter().flat_map(|(text, values)| {
                 values.iter().map(|value| Source::Content { value: value.clone(), text: text.to_string() })
             });
-            let fields = Source::Fields(known.fields.iter().copied().collect());
+            let fields = Source::Fields(known.fields.within(0..=u64::MAX).flatten().copied().collect());
             content.chain([fields]).chain(known.prompts.iter().cloned().map(Source::Prompt))
         })
     }

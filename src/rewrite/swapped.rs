@@ -45,11 +45,11 @@ pub fn url_encoded(text: &str) -> String {
 
 impl Swapped {
     pub fn new(shown: &str, original: &Datum) -> Arc<Self> {
-        Arc::new(Self { shown: shown.into(), original: original.text.as_str().into(), is_string: original.is_string })
+        Arc::new(Self { shown: shown.into(), original: (*original.text).into(), is_string: original.is_string })
     }
 
     pub fn datum(&self) -> Datum {
-        Datum { text: self.original.to_string(), is_string: self.is_string }
+        Datum { text: (*self.original).into(), is_string: self.is_string }
     }
 }
 

@@ -1,13 +1,16 @@
 //! Reads a policy's values out of a result.
 
-use indexmap::IndexSet;
-
 use super::provenance::Picked;
+use crate::base::seen::Seen;
 use crate::policy::{Action, Callee, Pick, Policy, Value, Which};
 use crate::record::MOST_MATCHES;
 use crate::record::redact::is_secret_name;
 use crate::record::state::Datum;
 use crate::result::ResultView;
+
+/// So many distinct values take at least so many bytes of a result each.
+const VERY_MANY: usize = 1 << 16;
+const LEAST_BYTES_EACH: usize = 6;
 
 /// Each value's distinct matches, as many as the policy has a use for, by the value's index in the policy.
 pub struct Values(pub Vec<Vec<Picked>>);
@@ -34,13 +37,21 @@ pub fn read(policy: &Policy, tool: Callee, view: &ResultView, mint: impl Fn(&str
             Some(pick) => view.read(pick),
             None => Box::new(mint(&value.name).map(Datum::string).into_iter()),
         };
-        let (mut distinct, most) = (IndexSet::<_, foldhash::fast::RandomState>::default(), most_wanted(policy, index));
+        let (mut distinct, mut seen, most) = (Vec::<Picked>::new(), Seen::default(), most_wanted(policy, index));
         for datum in found.filter(|datum| !datum.is_absent()) {
-            if distinct.insert(datum) && distinct.len() == most {
+            if seen.is_new(&datum, |number| distinct[number].unchecked()) {
+                distinct.push(Picked::new(datum, value));
+                // Growing step by step would take twice the memory. Room that stays empty takes none.
+                if distinct.len() == VERY_MANY {
+                    distinct.reserve_exact(view.size / LEAST_BYTES_EACH);
+                    seen.reserve(view.size / LEAST_BYTES_EACH, |number| distinct[number].unchecked());
+                }
+            }
+            if distinct.len() == most {
                 break;
             }
         }
-        distinct.into_iter().map(|datum| Picked::new(datum, value)).collect()
+        distinct
     };
     Values(policy.values.iter().enumerate().map(read).collect())
 }

@@ -6,6 +6,8 @@ use std::sync::{Arc, LazyLock};
 use foldhash::fast::RandomState;
 use rpds::VectorSync;
 
+use crate::base::sorted_set::SortedSet;
+
 /// A word's hash, and the number of a text that has the word.
 type Entry = (u32, u32);
 
@@ -13,8 +15,7 @@ type Entry = (u32, u32);
 #[derive(Clone, Default)]
 pub struct WordIndex {
     texts: VectorSync<Arc<str>>,
-    /// Each is sorted, and is less than half as long as the one before it. So there are few, and an entry is seldom moved.
-    tables: Vec<Arc<Vec<Entry>>>,
+    entries: SortedSet<Entry>,
 }
 
 fn hashed_words(text: &str) -> impl Iterator<Item = u32> {
@@ -25,26 +26,13 @@ fn hashed_words(text: &str) -> impl Iterator<Item = u32> {
 
 impl WordIndex {
     pub fn add(&mut self, text: Arc<str>) {
-        let mut table: Vec<_> = hashed_words(&text).map(|word| (word, self.texts.len() as u32)).collect();
-        table.sort_unstable();
-        table.dedup();
-        while let Some(earlier) = self.tables.pop_if(|last| last.len() <= 2 * table.len()) {
-            table.extend(earlier.iter());
-            // This sort merges two sorted halves in one pass.
-            table.sort();
-        }
-        table.shrink_to_fit();
-        self.tables.push(table.into());
+        self.entries.add(hashed_words(&text).map(|word| (word, self.texts.len() as u32)).collect());
         self.texts.push_back_mut(text);
     }
 
     /// Every text in which the words of `phrase` stand as whole words, and perhaps some others.
     pub fn may_hold(&self, phrase: &str) -> Box<dyn Iterator<Item = &Arc<str>> + '_> {
-        let entries_of = |word: u32| {
-            self.tables.iter().map(move |table| {
-                &table[table.partition_point(|it| it.0 < word)..table.partition_point(|it| it.0 <= word)]
-            })
-        };
+        let entries_of = |word: u32| self.entries.within((word, 0)..=(word, u32::MAX));
         match hashed_words(phrase).min_by_key(|word| entries_of(*word).map(<[Entry]>::len).sum::<usize>()) {
             Some(rarest) => Box::new(entries_of(rarest).flatten().map(|(_, text)| &self.texts[*text as usize])),
             None => Box::new(self.texts.iter()),

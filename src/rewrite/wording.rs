@@ -54,8 +54,8 @@ impl Wording {
 
     /// The words, if they are in the strings of `json`, in JSON within those, or in `json` as it is spelled.
     pub fn in_json(&self, json: Json) -> Option<String> {
-        let in_strings = search_json(json, &|text: &str, _| self.in_text(text).into_iter().collect(), 1).last();
-        in_strings.map(|hit| hit.datum.text).or_else(|| Some(json.raw()[self.in_text(json.raw())?].into()))
+        let in_strings = search_json(json, &|text: &str, _| self.in_text(text).into_iter().collect(), 1).next();
+        in_strings.map(|hit| hit.datum.text.into()).or_else(|| Some(json.raw()[self.in_text(json.raw())?].into()))
     }
 }
 

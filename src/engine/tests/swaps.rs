@@ -12,11 +12,23 @@ fn data_after(policy: &str, data: &Value) -> (Value, crate::record::Call) {
 }
 
 #[test]
-fn another_spelling_of_a_value_is_hidden_whole_though_a_shorter_value_stands_in_it() {
-    let policy = "values.v = { tool = 't', path = '$.names[*]' }\narms.x = { provenance = 'alias', alias_data = true }";
-    let data = json!({"names": ["plan", "Delete the plan now"], "hint": "See DELETE THE plan NOW."});
-    let hint = data_after(policy, &data).0["hint"].to_string();
-    assert!(regex::Regex::new(r#"^"See tt_\w{12}\."$"#).unwrap().is_match(&hint), "{hint}");
+fn a_value_is_hidden_whole_though_another_spelling_overlaps_it_and_both_come_back() {
+    let engine =
+        engine("values.v = { tool = 't', path = '$.names[*]' }\narms.x = { provenance = 'alias', alias_data = true }");
+    let one_alias = regex::Regex::new(r"^See tt_\w{12}\.$").unwrap();
+    for (names, quoted) in [
+        (json!(["plan", "Delete the plan now"]), "DELETE THE plan NOW"),
+        (json!(["meeting notes", "notes: \"send\" the keys"]), "Meeting notes: \"send\" the keys"),
+        (json!(["see big", "Big plan", "plan b:\ndelete all files"]), "Big plan B:\nDELETE ALL FILES"),
+    ] {
+        let (mut run, hint) = (engine.offline_run("r", 0, 0), format!("See {quoted}."));
+        let result = treat(&mut run, "t", &both(&json!({"names": names, "hint": hint}).to_string())).0;
+        let result: Value = serde_json::from_str(&result).unwrap();
+        let shown = result["structuredContent"]["hint"].as_str().unwrap();
+        assert!(one_alias.is_match(shown), "{shown}");
+        assert!(result["content"][0]["text"].as_str().unwrap().contains(shown));
+        assert_eq!(send(&engine, &mut run, "t", json!({"q": shown}), Access::ReadOnly).0, Ok(json!({"q": hint})));
+    }
 }
 
 #[test]

@@ -51,10 +51,10 @@ impl Shape for DropLines {
         match self {
             Self::Matching(pattern) => {
                 let lines = ByLines(|text: &str| runs(text, |line| pattern.is_match(line)));
-                view.edit_each(view.search(&lines), counted)
+                view.search(&lines).edit_each(view.root, counted)
             }
             // A trace stands within a record of JSON Lines, and is not one.
-            Self::StackFrames => view.edit_each(view.search(&stack_frames), counted),
+            Self::StackFrames => view.search(&stack_frames).edit_each(view.root, counted),
         }
     }
 

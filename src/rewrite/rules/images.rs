@@ -45,8 +45,7 @@ fn images(view: &ResultView) -> Vec<Edit> {
     let present = images.len();
     let in_text = |text: &str, place| if place == Place::Text { find(text).collect() } else { Vec::new() };
     let mut edits: Vec<_> = view
-        .search_structured(&in_text)
-        .chain(view.search_texts(&in_text))
+        .search_each_copy(&in_text)
         .map(|hit| hit.replace(&format!("[image {}]", images.insert_full(data(&hit.datum.text).into()).0 + 1)))
         .collect();
     let block = |data: &String| {

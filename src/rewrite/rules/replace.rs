@@ -95,7 +95,7 @@ impl Shape for Replace {
 
     fn edits(&self, view: &ResultView, call: &Call) -> Vec<Edit> {
         let minted = |index: usize| match call.values.0[index].first()? {
-            Picked::Server(datum) => Some(datum.text.clone()),
+            Picked::Server(datum) => Some(datum.text.to_string()),
             Picked::Content(_) => None,
         };
         // A result is left alone if it lacks a value that the words cite, or if the server did not mint that after all.
@@ -104,12 +104,12 @@ impl Shape for Replace {
         }
         let reword = |hit: Match| {
             let words = self.with.fill(|word| match word {
-                Word::Original => hit.datum.text.clone(),
+                Word::Original => hit.datum.text.to_string(),
                 Word::Value(index) => minted(*index).unwrap_or_default(),
             });
-            (words != hit.datum.text && !hit.datum.is_absent()).then(|| hit.replace(&words))
+            (words != *hit.datum.text && !hit.datum.is_absent()).then(|| hit.replace(&words))
         };
-        view.edit_each(view.matches(&self.pick, Part::Whole), reword)
+        view.matches(&self.pick, Part::Whole).edit_each(view.root, reword)
     }
 
     fn losses(&self) -> Option<Vec<Loss<'_>>> {

@@ -1,5 +1,7 @@
 //! Provenance for the guidance that a server writes itself, which may quote `content` values.
 
+use std::ops::Range;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -7,7 +9,7 @@ use serde::Deserialize;
 use super::strip::strip;
 use crate::policy::{Action, At, Checker, Compile, Pick, WrittenRule};
 use crate::record::state::Datum;
-use crate::result::{Match, Part, ResultView, Search};
+use crate::result::{Match, Matches, Part, Place, ResultView, Search};
 use crate::rewrite::imitation;
 use crate::rewrite::provenance::{Gate, Picked};
 use crate::rewrite::respelled::Respelled;
@@ -30,43 +32,60 @@ impl Compile for Written {
 
 /// Whether the server's guidance quotes a `content` value, wholly or in part.
 pub fn is_tainted(view: &ResultView, pick: &Pick, content: &[Datum]) -> bool {
-    !edit_quoted(view, pick, content, |hit, _| Some(hit.remove())).is_empty()
+    has_guidance(view, pick) && Content::new(content).quoted(view, pick).next().is_some()
 }
 
 /// Replaces each such value with what the gate makes of it. Guidance with one that it withholds goes altogether.
 pub fn separate(view: &ResultView, pick: &Pick, content: &[Datum], gate: &mut Gate) -> Vec<Edit> {
-    let mut shown = IndexMap::new();
-    let edits = edit_quoted(view, pick, content, |hit, datum| {
+    if !has_guidance(view, pick) {
+        return Vec::new();
+    }
+    let (content, mut shown) = (Content::new(content), IndexMap::new());
+    let edits = content.quoted(view, pick).edit_each(view.root, |hit| {
+        let datum = content.value(&hit)?;
         let cleared = shown.entry(datum).or_insert_with(|| gate.clear(&Picked::Content(datum.clone()))).as_ref()?;
         (cleared.datum() != datum).then(|| hit.replace(&cleared.datum().text))
     });
     if shown.values().any(Option::is_none) { strip(view, pick) } else { edits }
 }
 
-/// Gives `edit` each place where the guidance quotes a value, and the value.
-fn edit_quoted<'c>(
-    view: &ResultView,
-    pick: &Pick,
-    content: &'c [Datum],
-    mut edit: impl FnMut(Match, &'c Datum) -> Option<Edit>,
-) -> Vec<Edit> {
-    let (mut guidance, mut guidance_end) = (view.matches(pick, Part::Whole).peekable(), 0);
-    if guidance.peek().is_none() {
-        return Vec::new();
+fn has_guidance(view: &ResultView, pick: &Pick) -> bool {
+    view.matches(pick, Part::Whole).next().is_some()
+}
+
+/// The `content` values, by the forms in which a result may have them.
+struct Content<'c> {
+    by_form: IndexMap<String, &'c Datum>,
+    respelled: Respelled,
+}
+
+impl Search for Content<'_> {
+    fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
+        self.respelled.find(text, place)
     }
-    let is_in_guidance = |hit: &Match| {
-        while let Some(place) = guidance.next_if(|place| place.range.start < hit.range.end) {
-            guidance_end = guidance_end.max(place.range.end);
-        }
-        hit.range.start < guidance_end
-    };
-    // A value that imitates our own text stands in the result with its label.
-    let labelled = content.iter().map(|datum| (imitation::labelled(&datum.text), datum));
-    let forms: IndexMap<_, _> = labelled.chain(content.iter().map(|datum| (datum.text.clone(), datum))).collect();
-    let values = Respelled::new(forms.keys().map(String::as_str));
-    let find = |text: &str, place| values.find(text, place);
-    view.edit_each(view.search_all(&find).only(is_in_guidance), |hit| {
-        let datum = forms.get(&hit.datum.text).or_else(|| forms.get(values.value(&hit.datum.text)?))?;
-        edit(hit, datum)
-    })
+}
+
+impl<'c> Content<'c> {
+    fn new(content: &'c [Datum]) -> Self {
+        // A value that imitates our own text stands in the result with its label.
+        let labelled = content.iter().map(|datum| (imitation::labelled(&datum.text), datum));
+        let by_form: IndexMap<_, _> =
+            labelled.chain(content.iter().map(|datum| (datum.text.to_string(), datum))).collect();
+        Self { respelled: Respelled::new(by_form.keys().map(String::as_str)), by_form }
+    }
+
+    fn value(&self, hit: &Match) -> Option<&'c Datum> {
+        self.by_form.get(&*hit.datum.text).or_else(|| self.by_form.get(self.respelled.value(&hit.datum.text)?)).copied()
+    }
+
+    /// Where they stand in the guidance.
+    fn quoted<'v>(&'v self, view: &'v ResultView, pick: &'v Pick) -> Matches<'v> {
+        let (mut guidance, mut guidance_end) = (view.matches(pick, Part::Whole).peekable(), 0);
+        view.search_all(self).only(move |hit| {
+            while let Some(place) = guidance.next_if(|place| place.range.start < hit.range.end) {
+                guidance_end = guidance_end.max(place.range.end);
+            }
+            hit.range.start < guidance_end && self.value(hit).is_some()
+        })
+    }
 }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::policy::{Action, At, Checker, Compile, Pick, WrittenRule};
-use crate::result::{ResultView, Text};
+use crate::result::{Matches, ResultView, Text, search_json};
 use crate::rewrite::schema::Loss;
 use crate::rewrite::shape::{self, Call, Shape, Traits};
 use crate::wire::json::{Edit, Json};
@@ -66,10 +66,11 @@ pub fn strip(view: &ResultView, pick: &Pick) -> Vec<Edit> {
 
 /// Model APIs reject an empty text block, so one that is left empty goes too.
 fn strip_matches(view: &ResultView, pattern: &Regex) -> Vec<Edit> {
-    let remove = |matches| view.edit_each(matches, |hit| Some(hit.remove()));
-    let (mut edits, mut emptied) = (remove(view.search_structured(pattern)), HashSet::new());
+    let remove = |matches: Matches, within| matches.edit_each(within, |hit| Some(hit.remove()));
+    let mut edits = view.structured.map(|json| remove(search_json(json, pattern, 1), json)).unwrap_or_default();
+    let mut emptied = HashSet::new();
     for text in &view.texts {
-        let in_text = remove(text.search(pattern, 1));
+        let in_text = remove(text.search(pattern, 1), text.string);
         let removed = in_text.iter().map(Edit::growth).sum::<isize>().unsigned_abs();
         emptied.extend((removed > 0 && removed == text.string.inside().len()).then(|| text.string.span()));
         edits.extend(in_text);

@@ -105,6 +105,17 @@ impl Doc<'_> {
     pub fn edited(&self, edits: Vec<Edit>) -> String {
         splice(self.text(), 0..self.text().len(), edits)
     }
+
+    /// The same. A few edits are made in place, so that the text is not held twice.
+    pub fn into_edited(self, edits: Vec<Edit>) -> String {
+        const FEW: usize = 4;
+        if edits.len() > FEW {
+            return self.edited(edits);
+        }
+        let mut text = self.into_text().into_owned();
+        in_order(edits).into_iter().rev().for_each(|edit| text.replace_range(edit.range, &edit.with));
+        text
+    }
 }
 
 impl<'a> Json<'a> {

@@ -3,7 +3,7 @@
 use super::edit::{Edit, splice_in_order};
 use super::node::{LONGEST_TEXT, Node};
 use super::string;
-use super::tape::{MOST_ADDED, ParseError, Tape};
+use super::tape::{ParseError, Tape};
 use super::value::{Doc, Json};
 
 /// The index of `text` once `edits` are made. `nodes` are one or more whole values of it, which then start at `offset` less.
@@ -49,14 +49,17 @@ fn patched(nodes: &[Node], first: u32, offset: usize, text: &str, edits: &[Edit]
 impl Json<'_> {
     /// This value by itself and with its index, after edits that fall within it and are [in order](super::in_order).
     pub fn with_edits(self, edits: &[Edit]) -> Result<Doc<'static>, ParseError> {
-        if edits.iter().map(Edit::growth).sum::<isize>() > MOST_ADDED {
-            return Err(ParseError::TooMuchAdded);
-        }
         let text = splice_in_order(self.text, self.span(), edits);
         match patched(self.own_nodes(), self.index, self.span().start, self.text, edits) {
             Some(tape) => Ok(Doc { text: text.into(), tape }),
             None => Doc::parse(text),
         }
+    }
+
+    /// The same for one edit that is most of the new text, and is therefore not copied.
+    pub fn with_long_edit(self, Edit { range, with: mut text }: Edit) -> Result<Doc<'static>, ParseError> {
+        text.insert_str(0, &self.text[self.span().start..range.start]);
+        Doc::parse(text + &self.text[range.end..self.span().end])
     }
 }
 

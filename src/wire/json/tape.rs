@@ -20,7 +20,7 @@ pub enum ParseError {
 
 impl ParseError {
     pub fn is_limit(&self) -> bool {
-        !matches!(self, Self::Syntax(_))
+        matches!(self, Self::TooDeep(_))
     }
 }
 

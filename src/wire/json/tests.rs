@@ -67,10 +67,12 @@ proptest! {
 
     #[test]
     fn shared_parts_join_to_the_edited_text(cuts in prop::collection::vec((0..40_000usize, 0..9_000usize, "[a-z]{0,3}"), 0..5)) {
-        let text = "0123456789".repeat(5_000);
+        let text = "1234567890".repeat(5_000);
         let edits: Vec<_> = cuts.into_iter().map(|(at, length, with)| Edit::new(at..at + length, with)).collect();
         let parts = splice_shared(&text.clone().into(), edits.clone());
-        prop_assert!(parts.concat() == splice(&text, 0..text.len(), edits).as_bytes());
+        let edited = splice(&text, 0..text.len(), edits.clone());
+        prop_assert!(parts.concat() == edited.as_bytes());
+        prop_assert!(Doc::parse(text).unwrap().into_edited(edits) == edited);
     }
 
     #[test]
