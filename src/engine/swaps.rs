@@ -160,15 +160,13 @@ impl Pass<'_, '_> {
             }
         }
         let known = self.gate.aliases.all.clone();
-        let (substitution, respelled) = (&known.substitution, &known.respelled);
-        if substitution.is_empty() {
+        if known.is_empty() {
             return Ok(());
         }
         data.change(|view| {
-            let picked = self.picked(view, policy.values.iter(), |text| substitution.get(text).is_some());
-            let respelled = view.search_all(respelled).only(|hit| is_unmistakable(&hit.datum.text));
-            let hits = picked.merged(substitution.matches(view)).merged(respelled).united(view.root);
-            hits.edit_each(view.root, |hit| match substitution.get(&hit.datum.text) {
+            let picked = self.picked(view, policy.values.iter(), |text| known.substitution.get(text).is_some());
+            let hits = picked.merged(view.search_all(&known)).united(view.root);
+            hits.edit_each(view.root, |hit| match known.substitution.get(&hit.datum.text) {
                 Some(alias) => Some(hit.replace(alias)),
                 // Each spelling gets an alias of its own, so that it is swapped back just as it was.
                 None => Some(hit.replace(&self.gate.aliases.of(&hit.datum))),
@@ -176,10 +174,4 @@ impl Pass<'_, '_> {
         })?;
         Ok(())
     }
-}
-
-/// A short value in another letter case is as likely to be a word of the text.
-fn is_unmistakable(spelling: &str) -> bool {
-    const LEAST_IN_OTHER_CASE: usize = 12;
-    spelling.len() >= LEAST_IN_OTHER_CASE || spelling.contains(['%', '+', '\\', '&'])
 }

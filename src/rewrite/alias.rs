@@ -1,6 +1,7 @@
 //! Opaque stand-ins for `content` values. An alias is known by its form, so one that a run has forgotten is refused,
 //! never forwarded.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,11 +13,14 @@ use super::substitute::Substitution;
 use super::swapped::Swapped;
 use crate::record::redact::Redactor;
 use crate::record::state::{Datum, Fact, Swap};
+use crate::result::{Place, Search};
 
 const PREFIX: &str = "tt_";
 /// Hexadecimal digits: keyed by the run and the value, and then a check of those.
 const KEYED: usize = 10;
 const CHECK: usize = 2;
+/// A shorter value in another letter case is as likely to be a word of the text.
+const LEAST_IN_OTHER_CASE: usize = 12;
 
 /// The values that have an alias in one run.
 #[derive(Clone, Default)]
@@ -25,7 +29,7 @@ pub struct Aliased {
     by_alias: Option<HashTrieMapSync<Arc<str>, Arc<Swapped>, RandomState>>,
     /// From each value to its alias.
     pub substitution: Substitution,
-    pub respelled: Respelled,
+    respelled: Respelled,
 }
 
 impl Aliased {
@@ -45,6 +49,23 @@ impl Aliased {
 
     pub fn iter(&self) -> impl Iterator<Item = &Swapped> {
         self.by_alias.iter().flat_map(|all| all.values()).map(Arc::as_ref)
+    }
+}
+
+impl Search for Aliased {
+    /// Where the values stand, as they are or in another spelling. The two may overlap.
+    fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
+        let mut found = self.substitution.find(text, place);
+        if found.first() != Some(&(0..text.len())) {
+            let is_unmistakable = |it: &str| it.len() >= LEAST_IN_OTHER_CASE || it.contains(['%', '+', '\\', '&']);
+            found.extend(self.respelled.find(text, place).into_iter().filter(|it| is_unmistakable(&text[it.clone()])));
+            found.sort_by_key(|range| (range.start, Reverse(range.end)));
+        }
+        found
+    }
+
+    fn spares(&self, key: &str, text: &str) -> bool {
+        self.substitution.spares(key, text)
     }
 }
 

@@ -94,6 +94,21 @@ fn when_the_server_dies_every_open_request_gets_an_error() {
 }
 
 #[test]
+fn a_servers_last_answers_wait_for_a_client_that_is_slow_to_read() {
+    let (lab, long) = (Lab::plain(), reply(1, &format!(r#"{{"content":[],"more":"{}"}}"#, "x".repeat(200_000))));
+    let answers = format!("{long}\n{}\n", answer(2));
+    lab.write("answers", &answers);
+    let mut command = lab.proxy("stdio", "");
+    command.args(["--", "sh", "-c", "read a; read b; cat answers"]);
+    let mut proxy = command.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let mut input = proxy.stdin.take().unwrap();
+    writeln!(input, "{}\n{}", call(1), call(2)).unwrap();
+    until(|| (lab.statuses().len() == 2).then_some(()));
+    lab.assert_recorded(&["ok", "ok"]);
+    assert!(proxy.wait_with_output().unwrap().stdout == answers.as_bytes());
+}
+
+#[test]
 fn a_command_that_cannot_start_is_named_in_an_error_without_its_arguments() {
     plain_and_treated(|lab| {
         let client = Process::start(&mut lab.proxy("stdio", "-- ./absent --key hunter2"));

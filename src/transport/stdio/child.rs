@@ -58,6 +58,7 @@ pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString
                 _ = server.child.wait() => client_left = false,
             }
             let exit = server.end(if drained { NOTICE } else { Duration::ZERO }).await;
+            client.server_ended.cancel();
             if !drained {
                 client.within(NOTICE, down).await;
             }
@@ -78,6 +79,7 @@ pub async fn run(client: &Arc<Client>, program: &OsString, arguments: &[OsString
     client.fail_all(&cause).await;
     // A client restarts a server that ends. One that never got an answer is told why, for as long as it asks.
     let explain = async {
+        client.flush().await;
         let mut input = input.lock().await;
         while !spoke.load(Ordering::Relaxed)
             && let Some(line) = client.next_line(&mut input).await

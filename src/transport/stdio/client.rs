@@ -42,6 +42,8 @@ pub struct Client {
     answering: TaskTracker,
     /// Each large answer holds this for reading, until it is recorded and queued.
     treating: RwLock<()>,
+    /// From then on the server's last lines are queued without waiting for the client to read.
+    pub(super) server_ended: CancellationToken,
 }
 
 impl Client {
@@ -49,7 +51,8 @@ impl Client {
     pub fn new(runtime: Arc<Runtime>, origin: Origin, is_bridged: bool, is_tooltap: bool) -> Arc<Self> {
         let caller = Caller { shared: true, lacks_mirrors: is_bridged, ..Caller::new(origin, Scope::Stdio) };
         let output = Outgoing::new(is_tooltap);
-        Arc::new(Self { runtime, caller, output, answering: TaskTracker::new(), treating: RwLock::new(()) })
+        let (answering, treating, server_ended) = Default::default();
+        Arc::new(Self { runtime, caller, output, answering, treating, server_ended })
     }
 
     pub(super) fn limits(&self) -> &Arc<Limits> {
@@ -133,7 +136,7 @@ impl Client {
             }
         }
         drop((treating, aside));
-        self.flush().await;
+        self.server_ended.run_until_cancelled(self.flush()).await;
     }
 
     /// Gives the server, or the client, so much `time` for `work`. If a large answer is being treated when that is over, the
@@ -184,7 +187,7 @@ impl Client {
     }
 
     /// A client that has gone also closes our input, which is where that is noticed.
-    async fn flush(&self) {
+    pub(super) async fn flush(&self) {
         if self.output.flush().await.is_err() {
             self.caller.gone.store(true, Relaxed);
         }
