@@ -103,7 +103,7 @@ fn a_servers_last_answers_wait_for_a_client_that_is_slow_to_read() {
     let mut proxy = command.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped()).spawn().unwrap();
     let mut input = proxy.stdin.take().unwrap();
     writeln!(input, "{}\n{}", call(1), call(2)).unwrap();
-    until(|| (lab.statuses().len() == 2).then_some(()));
+    until(|| (lab.path("trace").exists() && lab.statuses().len() == 2).then_some(()));
     lab.assert_recorded(&["ok", "ok"]);
     assert!(proxy.wait_with_output().unwrap().stdout == answers.as_bytes());
 }
