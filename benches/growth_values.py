@@ -38,6 +38,7 @@ def long_argument(text: Callable[[int], str], size: int) -> Exchange:
     return Exchange(in_text({"hint": f"Try {value} again."}), ["Try tt_", " again."], [value[:20]], {"query": value})
 
 
+TINY = 2**22 // 10
 EACH = 'values.digit = { tool = "search", path = "$.numbers[*]" }\n'
 REPLACE = 'rules.r = { tool = "search", replace = { path = "$.numbers[*]", with = "-" } }'
 TREATMENTS = {
@@ -133,15 +134,15 @@ CASES = [
     *(case(f"long/value/{it}", 500_000, "bytes", ALIASED, partial(long_value, TEXTS[it])) for it in TEXTS),
     *(case(f"long/argument/{it}", 500_000, "bytes", HINT, partial(long_argument, TEXTS[it])) for it in TEXTS),
     *(
-        case(f"tiny/{name}/{copy}", 2**22 // 10, "bytes", policy, partial(tiny_values, COPIES[copy], holds))
+        case(f"tiny/{name}/{copy}", TINY, "bytes", policy, partial(tiny_values, COPIES[copy], holds))
         for (name, (policy, holds)), copy in product(TREATMENTS.items(), COPIES)
     ),
     *(
-        case(f"tiny/strings/{name}/{copy}", 2**22 // 10, "bytes", policy, partial(one_letter_strings, COPIES[copy], holds))
+        case(f"tiny/strings/{name}/{copy}", TINY, "bytes", policy, partial(one_letter_strings, COPIES[copy], holds))
         for (name, (policy, holds)), copy in product(ON_STRINGS.items(), COPIES)
     ),
     *(
-        case(f"tiny/distinct/{name}", 2**22 // 10, "bytes", policy, partial(distinct_values, holds))
+        case(f"tiny/distinct/{name}", TINY, "bytes", policy, partial(distinct_values, holds))
         for name, (policy, holds) in ON_DISTINCT.items()
     ),
     case("secrets/handles/rows", 2000, "rows", TOKENS, lambda size: tokens([f"k{it:09}" for it in range(size)])),
