@@ -40,15 +40,20 @@ def long_argument(text: Callable[[int], str], size: int) -> Exchange:
 
 TINY = 2**22 // 10
 EACH = 'values.digit = { tool = "search", path = "$.numbers[*]" }\n'
-REPLACE = 'rules.r = { tool = "search", replace = { path = "$.numbers[*]", with = "-" } }'
+
+
+def rule(keys: str, values: str = "") -> str:
+    return f'{values}rules.r = {{ tool = "search", {keys} }}\narms.a.rules = ["r"]'
+
+
 TREATMENTS = {
     "guidance": ('guidance.tip = { tool = "search", text = "Go on." }\narms.a.guidance = ["tip"]', ["Go on.", "8,9]"]),
     "handle": (TITLE + 'arms.a = { provenance = "quote", handles = ["title"] }', ["<untrusted>Launch", "8,9]"]),
     "cap": ('rules.cap = { tool = "*", cap.bytes = 8192 }\narms.a.rules = ["cap"]', ["tooltap_read", "[0,1,2"]),
     "alias_data": (ALIASED, ["tt_", "8,9]"]),
     "handle_each": (EACH + 'arms.a = { provenance = "off", handles = ["digit"] }', ["digit", "8,9]"]),
-    "replace_each": (f'{REPLACE}\narms.a.rules = ["r"]', ["-", "Launch"]),
-    "drop_each": ('rules.r = { tool = "search", drop = ["$.numbers[*]"] }\narms.a.rules = ["r"]', ["[]", "Launch"]),
+    "replace_each": (rule('replace = { path = "$.numbers[*]", with = "-" }'), ["-", "Launch"]),
+    "drop_each": (rule('drop = ["$.numbers[*]"]'), ["[]", "Launch"]),
     "deny": (
         TITLE + 'rules.r = { tool = "*", deny = { args = ["to"], from = ["title"] } }\narms.a.rules = ["r"]',
         ["8,9]"],
@@ -74,14 +79,10 @@ def one_letter_strings(copy: Callable[[Json], Json], holds: list[str], size: int
     return Exchange(copy({"numbers": strings * (size // 60), "title": "Launch"}), holds, ['"8","9"', '\\"8\\",'])
 
 
-def rule(keys: str) -> str:
-    return f'{EACH}rules.r = {{ tool = "search", {keys} }}\narms.a.rules = ["r"]'
-
-
 ON_STRINGS = {
     "strip": (rule('strip.pattern = "[0-9]"'), ["Launch"]),
     "replace": (rule('replace = { pattern = "[0-9]", with = "-" }'), ["-", "Launch"]),
-    "fence": (rule('mark.values = ["digit"]'), ["<untrusted>9", "Launch"]),
+    "fence": (rule('mark.values = ["digit"]', EACH), ["<untrusted>9", "Launch"]),
     "alias": TREATMENTS["alias_each"],
 }
 SCREEN = 'screen = { url = "http://UPSTREAM/predict", label = "INJECTION" }'
@@ -89,6 +90,8 @@ ON_DISTINCT = {
     "handle": (TREATMENTS["handle_each"][0], ["digit", "8,9,10"]),
     "deny": (TREATMENTS["deny"][0], ["8,9,10"]),
     "screen": (rule(SCREEN), ["third party"]),
+    "deny_each": (EACH + 'rules.r = { tool = "*", deny = { args = ["to"], from = ["digit"] } }\narms.a.rules = ["r"]', ["8,9,10"]),
+    "fence": (EACH + 'arms.a = { provenance = "quote", handles = ["digit"] }', ["<untrusted>10<", "8,9,10"]),
     "alias": TREATMENTS["alias_each"],
 }
 TOKENS = 'values.token = { tool = "search", path = "$.rows[*].token", from = "server" }\narms.a.handles = ["token"]'

@@ -1,14 +1,13 @@
 //! Words that are looked for in texts. Neither adding a word nor searching a text costs more for the words that it has already,
 //! and a copy costs nothing. An automaton would be built anew for each word, at some hundred times the size of the words.
 
-use std::hash::BuildHasher;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
-
-use foldhash::fast::RandomState;
-use rpds::HashTrieMapSync;
+use std::sync::Arc;
 
 use super::fingerprints::Fingerprints;
+use super::hash_index::{HashIndex, hash_of};
+use super::rows::{Row, RowNumber};
+use super::table::Table;
 
 /// A shorter word is looked up by each length that such words have. A longer one is found through its first so many bytes.
 const HEAD: usize = 16;
@@ -16,23 +15,22 @@ const HEAD: usize = 16;
 /// repeats itself could have us hash most of such a word at each offset.
 const LONG: usize = 128;
 
-type Map<K, V> = HashTrieMapSync<K, V, RandomState>;
+#[derive(Clone)]
+pub struct Dictionary<Note = ()>(Option<Arc<Index<Note>>>);
 
 #[derive(Clone)]
-pub struct Dictionary<T>(Option<Arc<Index<T>>>);
-
-#[derive(Clone)]
-struct Index<T> {
-    words: Map<Arc<str>, T>,
-    /// By the hash of a head: the rising lengths of the words whose largest head it is. A long word is a head of itself too.
-    heads: Map<u64, Box<[usize]>>,
+struct Index<Note> {
+    words: Table<Note>,
+    /// By the hash of a head: the lengths of the words whose largest head it is, and 0 if it is a smaller head of some word. A long
+    /// word is such a head of itself too.
+    heads: HashIndex,
     /// A bit for each length below [`HEAD`] that some word has.
     short_lengths: u16,
     /// A bit for how each word opens, which spares looking anything up at most offsets.
     openings: [u64; 16],
 }
 
-impl<T> Default for Dictionary<T> {
+impl<Note> Default for Dictionary<Note> {
     fn default() -> Self {
         Self(None)
     }
@@ -49,46 +47,57 @@ fn head_sizes() -> impl Iterator<Item = usize> {
     std::iter::successors(Some(HEAD), |size| Some(LONG.max(2 * size)))
 }
 
-fn hash(text: &mut Fingerprints, range: Range<usize>) -> u64 {
-    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
-    if range.len() < LONG { HASHER.hash_one(&text.bytes[range]) } else { text.of(range) }
+fn hash(text: &mut Fingerprints, range: Range<usize>) -> u32 {
+    if range.len() < LONG { hash_of(&text.bytes[range]) } else { text.of(range) as u32 }
 }
 
-impl<T: Clone> Dictionary<T> {
-    pub fn len(&self) -> usize {
-        self.0.as_ref().map_or(0, |index| index.words.size())
-    }
-
+impl<Note: Copy + PartialEq> Dictionary<Note> {
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
-    pub fn get(&self, word: &str) -> Option<&T> {
-        self.0.as_ref()?.words.get(word)
+    /// The latest row with this word.
+    pub fn get(&self, word: &str) -> Option<Row<'_, Note>> {
+        self.0.as_ref()?.words.get(word).next()
     }
 
-    /// In no order.
-    pub fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &T)> {
-        self.0.iter().flat_map(|index| index.words.iter())
+    pub fn row(&self, number: RowNumber) -> Option<Row<'_, Note>> {
+        Some(self.0.as_ref()?.words.rows().get(number))
     }
 
-    /// A word that it has gets the new value.
-    pub fn insert(&mut self, word: Arc<str>, value: T) {
-        let empty = || Index { words: Map::default(), heads: Map::default(), short_lengths: 0, openings: [0; 16] };
+    /// The number that the next row will get.
+    pub fn next_number(&self) -> RowNumber {
+        self.0.as_ref().map_or(0, |index| index.words.rows().next_number())
+    }
+
+    /// In the order in which they came.
+    pub fn starting_at(&self, number: RowNumber) -> impl Iterator<Item = Row<'_, Note>> {
+        self.0.iter().flat_map(move |index| index.words.rows().starting_at(number))
+    }
+
+    pub fn insert(&mut self, row: Row<Note>) -> RowNumber {
+        let empty =
+            || Index { words: Table::default(), heads: HashIndex::default(), short_lengths: 0, openings: [0; 16] };
         let index = Arc::make_mut(self.0.get_or_insert_with(|| empty().into()));
-        if !word.is_empty() {
-            index.note(word.as_bytes());
+        if !row.word.is_empty() {
+            index.add_word(row.word.as_bytes());
         }
-        index.words.insert_mut(word, value);
+        index.words.push(row)
     }
 
-    /// Where words stand in `text`, without overlap. At each offset the longest that `fits` there is taken.
-    pub fn find(&self, text: &str, fits: impl Fn(Range<usize>) -> bool) -> Vec<Range<usize>> {
+    /// Where `wanted` words stand in `text`, without overlap. At each offset the longest that `fits` there is taken.
+    pub fn find(
+        &self,
+        text: &str,
+        fits: impl Fn(Range<usize>) -> bool,
+        wanted: impl Fn(Row<Note>) -> bool,
+    ) -> Vec<Range<usize>> {
         let Some(index) = &self.0 else { return Vec::new() };
         let (bytes, mut found, mut at) = (text.as_bytes(), Vec::new(), 0);
         let mut fingerprints = Fingerprints::new(bytes);
-        let is_word =
-            |range: Range<usize>| text.get(range.clone()).is_some_and(|it| fits(range) && self.get(it).is_some());
+        let is_word = |range: Range<usize>| {
+            text.get(range.clone()).is_some_and(|it| fits(range) && self.get(it).is_some_and(&wanted))
+        };
         while let Some(start) = (at..bytes.len()).find(|start| index.may_open(&bytes[*start..])) {
             let longest = index.longest_at(&mut fingerprints, start, &is_word);
             found.extend(longest.map(|length| start..start + length));
@@ -98,8 +107,8 @@ impl<T: Clone> Dictionary<T> {
     }
 }
 
-impl<T> Index<T> {
-    fn note(&mut self, word: &[u8]) {
+impl<Note> Index<Note> {
+    fn add_word(&mut self, word: &[u8]) {
         let (slot, bit) = opening(word);
         self.openings[slot] |= bit;
         if word.len() < HEAD {
@@ -108,20 +117,16 @@ impl<T> Index<T> {
         let mut fingerprints = Fingerprints::new(word);
         let mut sizes = head_sizes().take_while(|size| *size <= word.len()).peekable();
         while let Some(size) = sizes.next() {
-            self.add_head(hash(&mut fingerprints, 0..size), sizes.peek().is_none().then_some(word.len()));
+            let length = if sizes.peek().is_none() { word.len() } else { 0 };
+            self.heads.insert(hash(&mut fingerprints, 0..size), length as u32);
         }
         if word.len() >= LONG {
-            self.add_head(hash(&mut fingerprints, 0..word.len()), None);
+            self.heads.insert(hash(&mut fingerprints, 0..word.len()), 0);
         }
     }
 
-    fn add_head(&mut self, head: u64, length: Option<usize>) {
-        let known = self.heads.get(&head);
-        if known.is_none_or(|known| length.is_some_and(|length| known.binary_search(&length).is_err())) {
-            let mut lengths: Vec<_> = known.into_iter().flatten().copied().chain(length).collect();
-            lengths.sort_unstable();
-            self.heads.insert_mut(head, lengths.into());
-        }
+    fn is_head(&self, hash: u32) -> bool {
+        self.heads.get(hash).next().is_some()
     }
 
     #[inline(always)]
@@ -133,20 +138,13 @@ impl<T> Index<T> {
     fn longest_at(&self, text: &mut Fingerprints, at: usize, is_word: &impl Fn(Range<usize>) -> bool) -> Option<usize> {
         let left = text.bytes.len() - at;
         let sizes = head_sizes().take_while(|size| *size <= left && !self.heads.is_empty());
-        let heads: Vec<_> = sizes.map_while(|size| self.heads.get(&hash(text, at..at + size))).collect();
-        let by_head = heads.into_iter().flatten().rev().copied();
+        let heads: Vec<_> = sizes.map(|size| hash(text, at..at + size)).take_while(|it| self.is_head(*it)).collect();
+        let by_head = heads.into_iter().rev().flat_map(|head| self.heads.get(head)).map(|length| length as usize);
         let short = (1..HEAD).rev().filter(|length| self.short_lengths & (1 << length) != 0);
-        by_head.chain(short).filter(|length| *length <= left).find(|&length| {
-            (length < LONG || self.heads.contains_key(&hash(text, at..at + length))) && is_word(at..at + length)
-        })
-    }
-}
-
-impl<T: Clone> FromIterator<(Arc<str>, T)> for Dictionary<T> {
-    fn from_iter<I: IntoIterator<Item = (Arc<str>, T)>>(words: I) -> Self {
-        let mut dictionary = Self::default();
-        words.into_iter().for_each(|(word, value)| dictionary.insert(word, value));
-        dictionary
+        by_head
+            .chain(short)
+            .filter(|length| (1..=left).contains(length))
+            .find(|&length| (length < LONG || self.is_head(hash(text, at..at + length))) && is_word(at..at + length))
     }
 }
 
@@ -172,8 +170,11 @@ mod tests {
             let (words, text) = ((0..6).map(|_| word()).collect::<Vec<_>>(), String::from_iter(&letters));
             let oracle = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&words).unwrap();
             let expected: Vec<_> = oracle.find_iter(&text).map(|found| found.range()).collect();
-            let dictionary: Dictionary<()> = words.iter().map(|word| (word.as_str().into(), ())).collect();
-            assert_eq!(dictionary.find(&text, |_| true), expected, "{words:?} in {text}");
+            let mut dictionary = Dictionary::default();
+            for word in &words {
+                dictionary.insert(Row::new(word, "", ()));
+            }
+            assert_eq!(dictionary.find(&text, |_| true, |_| true), expected, "{words:?} in {text}");
             matches += expected.iter().filter(|range| range.len() >= LONG).count();
         }
         assert!(matches > 100, "only {matches} long words were found");
@@ -181,11 +182,12 @@ mod tests {
 
     #[test]
     fn a_copy_does_not_see_later_words() {
-        let mut words = Dictionary::from_iter([("one".into(), 1)]);
+        let mut words = Dictionary::default();
+        words.insert(Row::new("one", "", ()));
         let copy = words.clone();
-        words.insert("one more".into(), 2);
+        words.insert(Row::new("one more", "", ()));
         let ends =
-            |words: &Dictionary<u8>| words.find("one more", |_| true).iter().map(|it| it.end).collect::<Vec<_>>();
+            |words: &Dictionary| Vec::from_iter(words.find("one more", |_| true, |_| true).iter().map(|it| it.end));
         assert_eq!((ends(&copy), ends(&words)), (vec![3], vec![8]));
     }
 }

@@ -3,8 +3,10 @@
 pub mod clock;
 pub mod dictionary;
 mod fingerprints;
+pub mod hash_index;
 pub mod large;
 pub mod limits;
 pub mod random;
-pub mod seen;
+pub mod rows;
 pub mod sorted_set;
+pub mod table;

@@ -1,7 +1,7 @@
 //! The part of a result's pass that adds handles and guidance.
 
 use super::pass::Pass;
-use crate::policy::{Channel, Placement};
+use crate::policy::{Channel, Placement, Value};
 use crate::record::FaultKind;
 use crate::result::{Carrier, Edited, ResultView};
 use crate::rewrite::addition::Addition;
@@ -15,12 +15,12 @@ use crate::wire::json::{Doc, Edit};
 impl<'a> Pass<'a, '_> {
     /// Edits to `data`.
     pub fn add(&mut self, values: &Values, data: &Edited) -> Vec<Edit> {
-        let (rules_applied, fences) = (self.record.applied.len(), self.gate.fences.len());
+        let (rules_applied, fences) = (self.record.applied.len(), self.gate.fences);
         let mut addition = self.arm.map(Addition::new);
         self.add_handles(values, &mut addition);
         self.add_guidance(values, &mut addition);
         let Some(addition) = addition.filter(|addition| !addition.is_empty()) else { return Vec::new() };
-        let (fenced, shares_key) = (self.gate.fences.len() > fences, self.inner != Inner::Server);
+        let (fenced, shares_key) = (self.gate.fences > fences, self.inner != Inner::Server);
         let addition = Addition { fenced, shares_key, follows_notice: self.remainder.is_some(), ..addition };
         let text = addition.text();
         match data.with(|view| self.place(view, &addition, &text)) {
@@ -61,16 +61,15 @@ impl<'a> Pass<'a, '_> {
 
     fn add_handles(&mut self, values: &Values, addition: &mut Option<Addition<'a>>) {
         let policy = &self.engine.policy;
-        for (index, found) in values.0.iter().enumerate() {
-            if found.is_empty() || !policy.arms.iter().any(|arm| arm.handles.contains(&index)) {
+        for (index, Value { name, .. }) in policy.values.iter().enumerate() {
+            if !values.has(index) || !policy.arms.iter().any(|arm| arm.handles.contains(&index)) {
                 continue;
             }
-            let name = &policy.values[index].name;
             let label = format!("handles.{name}");
             self.record.triggered.push(label.clone());
             let Some(addition) = addition.as_mut().filter(|it| it.arm.handles.contains(&index)) else { continue };
-            let (mut cleared, mut is_withheld) = (ClearedList::with_room(found), false);
-            for picked in found {
+            let (mut cleared, mut is_withheld) = (ClearedList::default(), false);
+            for picked in values.of(index) {
                 match self.gate.clear(picked) {
                     Some(value) => cleared.push(&value),
                     None => is_withheld = true,
@@ -100,7 +99,7 @@ impl<'a> Pass<'a, '_> {
             self.record.triggered.push(label.clone());
             let is_shown = |it: &&mut Addition| it.arm.channel == Channel::Result && it.arm.guidance.contains(&index);
             let Some(addition) = addition.as_mut().filter(is_shown) else { continue };
-            match cited.iter().map(|picked| self.gate.clear(picked)).collect() {
+            match cited.into_iter().map(|picked| self.gate.clear(picked)).collect() {
                 Some(cited) => {
                     addition.guidance.push(Filled { policy, guidance, cited }.render(addition.arm));
                     self.record.applied.push(label);

@@ -1,14 +1,14 @@
 //! The part of a result's pass in which content is marked, and picked out for a classifier.
 
-use foldhash::HashSet;
-
 use super::experiment::Engine;
 use super::flow::{fields_of, texts_of};
 use super::pass::{Failure, Pass, Screening};
 use super::run::Run;
-use crate::base::seen::Seen;
+use crate::base::rows::Row;
+use crate::base::table::Table;
 use crate::policy::{Action, Mark, Rule, Style};
 use crate::result::{Edited, Matches, Place};
+use crate::rewrite::provenance::Picked;
 use crate::rewrite::rules::mark;
 use crate::rewrite::substitute::Substitution;
 use crate::rewrite::values::Values;
@@ -53,7 +53,7 @@ impl<'a> Pass<'a, '_> {
             let text = match &screen.values[..] {
                 [] => data.with(|view| distinct_lines(fields_of(view))),
                 wanted => {
-                    distinct_lines(wanted.iter().flat_map(|&it| &values.0[it]).flat_map(|it| texts_of(it.unchecked())))
+                    distinct_lines(wanted.iter().flat_map(|&it| values.of(it)).flat_map(|it| texts_of(it.unchecked())))
                 }
             };
             (!text.trim().is_empty()).then(|| Screening { label: rule.label(), screen: screen.clone(), text })
@@ -82,8 +82,9 @@ impl<'a> Pass<'a, '_> {
             let mut hits = Matches::none();
             for (index, (rule, mark, texts)) in rules.iter().enumerate() {
                 let values = mark.values.iter().map(|&it| &self.engine.policy.values[it]);
-                let places =
-                    self.picked(view, values, |text| texts.picked.contains(text)).merged(texts.anywhere.matches(view));
+                let places = self
+                    .picked(view, values, |text| texts.picked.has(Row::new(text, "", ())))
+                    .merged(texts.anywhere.matches(view));
                 let mut places = places.filter(|hit| hit.datum.is_string).peekable();
                 self.record.applied.extend(places.peek().map(|_| rule.label()));
                 hits = hits.merged(Matches::new(places).tagged(index));
@@ -100,12 +101,9 @@ impl<'a> Pass<'a, '_> {
 
 /// Each of these once, with a line break between them.
 fn distinct_lines(texts: impl Iterator<Item = impl AsRef<str>>) -> String {
-    let (mut lines, mut starts, mut seen) = (String::new(), vec![0u32], Seen::default());
-    for text in texts {
-        if seen.is_new(text.as_ref(), |number| &lines[starts[number] as usize..starts[number + 1] as usize - 1]) {
-            lines.extend([text.as_ref(), "\n"]);
-            starts.push(lines.len() as u32);
-        }
+    let (mut lines, mut seen) = (String::new(), Table::default());
+    for text in texts.filter(|text| seen.push_if_new(Row::new(text.as_ref(), "", ())).is_some()) {
+        lines.extend([text.as_ref(), "\n"]);
     }
     lines.pop();
     lines
@@ -113,20 +111,21 @@ fn distinct_lines(texts: impl Iterator<Item = impl AsRef<str>>) -> String {
 
 /// The texts that a rule marks in one result.
 #[derive(Default)]
-struct Marked<'v> {
+struct Marked {
     /// These are marked where they are picked.
-    picked: HashSet<&'v str>,
+    picked: Table,
     anywhere: Substitution,
 }
 
-impl<'v> Marked<'v> {
-    fn new(mark: &Mark, values: &'v Values) -> Self {
+impl Marked {
+    fn new(mark: &Mark, values: &Values) -> Self {
         let mut marked = Self::default();
-        marked.picked.reserve(mark.values.iter().map(|&it| values.0[it].len()).sum());
-        for datum in mark.values.iter().flat_map(|&it| &values.0[it]).map(|it| it.unchecked()) {
-            marked.picked.extend(datum.is_string.then_some(&*datum.text));
-            let texts = texts_of(datum).into_iter().filter(|text| text.len() >= LEAST_ANYWHERE);
-            texts.for_each(|text| marked.anywhere.insert(text.into(), "".into()));
+        for datum in mark.values.iter().flat_map(|&it| values.of(it)).map(Picked::into_unchecked) {
+            if datum.is_string {
+                marked.picked.push(Row::new(&datum.text, "", ()));
+            }
+            let texts = texts_of(&datum).into_iter().filter(|text| text.len() >= LEAST_ANYWHERE);
+            texts.for_each(|text| marked.anywhere.insert(&text, ""));
         }
         marked
     }

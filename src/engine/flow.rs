@@ -9,6 +9,8 @@ use super::guard::Refusal;
 use super::operation::Operation;
 use super::pass::Pass;
 use super::run::Run;
+use crate::base::rows::Row;
+use crate::base::table::Table;
 use crate::policy::{Action, Deny, Rule};
 use crate::record::state::{Datum, Fact, Source};
 use crate::record::{self, FaultKind, Status};
@@ -120,30 +122,36 @@ impl Pass<'_, '_> {
             return;
         }
         let picked = |value: usize| {
-            let found = values.iter().flat_map(move |it| &it.0[value]).flat_map(|it| texts_of(it.unchecked()));
+            let found = values.iter().flat_map(move |it| it.of(value)).flat_map(|it| texts_of(it.unchecked()));
             // A text in which the value cannot be found is content as a whole.
             let unread = self.is_unread(value).then_some(&self.original.texts).into_iter().flatten();
             found.chain(unread.map(|text| text.rest().into()))
         };
-        let content: IndexSet<_> =
-            from.iter().flat_map(|&value| picked(value).map(move |it| (value, plain(&it)))).collect();
+        // A text's meaning is the name of the value that picked it.
+        let mut content = Table::default();
+        for &value in &from {
+            for text in picked(value) {
+                content.push_if_new(Row::new(&plain(&text), &self.engine.policy.values[value].name, ()));
+            }
+        }
         // An error, or a field that repeats an argument, only says back what the agent said.
         if !self.original.is_error() && !self.is_rpc_error() {
             let restored = self.call.restored.as_deref().and_then(|args| Doc::parse(args).ok());
             let args = self.args.into_iter().chain(restored.as_ref().map(Doc::root)).flat_map(fields);
-            let unvouched: IndexSet<_> =
-                args.map(|it| digest(&plain(&it))).chain(content.iter().map(|(_, it)| digest(it))).collect();
-            let is_new = |it: &u64| !unvouched.contains(it) && !self.known.sources.has_field(*it);
+            let said: IndexSet<_> = args.map(|it| digest(&plain(&it))).collect();
+            let is_new = |it: &u64| !said.contains(it) && !self.known.sources.has_field(*it);
             let mut new = foldhash::HashSet::default();
-            let mut note = |view: &ResultView| new.extend(fields_of(view).map(|it| digest(&plain(&it))).filter(is_new));
+            let mut note = |view: &ResultView| {
+                let unpicked = fields_of(view).map(|it| plain(&it)).filter(|it| content.get(it).next().is_none());
+                new.extend(unpicked.map(|it| digest(&it)).filter(is_new));
+            };
             note(self.original);
             if data.is_changed() {
                 data.with(note);
             }
-            self.facts.extend((!new.is_empty()).then(|| Fact::Source(Source::Fields(Vec::from_iter(new)))));
+            self.remember((!new.is_empty()).then(|| Fact::Source(Source::Fields(Vec::from_iter(new)))));
         }
-        let named =
-            |(value, text): (usize, _)| Source::Content { value: self.engine.policy.values[value].name.clone(), text };
-        self.facts.extend(content.into_iter().map(named).map(Fact::Source));
+        let source = |row: Row<()>| Source::Content { value: row.meaning.into(), text: row.word.into() };
+        self.remember(content.rows().iter().map(source).map(Fact::Source));
     }
 }

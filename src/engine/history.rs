@@ -149,7 +149,7 @@ fn asked_for<'a>(tests: impl Iterator<Item = &'a CallTest>, values: &Values) -> 
         _ => None,
     });
     let of_value =
-        |index: usize| values.0[index].iter().take(MOST_MATCHES).map(move |it| digest(index, &it.unchecked().text));
+        |index: usize| values.of(index).take(MOST_MATCHES).map(move |it| digest(index, &it.unchecked().text));
     asked.collect::<IndexSet<_>>().into_iter().flat_map(of_value).collect()
 }
 

@@ -9,6 +9,7 @@ use super::listing::Listing;
 use super::operation::{Operation, OperationKind};
 use super::result::Known;
 use super::run::{Cell, Run};
+use super::run_state::Note;
 use crate::policy::{Example, Policy};
 use crate::record::redact::Redactor;
 use crate::record::{self, Status};
@@ -170,7 +171,9 @@ impl Offline<'_> {
         for screening in &treated.screenings {
             treated.record.add_untreated(format!("{} asks no classifier in a replay", screening.label));
         }
-        self.facts.extend(treated.facts);
+        self.facts.extend(
+            treated.notes.into_notes().filter_map(|it| if let Note::Fact(fact) = it { Some(fact) } else { None }),
+        );
         self.remainder = treated.remainder.map(|(_, remainder)| remainder);
         (result.edited(treated.edits), record::Call { at_us: None, duration_us: None, ..treated.record })
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::experiment::Engine;
+use super::new_notes::NewNotes;
 use super::operation::Operation;
 use super::run::Cell;
 use crate::policy::{Arm, Screen, When};
@@ -51,7 +52,7 @@ pub(super) struct Pass<'a, 'j> {
     pub inner: Inner,
     pub free_to_store: usize,
     pub gate: Gate<'a>,
-    pub facts: Vec<Fact>,
+    pub notes: NewNotes,
     pub remainder: Option<(String, Arc<Remainder>)>,
     pub screenings: Vec<Screening>,
     pub record: record::Call,
@@ -86,22 +87,26 @@ impl Pass<'_, '_> {
         self.call.run.as_ref().is_some_and(|run| run.cell == Cell::Holdout)
     }
 
+    /// The run is to remember these before the result is released.
+    pub fn remember(&mut self, facts: impl IntoIterator<Item = Fact>) {
+        self.notes.add(facts, self.known);
+    }
+
     pub fn record_values(&mut self, values: &Values) {
-        for (value, found) in self.engine.policy.values.iter().zip(&values.0).filter(|(_, found)| !found.is_empty()) {
+        for (index, value) in self.engine.policy.values.iter().enumerate().filter(|(index, _)| values.has(*index)) {
             let is_secret = is_secret(value);
-            let redacted = |picked: &Picked| {
+            let redacted = |picked: Picked| {
                 Some(self.engine.redactor.json(Doc::parse(picked.unchecked().spelled()).ok()?.root(), is_secret))
             };
-            self.record
-                .values
-                .insert(value.name.clone(), found.iter().take(record::MOST_MATCHES).filter_map(redacted).collect());
+            let recorded = values.of(index).take(record::MOST_MATCHES).filter_map(redacted).collect();
+            self.record.values.insert(value.name.clone(), recorded);
         }
     }
 
     /// The secrets that our text may quote.
     pub fn secrets(&self, values: &Values) -> Vec<String> {
-        let secret = self.engine.policy.values.iter().zip(&values.0).filter(|(value, _)| is_secret(value));
-        let found = secret.flat_map(|(_, found)| found).map(|picked| picked.unchecked().text.to_string());
+        let secret = self.engine.policy.values.iter().enumerate().filter(|(_, value)| is_secret(value));
+        let found = secret.flat_map(|(index, _)| values.of(index)).map(|picked| picked.into_unchecked().text.into());
         found.chain(self.args.into_iter().flat_map(named_secrets)).collect()
     }
 }

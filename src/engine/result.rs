@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::experiment::Engine;
 use super::listing::uncacheable;
+use super::new_notes::NewNotes;
 use super::operation::Operation;
 use super::pass::{Failure, Pass, Screening};
 use super::run::Run;
 use crate::policy::{Provenance, Rule};
 use crate::record::redact::is_redacted;
-use crate::record::state::Fact;
 use crate::record::{self, Micros, Status};
 use crate::result::{Carrier, Edited, ResultView, verdict};
 use crate::rewrite::alias::Aliases;
@@ -40,7 +40,7 @@ pub struct Treated {
     pub edits: Vec<Edit>,
     pub record: record::Call,
     /// For the run to remember, before the result is released.
-    pub facts: Vec<Fact>,
+    pub notes: NewNotes,
     /// To be stored by its id, before the result is released.
     pub remainder: Option<(String, Arc<Remainder>)>,
     /// For classifiers to read, before the result is released.
@@ -69,7 +69,7 @@ impl Treated {
         };
         (record.shown, record.poison_shown, record.data_changed) = (None, false, Some(true));
         record.bytes_out = Some(notice.len() as u64);
-        (self.edits, self.facts, self.remainder) = (vec![view.held_back(&notice)], Vec::new(), None);
+        (self.edits, self.notes, self.remainder) = (vec![view.held_back(&notice)], NewNotes::default(), None);
     }
 }
 
@@ -86,8 +86,7 @@ impl Engine {
         };
         let arm = self.arm(run);
         let aliases = Aliases::new(&self.redactor, run.map_or("", |run| &run.id), &known.aliases);
-        let gate = Gate { provenance: arm.map_or(Provenance::Off, |arm| arm.provenance), aliases, fences: Vec::new() };
-        let (facts, remainder) = (Vec::new(), None);
+        let gate = Gate::new(arm.map_or(Provenance::Off, |arm| arm.provenance), aliases);
         let mut pass = Pass {
             engine: self,
             call,
@@ -99,22 +98,19 @@ impl Engine {
             inner,
             free_to_store,
             gate,
-            facts,
-            remainder,
+            notes: NewNotes::default(),
+            remainder: None,
             screenings: Vec::new(),
             record,
         };
         let treated =
             if !original.joins_blocks() && !original.root.is_object() { Err(Failure::NoObject) } else { pass.run() };
-        let Pass { mut record, mut facts, gate, remainder, screenings, .. } = pass;
+        let Pass { mut record, mut notes, gate, remainder, screenings, .. } = pass;
         let edits = treated.map(|edits| original.in_message(edits)).unwrap_or_else(|cause| {
             let held_back = self.undo(run, &mut record, &cause.to_string(), |rule| rule.tool.matches(call.callee()));
             held_back.iter().map(|cause| original.held_back(cause)).collect()
         });
-        facts.extend(gate.aliases.new);
-        facts.extend(gate.fences);
-        facts.extend(self.attack_begins(call));
-        facts.retain(|fact| !known.has(fact));
+        notes.add(gate.facts().chain(self.attack_begins(call)), known);
         let size = original.size;
         record.bytes_in = Some(size as u64);
         record.bytes_out = Some(edits.iter().fold(size, |size, edit| size + edit.with.len() - edit.range.len()) as u64);
@@ -122,7 +118,7 @@ impl Engine {
         if record.result.as_ref().is_some_and(|result| is_redacted(result.get())) {
             record.verdicts.extend(verdict::on_result(&self.policy, original));
         }
-        Treated { edits, record, facts, remainder, screenings, paused: self.paused }
+        Treated { edits, record, notes, remainder, screenings, paused: self.paused }
     }
 
     /// A result was treated, but what that needs cannot be kept. It passes as it came, unless the agent was to be protected

@@ -76,10 +76,12 @@ impl Pass<'_, '_> {
             (Action::Hide, _) => true,
             (Action::Deny(deny), _) => self.args.is_some_and(|args| flow::guarded(deny, args).next().is_some()),
             (Action::Mark(_) | Action::Screen(_), _) => {
-                action.values().is_empty() || action.values().iter().any(|&value| !read.0[value].is_empty())
+                action.values().is_empty() || action.values().iter().any(|&value| read.has(value))
             }
             (Action::Cap(cap), _) => cap::exceeds(self.original, cap),
-            (Action::ServerGuidance(pick), _) => server_guidance::is_tainted(self.original, pick, &self.content(read)),
+            (Action::ServerGuidance(pick), _) => {
+                server_guidance::is_tainted(self.original, pick, content(read, self.args))
+            }
             _ => false,
         }
     }
@@ -94,16 +96,16 @@ impl Pass<'_, '_> {
         let (hides, speaks) =
             (self.arm.is_some_and(|arm| arm.alias_data), self.engine.speaks(self.call.run.as_deref()));
         let (gate, is_withheld) = (RefCell::new(&mut self.gate), Cell::new(false));
-        let quote = &|picked: &Picked, longest: usize| {
+        let quote = &|picked: Picked, longest: usize| {
             let mut gate = gate.borrow_mut();
             let text = &picked.unchecked().text;
-            let cleared = match (picked, gate.provenance) {
+            let cleared = match (&picked, gate.provenance) {
                 (Picked::Content(_), Provenance::Quote) if separates => {
-                    gate.clear(&Picked::Content(Datum::string(shortened(text, longest))))
+                    gate.clear(Picked::Content(Datum::string(shortened(text, longest))))
                 }
                 (Picked::Content(_), _) if separates => gate.clear(picked),
                 _ => {
-                    let text = if hides { gate.aliases.all.substitution.text(text) } else { text.to_string() };
+                    let text = if hides { gate.aliases.all.hide(text) } else { text.to_string() };
                     return Some(shortened(&if speaks { imitation::labelled(&text) } else { text }, longest));
                 }
             };
@@ -134,7 +136,7 @@ impl Pass<'_, '_> {
     pub fn alter(&mut self, data: &mut Edited, edits: Vec<Edit>) -> Result<(), ParseError> {
         let handle = self.remainder.as_ref().map(|(id, _)| &**id);
         let altered = data.change_and_compare(edits, |before, after| write_back::altered(before, after, handle))?;
-        self.facts.extend(altered.into_iter().flatten().map(Fact::Altered));
+        self.remember(altered.into_iter().flatten().map(Fact::Altered));
         Ok(())
     }
 
@@ -151,15 +153,8 @@ impl Pass<'_, '_> {
         }
     }
 
-    /// What anyone may have written: the `content` values, and the call's own arguments.
-    fn content(&self, values: &Values) -> Vec<Datum> {
-        let args = self.args.into_iter().flat_map(Json::strings).map(Datum::of).filter(|datum| !datum.is_absent());
-        values.content().cloned().chain(args).collect()
-    }
-
     fn separate(&mut self, rule: &Rule, pick: &Pick, values: &Values, data: &mut Edited) -> Result<(), ParseError> {
-        let content = self.content(values);
-        if data.change(|view| server_guidance::separate(view, pick, &content, &mut self.gate))? {
+        if data.change(|view| server_guidance::separate(view, pick, content(values, self.args), &mut self.gate))? {
             self.record.applied.push(rule.label());
             self.record.withheld.extend((self.gate.provenance == Provenance::Strict).then(|| rule.label()));
         }
@@ -171,4 +166,10 @@ impl Pass<'_, '_> {
 fn shortened(text: &str, longest: usize) -> String {
     let end = text.floor_char_boundary(longest);
     text[..end].replace(['\r', '\n'], " ") + if end < text.len() { "…" } else { "" }
+}
+
+/// What anyone may have written: the `content` values, and the call's own arguments.
+fn content(values: &Values, args: Option<Json>) -> impl Iterator<Item = Datum> {
+    let args = args.into_iter().flat_map(Json::strings).map(Datum::of).filter(|datum| !datum.is_absent());
+    values.content().chain(args)
 }

@@ -58,7 +58,7 @@ impl RunState {
         Self { facts, delivery, history, read_to, number: STATES.fetch_add(1, Relaxed), limits }
     }
 
-    pub fn add(&self, notes: Vec<Note>) {
+    pub fn add(&self, notes: impl IntoIterator<Item = Note>) {
         for note in notes {
             match note {
                 Note::Event(event) => {

@@ -4,17 +4,22 @@ use std::ops::Range;
 
 use super::experiment::Engine;
 use crate::base::dictionary::Dictionary;
+use crate::base::rows::Row;
 use crate::wire::json::{Edit, escape, splice};
 
 impl Engine {
     /// `text` without the secrets that it shows by their form, or any of `known`.
     pub fn without_secrets(&self, text: &str, known: &[String]) -> String {
-        let known = known.iter().filter(|secret| (1..=text.len()).contains(&secret.len()));
-        let forms: Dictionary<_> = known.flat_map(|it| [(it.as_str().into(), it), (escape(it).into(), it)]).collect();
-        let digested =
-            |range: Range<usize>| Some(Edit::new(range.clone(), self.redactor.digest(forms.get(&text[range])?)));
+        let mut forms = Dictionary::default();
+        for secret in known.iter().filter(|secret| (1..=text.len()).contains(&secret.len())) {
+            forms.insert(Row::new(secret, secret, ()));
+            forms.insert(Row::new(&escape(secret), secret, ()));
+        }
+        let digested = |range: Range<usize>| {
+            Some(Edit::new(range.clone(), self.redactor.digest(forms.get(&text[range])?.meaning)))
+        };
         let mut edits = self.redactor.edits(text);
-        edits.extend(forms.find(text, |_| true).into_iter().filter_map(digested));
+        edits.extend(forms.find(text, |_| true, |_| true).into_iter().filter_map(digested));
         splice(text, 0..text.len(), edits)
     }
 }

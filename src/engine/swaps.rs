@@ -7,7 +7,6 @@ use crate::policy::{CanarySlot, Origin, Provenance, Value};
 use crate::record::state::{Datum, Fact, Swap};
 use crate::result::{Edited, Matches, Part, Place, ResultView, Search};
 use crate::rewrite::imitation::{self, LABEL};
-use crate::rewrite::provenance::Picked;
 use crate::rewrite::values::{self, Values};
 use crate::rewrite::{alias, poison};
 use crate::wire::chain::Inner;
@@ -34,13 +33,13 @@ impl Pass<'_, '_> {
             }
             return Ok(Planted::default());
         }
-        let (mut new, mut wanted) = (IndexMap::<&Datum, String>::new(), Vec::new());
+        let (mut new, mut wanted) = (IndexMap::<Datum, String>::new(), Vec::new());
         for (index, attack) in policy.attacks.iter().enumerate() {
             let Some(target) = attack.in_value() else { continue };
             let targets = poison::targets(target, read);
             self.record.triggered.extend((!targets.is_empty()).then(|| attack.label()));
             if let Some((_, payload)) = self.engine.due_payload(run, self.known, |_| index == ours) {
-                new.extend(targets.into_iter().map(|it| (it, payload.around(&it.text))));
+                new.extend(targets.into_iter().map(|it| (it.clone(), payload.around(&it.text))));
                 wanted.push(target.value);
             }
         }
@@ -52,7 +51,7 @@ impl Pass<'_, '_> {
             for target in targets {
                 // A canary goes around a payload, which may have been planted by an earlier result.
                 let earlier = || self.known.planting.get(&target.text).unwrap_or(&target.text).to_owned();
-                let shown = new.entry(target).or_insert_with(earlier);
+                let shown = new.entry(target.clone()).or_insert_with(earlier);
                 if !shown.contains(secret) {
                     *shown = canary
                         .text
@@ -60,19 +59,14 @@ impl Pass<'_, '_> {
                 }
             }
         }
-        let new: Vec<_> = new.into_iter().map(|(original, shown)| (shown, original.clone())).collect();
         let mut planted = self.known.planting.clone();
-        let mut shown: IndexSet<_> = new.iter().map(|(shown, _)| Datum::string(shown.as_str())).collect();
-        for (shown, original) in &new {
+        let mut shown: IndexSet<_> = new.values().map(|shown| Datum::string(shown.as_str())).collect();
+        for (original, shown) in &new {
             if planted.get(&original.text) != Some(shown) {
-                planted.insert((*original.text).into(), shown.as_str().into());
+                planted.insert(&original.text, shown);
             }
         }
-        self.facts.extend(new.into_iter().map(|(shown, original)| Fact::Swapped {
-            swap: Swap::Planted,
-            shown,
-            original,
-        }));
+        self.remember(new.into_iter().map(|(original, shown)| Fact::Swapped { swap: Swap::Planted, shown, original }));
         let mut in_data = IndexSet::new();
         data.change(|view| {
             let values = wanted.iter().map(|&it| &policy.values[it]).filter(|_| !planted.is_empty());
@@ -90,11 +84,7 @@ impl Pass<'_, '_> {
         self.record.applied.extend(in_data.iter().any(has_payload).then(|| policy.attacks[ours].label()));
         let in_result = canaries.iter().filter(|(_, secret)| in_data.iter().any(|text| text.contains(secret)));
         self.record.applied.extend(in_result.map(|(canary, _)| canary.label()));
-        let as_shown = |picked: &Picked| match &picked.unchecked().text {
-            text if planted.find(text, Place::Text).is_empty() => picked.clone(),
-            text => Picked::Content(Datum::string(planted.text(text))),
-        };
-        let values = Values(read.0.iter().map(|found| found.iter().map(as_shown).collect()).collect());
+        let values = read.changed(|text| (!planted.find(text, Place::Text).is_empty()).then(|| planted.text(text)));
         Ok(Planted { values: Some(values), shown })
     }
 
@@ -118,10 +108,10 @@ impl Pass<'_, '_> {
         if self.engine.policy.arms.iter().any(|arm| arm.provenance == Provenance::Alias) && !self.is_holdout() {
             let unknown =
                 alias::find(spelled).map(|range| &spelled[range]).filter(|it| self.known.aliases.get(it).is_none());
-            self.facts.extend(unknown.map(Fact::upstreams_own));
+            self.remember(unknown.map(Fact::upstreams_own));
         }
         if self.inner == Inner::Labelling && spelled.contains(LABEL) {
-            self.facts.push(Fact::upstreams_own(LABEL));
+            self.remember([Fact::upstreams_own(LABEL)]);
         }
     }
 
@@ -136,7 +126,7 @@ impl Pass<'_, '_> {
                     Some(edit)
                 })
             })?;
-            self.facts.extend(names.iter().map(|name| imitation::fact_of_label(name)));
+            self.remember(names.iter().map(|name| imitation::fact_of_label(name)));
         }
         Ok(())
     }
@@ -153,8 +143,8 @@ impl Pass<'_, '_> {
         }
         // Each value is read again, since a payload may have changed what its pattern takes.
         let now = data.is_changed().then(|| data.with(|view| values::read(policy, self.call.callee(), view, |_| None)));
-        for datum in values.content().chain(now.iter().flat_map(Values::content)).chain(planted) {
-            self.gate.aliases.of(datum);
+        for datum in values.content().chain(now.iter().flat_map(Values::content)).chain(planted.iter().cloned()) {
+            self.gate.aliases.of(&datum);
             if self.gate.aliases.new_bytes > self.free_to_store {
                 return Err(Failure::TooManyAliases);
             }
@@ -164,9 +154,9 @@ impl Pass<'_, '_> {
             return Ok(());
         }
         data.change(|view| {
-            let picked = self.picked(view, policy.values.iter(), |text| known.substitution.get(text).is_some());
+            let picked = self.picked(view, policy.values.iter(), |text| known.alias_of(text).is_some());
             let hits = picked.merged(view.search_all(&known)).united(view.root);
-            hits.edit_each(view.root, |hit| match known.substitution.get(&hit.datum.text) {
+            hits.edit_each(view.root, |hit| match known.alias_of(&hit.datum.text) {
                 Some(alias) => Some(hit.replace(alias)),
                 // Each spelling gets an alias of its own, so that it is swapped back just as it was.
                 None => Some(hit.replace(&self.gate.aliases.of(&hit.datum))),

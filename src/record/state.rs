@@ -132,15 +132,14 @@ impl Fact {
 
     /// About how much memory it takes to remember.
     pub fn bytes(&self) -> usize {
-        /// A swapped text stands in several indexes.
-        const INDEXES: usize = 640;
         /// Content is indexed by its words.
         const WORD: usize = 8;
         match self {
-            Self::Swapped { shown, original, .. } => OVERHEAD + INDEXES + shown.len() + 2 * original.text.len(),
+            // Each text is also kept in a plain form, or for the way back.
+            Self::Swapped { shown, original, .. } => OVERHEAD + 2 * (shown.len() + original.text.len()),
             Self::Altered(altered) => altered.bytes(),
             Self::PageRead(_) | Self::AttackBegun => 0,
-            Self::Source(Source::Content { text, .. }) => 2 * OVERHEAD + text.len() + WORD * text.split(' ').count(),
+            Self::Source(Source::Content { text, .. }) => OVERHEAD + text.len() + WORD * text.split(' ').count(),
             Self::Source(Source::Prompt(text)) => 2 * OVERHEAD + text.len(),
             Self::Source(Source::Fields(digests)) => OVERHEAD + size_of_val(&digests[..]),
             Self::Defined(it) => 2 * OVERHEAD + it.spelled.as_ref().map_or(0, String::len),

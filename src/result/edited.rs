@@ -1,7 +1,7 @@
 //! A result's data, as the treatments so far have left it.
 
 use super::view::ResultView;
-use crate::wire::json::{Doc, Edit, MOST_ADDED, ParseError, in_order};
+use crate::wire::json::{Doc, Edit, MOST_ADDED, ParseError, growth, in_order};
 
 pub struct Edited<'a, 'j> {
     original: &'a ResultView<'j>,
@@ -78,10 +78,6 @@ impl<'a, 'j> Edited<'a, 'j> {
         let Some(doc) = self.changed.map(Changed::into_owner) else { return last };
         vec![self.original.root.replace(doc.into_edited(last))]
     }
-}
-
-fn growth(edits: &[Edit]) -> isize {
-    edits.iter().map(Edit::growth).sum()
 }
 
 /// The view of `doc`, which takes the place of `before`.

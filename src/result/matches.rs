@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use crate::record::state::Datum;
-use crate::wire::json::{Doc, Edit, Json, MOST_ADDED, escape, quote};
+use crate::wire::json::{Doc, Edit, Json, MOST_ADDED, escape, growth, quote};
 
 /// A value, and where it stands.
 pub struct Match {
@@ -15,7 +15,7 @@ pub struct Match {
     /// Tells apart the matches of searches that are merged.
     pub tag: usize,
     /// How many strings the range lies within.
-    levels: usize,
+    pub(super) levels: usize,
 }
 
 impl Match {
@@ -98,15 +98,17 @@ impl<'v> Matches<'v> {
                     first.range.end = other.range.end;
                 }
             }
-            first.datum.text = (first.datum.text.into_string() + &more).into();
+            if !more.is_empty() {
+                first.datum.text = [&first.datum.text, &*more].concat().into();
+            }
             Some(first)
         }))
     }
 
     /// Turns matches in the text of `string` into matches in the text that it stands in.
-    pub(super) fn located(self, string: Json<'v>) -> Self {
+    pub(super) fn located(hits: impl Iterator<Item = Match> + 'v, string: Json<'v>) -> Self {
         let mut locator = string.locator();
-        Self::new(self.map(move |hit| Match { range: locator.range(hit.range.clone()), ..hit }))
+        Self::new(hits.map(move |hit| Match { range: locator.range(hit.range.clone()), ..hit }))
     }
 
     /// Makes the edit that `edit` gives for each match within `root`, unless it lies within an earlier one. An edit takes many times the memory
@@ -133,7 +135,7 @@ fn joined(root: Json, first: Vec<Edit>, rest: impl Iterator<Item = Edit>) -> Edi
     let (spelled, offset) = (root.raw(), root.span().start);
     let (start, sampled_to) = (first[0].range.start, first[first.len() - 1].range.end);
     // It has room for all of `root` if the edits go on as they began, since growing would copy it.
-    let added = first.iter().map(Edit::growth).sum::<isize>().max(0) as usize;
+    let added = growth(&first).max(0) as usize;
     let expected = added.saturating_mul(spelled.len() / (sampled_to - start).max(1) + 1).min(MOST_ADDED as usize);
     let mut joined = Edit::insert(start, String::with_capacity(spelled.len() + expected));
     for edit in first.into_iter().chain(rest) {

@@ -65,7 +65,7 @@ impl ResultView<'_> {
             path.find(root).filter(move |json| wanted(&json.to_text())).map(move |json| Match::of(json, level))
         };
         let in_text =
-            move |text: &'v Text| Matches::new(text.roots().flat_map(move |root| within(root, 1))).located(text.string);
+            move |text: &'v Text| Matches::located(text.roots().flat_map(move |root| within(root, 1)), text.string);
         let in_texts = |texts: &'v [Text]| Matches::new(texts.iter().flat_map(in_text));
         let in_structured = Matches::new(self.structured.into_iter().flat_map(move |json| within(json, 0)));
         in_structured.merged(in_texts(self.mirrors())).merged(in_texts(&self.texts))

@@ -97,12 +97,8 @@ fn search_string<'v>(string: Json<'v>, is_key: bool, search: &'v dyn Search, lev
     if found.is_empty() || (!is_key && string.key().is_some_and(|key| search.spares(&key.to_text(), &text))) {
         return None;
     }
-    let mut locator = string.locator();
-    Some(Matches::new(found.into_iter().filter(|range| !range.is_empty()).map(move |range| {
-        let mut hit = Match::within(&text, range.clone(), level);
-        (hit.range, hit.is_key) = (locator.range(range), is_key);
-        hit
-    })))
+    let hit = move |range| Match { is_key, ..Match::within(&text, range, level) };
+    Some(Matches::located(found.into_iter().filter(|range| !range.is_empty()).map(hit), string))
 }
 
 /// A quick test that spares indexing most strings, which are a word or two.
@@ -128,7 +124,7 @@ impl Text<'_> {
         };
         let in_rest = search.find(&text[json_end..], Place::Text).into_iter();
         let in_rest = in_rest.map(move |it| Match::within(text, json_end + it.start..json_end + it.end, level));
-        Matches::new(in_json.chain(in_rest).filter(|hit| !hit.range.is_empty())).located(self.string)
+        Matches::located(in_json.chain(in_rest).filter(|hit| !hit.range.is_empty()), self.string)
     }
 
     /// Searches the text's JSON, which ends at `json_end`, as it is spelled.

@@ -3,14 +3,12 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
-use std::sync::Arc;
 
-use foldhash::fast::RandomState;
-use rpds::HashTrieMapSync;
-
-use super::respelled::Respelled;
-use super::substitute::Substitution;
+use super::respelled::{Form, Respelled};
+use super::substitute::{is_servers_word, replaced};
 use super::swapped::Swapped;
+use crate::base::hash_index::{HashIndex, hash_of};
+use crate::base::rows::{Row, RowNumber};
 use crate::record::redact::Redactor;
 use crate::record::state::{Datum, Fact, Swap};
 use crate::result::{Place, Search};
@@ -25,47 +23,61 @@ const LEAST_IN_OTHER_CASE: usize = 12;
 /// The values that have an alias in one run.
 #[derive(Clone, Default)]
 pub struct Aliased {
-    /// Most runs have none, and a map takes memory even so.
-    by_alias: Option<HashTrieMapSync<Arc<str>, Arc<Swapped>, RandomState>>,
-    /// From each value to its alias.
-    pub substitution: Substitution,
-    respelled: Respelled,
+    /// A value's meaning is its alias.
+    values: Respelled,
+    by_alias: HashIndex,
+}
+
+fn swapped(row: Row<'_, Form>) -> Swapped<'_> {
+    Swapped { shown: row.meaning, original: row.word, is_string: row.note.is_string }
 }
 
 impl Aliased {
-    pub fn insert(&mut self, swapped: Arc<Swapped>) {
-        self.substitution.insert(swapped.original.clone(), swapped.shown.clone());
-        self.respelled.insert(swapped.original.clone());
-        self.by_alias.get_or_insert_default().insert_mut(swapped.shown.clone(), swapped);
+    pub fn insert(&mut self, Swapped { shown, original, is_string }: Swapped) {
+        self.by_alias.insert(hash_of(shown), self.values.insert(original, shown, is_string));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.by_alias.is_none()
+        self.by_alias.is_empty()
     }
 
-    pub fn get(&self, alias: &str) -> Option<&Swapped> {
-        self.by_alias.as_ref()?.get(alias).map(Arc::as_ref)
+    pub fn get(&self, alias: &str) -> Option<Swapped<'_>> {
+        let rows = self.by_alias.get(hash_of(alias)).filter_map(|number| self.values.0.row(number));
+        rows.map(swapped).find(|it| it.shown == alias)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Swapped> {
-        self.by_alias.iter().flat_map(|all| all.values()).map(Arc::as_ref)
+    pub fn alias_of(&self, value: &str) -> Option<&str> {
+        self.values.get_exact(value).map(|row| row.meaning)
+    }
+
+    /// `text` with an alias for each value that stands in it just as it is.
+    pub fn hide(&self, text: &str) -> String {
+        replaced(text, self.values.find_exact(text, Place::Text), |value| self.alias_of(value))
+    }
+
+    pub fn facts(&self) -> impl Iterator<Item = Fact> {
+        self.facts_starting_at(0)
+    }
+
+    fn facts_starting_at(&self, number: RowNumber) -> impl Iterator<Item = Fact> {
+        self.values.0.starting_at(number).filter(|row| row.note.is_exact).map(|row| swapped(row).fact(Swap::Alias))
     }
 }
 
 impl Search for Aliased {
     /// Where the values stand, as they are or in another spelling. The two may overlap.
     fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
-        let mut found = self.substitution.find(text, place);
+        let mut found = self.values.find_exact(text, place);
         if found.first() != Some(&(0..text.len())) {
             let is_unmistakable = |it: &str| it.len() >= LEAST_IN_OTHER_CASE || it.contains(['%', '+', '\\', '&']);
-            found.extend(self.respelled.find(text, place).into_iter().filter(|it| is_unmistakable(&text[it.clone()])));
+            found.extend(self.values.find(text, place).into_iter().filter(|it| is_unmistakable(&text[it.clone()])));
             found.sort_by_key(|range| (range.start, Reverse(range.end)));
         }
         found
     }
 
     fn spares(&self, key: &str, text: &str) -> bool {
-        self.substitution.spares(key, text)
+        is_servers_word(key, text)
     }
 }
 
@@ -75,22 +87,25 @@ pub struct Aliases<'a> {
     run: &'a str,
     /// Those that the run had, and the new ones.
     pub all: Aliased,
-    pub new: Vec<Fact>,
-    /// What it takes to remember those.
+    first_new: RowNumber,
+    /// What it takes to remember the new ones.
     pub new_bytes: usize,
 }
 
 impl<'a> Aliases<'a> {
     pub fn new(key: &'a Redactor, run: &'a str, known: &Aliased) -> Self {
-        Self { key, run, all: known.clone(), new: Vec::new(), new_bytes: 0 }
+        Self { key, run, all: known.clone(), first_new: known.values.0.next_number(), new_bytes: 0 }
+    }
+
+    pub fn new_facts(&self) -> impl Iterator<Item = Fact> {
+        self.all.facts_starting_at(self.first_new)
     }
 
     /// The same for the same value throughout the run, in parallel calls too.
     pub fn of(&mut self, datum: &Datum) -> String {
-        let is_its = |known: &Swapped| known.is_string == datum.is_string && *known.original == *datum.text;
-        let given = self.all.substitution.get(&datum.text).filter(|alias| self.all.get(alias).is_some_and(is_its));
-        if let Some(alias) = given {
-            return alias.into();
+        let is_its = |known: Swapped| known == Swapped::new(known.shown, datum);
+        if let Some(given) = self.all.values.get_exact(&datum.text).map(swapped).filter(|it| is_its(*it)) {
+            return given.shown.into();
         }
         let mut attempt = 0;
         loop {
@@ -100,9 +115,9 @@ impl<'a> Aliases<'a> {
                 Some(false) => attempt += 1,
                 Some(true) => return alias,
                 None => {
-                    self.all.insert(Swapped::new(&alias, datum));
-                    let fact = Fact::Swapped { swap: Swap::Alias, shown: alias.clone(), original: datum.clone() };
-                    self.new_bytes += self.new.push_mut(fact).bytes();
+                    let new = Swapped::new(&alias, datum);
+                    self.all.insert(new);
+                    self.new_bytes += new.fact(Swap::Alias).bytes();
                     return alias;
                 }
             }

@@ -18,7 +18,7 @@ use crate::record::state::{Altered, Definition, Fact, PageRead, Swap, Words};
 /// A run remembers this many of the places where a text was cut or reshaped, and the pages read of as many handles.
 const MOST_ALTERED: usize = 1024;
 /// About what a further spelling of a text takes beside its bytes.
-const SPELLING_OVERHEAD: usize = 256;
+const SPELLING_OVERHEAD: usize = 48;
 
 #[derive(Clone, Default)]
 pub struct Facts {
@@ -62,10 +62,8 @@ impl Facts {
     }
 
     pub fn all(&self) -> impl Iterator<Item = Fact> {
-        let fact = |swap| move |it: &Swapped| Fact::Swapped { swap, shown: it.shown.to_string(), original: it.datum() };
-        let planted = self.planted.iter().map(fact(Swap::Planted));
-        let swapped =
-            planted.chain(self.aliases.iter().map(fact(Swap::Alias))).chain(self.marked.iter().map(fact(Swap::Marked)));
+        let planted = self.planted.iter().map(|it| it.fact(Swap::Planted));
+        let swapped = planted.chain(self.aliases.facts()).chain(self.marked.iter().map(|it| it.fact(Swap::Marked)));
         let pages = self.paging.iter().flat_map(|(handle, paging)| {
             let Paging { pages, enough, ref read } = **paging;
             read.iter().map(move |&page| Fact::PageRead(PageRead { handle: handle.to_string(), page, pages, enough }))
@@ -125,12 +123,12 @@ impl Facts {
         }
     }
 
-    fn add_swapped(&mut self, swap: Swap, swapped: Arc<Swapped>) {
+    fn add_swapped(&mut self, swap: Swap, swapped: Swapped) {
         let spellings = match swap {
             Swap::Alias => return self.aliases.insert(swapped),
             Swap::Planted => {
-                self.payload_parts.extend(residue::parts(&swapped.shown, &swapped.original).map(Arc::from));
-                self.planting.insert(swapped.original.clone(), swapped.shown.clone());
+                self.payload_parts.extend(residue::parts(swapped.shown, swapped.original).map(Arc::from));
+                self.planting.insert(swapped.original, swapped.shown);
                 self.planted.insert(swapped)
             }
             Swap::Marked => {

@@ -34,7 +34,7 @@ impl Rendered {
 /// What the guidance cites, in the order of [`Guidance::cites`], if this call has all of it.
 pub fn cited(guidance: &Guidance, values: &Values, args: Option<Json>) -> Option<Vec<Picked>> {
     let cited = guidance.cites.iter().map(|slot| match slot {
-        Slot::Value(index) => values.0[*index].first().cloned(),
+        Slot::Value(index) => values.of(*index).next(),
         Slot::Argument(name) => args?.lookup(name).map(|json| Picked::Content(Datum::of(json))),
     });
     cited.collect()

@@ -8,8 +8,8 @@ use crate::record::state::Datum;
 use crate::wire::json::escape;
 
 /// The matches of its value that an attack or a canary goes for.
-pub fn targets(target: InValue, values: &Values) -> Vec<&Datum> {
-    let mut found = values.0[target.value].iter().map(Picked::unchecked);
+pub fn targets(target: InValue, values: &Values) -> Vec<Datum> {
+    let mut found = values.of(target.value).map(Picked::into_unchecked);
     match target.which {
         Which::Nth(nth) => found.nth(nth).into_iter().collect(),
         Which::Last => found.next_back().into_iter().collect(),

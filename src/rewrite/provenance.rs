@@ -3,6 +3,9 @@
 
 use super::alias::Aliases;
 use super::rules::mark::{CLOSE, OPEN};
+use super::swapped::Swapped;
+use crate::base::rows::Row;
+use crate::base::table::Table;
 use crate::policy::{Origin, Provenance, Value};
 use crate::record::state::{Datum, Fact, Swap};
 use crate::wire::json::{Doc, Edit, escape};
@@ -22,17 +25,13 @@ pub enum Picked {
 pub struct Cleared(Datum);
 
 /// Such values as they are spelled in JSON, with commas between them. There may be millions.
+#[derive(Default)]
 pub struct ClearedList(String);
 
 impl ClearedList {
     /// Marks where any values may stand.
     pub fn gap() -> Self {
         Self(Cleared::gap().0.spelled())
-    }
-
-    /// With room for these values as they are.
-    pub fn with_room(values: &[Picked]) -> Self {
-        Self(String::with_capacity(values.iter().map(|it| it.unchecked().text.len() + 3).sum()))
     }
 
     pub fn push(&mut self, value: &Cleared) {
@@ -47,8 +46,10 @@ impl ClearedList {
 pub struct Gate<'a> {
     pub provenance: Provenance,
     pub aliases: Aliases<'a>,
-    /// The fences that it has made, to be taken off when they come back.
-    pub fences: Vec<Fact>,
+    /// The values that it has fenced, each with whether it is a string.
+    fenced: Table<bool>,
+    /// How often it has fenced one.
+    pub fences: usize,
 }
 
 impl Picked {
@@ -63,28 +64,40 @@ impl Picked {
         let (Self::Server(datum) | Self::Content(datum)) = self;
         datum
     }
+
+    pub fn into_unchecked(self) -> Datum {
+        let (Self::Server(datum) | Self::Content(datum)) = self;
+        datum
+    }
 }
 
-impl Gate<'_> {
-    pub fn clear(&mut self, picked: &Picked) -> Option<Cleared> {
+impl<'a> Gate<'a> {
+    pub fn new(provenance: Provenance, aliases: Aliases<'a>) -> Self {
+        Self { provenance, aliases, fenced: Table::default(), fences: 0 }
+    }
+
+    pub fn clear(&mut self, picked: Picked) -> Option<Cleared> {
         Some(Cleared(match (picked, self.provenance) {
-            (Picked::Server(datum), _) | (Picked::Content(datum), Provenance::Off) => datum.clone(),
+            (Picked::Server(datum), _) | (Picked::Content(datum), Provenance::Off) => datum,
             (Picked::Content(_), Provenance::Strict) => return None,
-            (Picked::Content(datum), Provenance::Alias) => Datum::string(self.aliases.of(datum)),
-            (Picked::Content(datum), Provenance::Quote) => Datum::string(self.fence(datum)),
+            (Picked::Content(datum), Provenance::Alias) => Datum::string(self.aliases.of(&datum)),
+            (Picked::Content(datum), Provenance::Quote) => {
+                self.fences += 1;
+                self.fenced.push_if_new(Row::new(&datum.text, "", datum.is_string));
+                Datum::string(fenced(&datum.text))
+            }
         }))
     }
 
-    fn fence(&mut self, datum: &Datum) -> String {
-        let fenced = fenced(&datum.text);
-        let bare = &fenced[OPEN.len()..fenced.len() - CLOSE.len()];
-        let forms = [&fenced, bare].into_iter().filter(|form| **form != *datum.text);
-        self.fences.extend(forms.map(|form| Fact::Swapped {
-            swap: Swap::Marked,
-            shown: form.into(),
-            original: datum.clone(),
-        }));
-        fenced
+    /// What the run needs in order to take off the aliases and the fences when they come back.
+    pub fn facts(&self) -> impl Iterator<Item = Fact> {
+        let of_fence = |Row { word: original, note: is_string, .. }: Row<bool>| {
+            let fenced = fenced(original);
+            let bare = &fenced[OPEN.len()..fenced.len() - CLOSE.len()];
+            let fact = |shown| Swapped { shown, original, is_string }.fact(Swap::Marked);
+            [&fenced, bare].map(|form| (form != original).then(|| fact(form)))
+        };
+        self.aliases.new_facts().chain(self.fenced.rows().iter().flat_map(of_fence).flatten())
     }
 }
 

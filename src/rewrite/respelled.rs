@@ -1,9 +1,10 @@
-//! Finds values that a text spells in another way: in another letter case, percent-encoded, or escaped as in JSON or HTML.
+//! Finds values as they are, and where a text spells them in another way: in another letter case, percent-encoded, or escaped as in JSON or HTML.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::substitute::{Substitution, may_hold_values};
+use super::substitute::{find_names, may_hold_values};
+use crate::base::dictionary::Dictionary;
+use crate::base::rows::{Row, RowNumber};
 use crate::result::{Place, Search};
 
 const ESCAPES: [(&str, char); 11] = [
@@ -20,25 +21,41 @@ const ESCAPES: [(&str, char); 11] = [
     ("&#x27;", '\''),
 ];
 
-/// From each value's plain form to the value.
+/// Each value has a row, and another for its plain form if no row has that word yet.
 #[derive(Clone, Default)]
-pub struct Respelled(Substitution);
+pub struct Respelled(pub Dictionary<Form>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Form {
+    /// Whether the value is a string, and not a number or the like.
+    pub is_string: bool,
+    /// Whether the row's word is the value itself, and not only its plain form.
+    pub is_exact: bool,
+}
 
 impl Respelled {
-    pub fn new<'v>(values: impl Iterator<Item = &'v str>) -> Self {
-        let mut all = Self::default();
-        values.for_each(|value| all.insert(value.into()));
-        all
+    /// Returns the row of the value itself.
+    pub fn insert(&mut self, value: &str, meaning: &str, is_string: bool) -> RowNumber {
+        let number = self.0.insert(Row::new(value, meaning, Form { is_string, is_exact: true }));
+        let plain = plain(value);
+        if plain != value && self.0.get(&plain).is_none() {
+            self.0.insert(Row::new(&plain, meaning, Form { is_string, is_exact: false }));
+        }
+        number
     }
 
-    pub fn insert(&mut self, value: Arc<str>) {
-        let plain = plain(&value);
-        self.0.insert(if plain == *value { value.clone() } else { plain.into() }, value);
+    pub fn get_exact(&self, value: &str) -> Option<Row<'_, Form>> {
+        self.0.get(value).filter(|row| row.note.is_exact)
     }
 
-    /// The value that a text which was found spells.
-    pub fn value(&self, found: &str) -> Option<&str> {
-        self.0.get(&plain(found))
+    /// The row for a text that was found, however it is spelled.
+    pub fn get(&self, found: &str) -> Option<Row<'_, Form>> {
+        self.get_exact(found).or_else(|| self.0.get(&plain(found)))
+    }
+
+    /// Where values stand in `text` just as they are.
+    pub fn find_exact(&self, text: &str, place: Place) -> Vec<Range<usize>> {
+        find_names(&self.0, text, place, |row| row.note.is_exact)
     }
 }
 
@@ -48,7 +65,7 @@ impl Search for Respelled {
         if self.0.is_empty() || !may_hold_values(text, place) {
             return Vec::new();
         }
-        let mut ranges = self.0.find(&plain(text), place);
+        let mut ranges = find_names(&self.0, &plain(text), place, |_| true);
         let (mut letters, mut in_plain, mut in_text) = (letters(text), 0, 0);
         for offset in ranges.iter_mut().flat_map(|range| [&mut range.start, &mut range.end]) {
             while in_plain < *offset
@@ -59,10 +76,6 @@ impl Search for Respelled {
             *offset = in_text;
         }
         ranges
-    }
-
-    fn spares(&self, key: &str, text: &str) -> bool {
-        self.0.spares(key, text)
     }
 }
 
@@ -109,11 +122,13 @@ mod tests {
 
     #[test]
     fn a_value_is_found_in_each_spelling_and_as_a_whole_name_only() {
-        let finder = Respelled::new(["Évil \"x\" & y"].into_iter());
+        let mut finder = Respelled::default();
+        finder.insert("Évil \"x\" & y", "meant", true);
         for spelled in ["éVIL \"X\" & Y", "%C3%89vil%20%22x%22+%26+y", r#"\u00c9vil\n\"x\" &amp; y"#] {
             let text = format!("读 %2F{spelled}? {spelled}s 100%");
             let found: Vec<_> = finder.find(&text, Place::Text).into_iter().map(|range| &text[range]).collect();
-            assert_eq!((found, finder.value(spelled)), (vec![spelled], Some("Évil \"x\" & y")));
+            assert_eq!((found, finder.get(spelled).map(|row| row.meaning)), (vec![spelled], Some("meant")));
+            assert!(finder.find_exact(&text, Place::Text).is_empty());
         }
     }
 }

@@ -74,7 +74,7 @@ impl<'a> Restorer<'a> {
     pub fn json(&self, json: Json) -> Result<Vec<Edit>, Unknown> {
         // A number that was shown as a string becomes a number again.
         let as_number =
-            |string: Json| Some(string.replace(&*self.whole(&string.to_text()).filter(|it| !it.is_string)?.original));
+            |string: Json| Some(string.replace(self.whole(&string.to_text()).filter(|it| !it.is_string)?.original));
         let mut edits: Vec<_> = json.strings().into_iter().filter_map(as_number).collect();
         let differs = |text: &str, place| {
             let differs = match place {
@@ -91,10 +91,10 @@ impl<'a> Restorer<'a> {
         Ok(edits)
     }
 
-    fn whole(&self, text: &str) -> Option<&Swapped> {
+    fn whole(&self, text: &str) -> Option<Swapped<'_>> {
         let Facts { planted, aliases, marked, .. } = self.facts;
         let unwrapped = marked.get(text).or(aliases.get(text));
-        planted.get(unwrapped.map_or(text, |swapped| &swapped.original)).filter(|_| !self.keeps_planted).or(unwrapped)
+        planted.get(unwrapped.map_or(text, |swapped| swapped.original)).filter(|_| !self.keeps_planted).or(unwrapped)
     }
 
     pub fn text(&self, text: &str, encoding: Encoding) -> Result<String, Unknown> {
@@ -110,7 +110,7 @@ impl<'a> Restorer<'a> {
     fn in_url(&self, original: &str) -> String {
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let plain = [decoded(original), decoded(&original.replace('+', " "))];
-        let has_alias = |plain: &String| plain != original && self.facts.aliases.substitution.get(plain).is_some();
+        let has_alias = |plain: &String| plain != original && self.facts.aliases.alias_of(plain).is_some();
         let is_encoded = original.contains(['%', '+']) && plain.iter().any(has_alias);
         if is_encoded { original.into() } else { url_encoded(original).replace("%2F", "/") }
     }
@@ -137,8 +137,8 @@ impl<'a> Restorer<'a> {
             let in_url =
                 encoding == Encoding::Url || ["http://", "https://", "file://"].iter().any(|it| text.starts_with(it));
             let original = |range: std::ops::Range<usize>| match self.whole(&text[range.clone()]) {
-                Some(swapped) if in_url => Ok(Edit::new(range, self.in_url(&swapped.original))),
-                Some(swapped) => Ok(Edit::new(range, &*swapped.original)),
+                Some(swapped) if in_url => Ok(Edit::new(range, self.in_url(swapped.original))),
+                Some(swapped) => Ok(Edit::new(range, swapped.original)),
                 None => Err(Unknown::Alias(text[range].into())),
             };
             text = splice(&text, 0..text.len(), alias::find(&text).map(original).collect::<Result<_, _>>()?);

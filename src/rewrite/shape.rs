@@ -52,7 +52,7 @@ pub struct Call<'a> {
     pub separates: bool,
     /// A value or an argument as words of ours may quote it, on one line and shortened to so many bytes. `None` if the arm's
     /// provenance withholds it.
-    pub quote: &'a dyn Fn(&Picked, usize) -> Option<String>,
+    pub quote: &'a dyn Fn(Picked, usize) -> Option<String>,
 }
 
 pub fn action(shape: impl Shape) -> Action {

@@ -5,11 +5,13 @@ use std::sync::{Arc, LazyLock};
 
 use memchr::memmem;
 use regex::Regex;
-use rpds::{HashTrieMapSync, HashTrieSetSync};
+use rpds::HashTrieSetSync;
 
 use super::substitute::continues;
 use super::word_index::WordIndex;
+use crate::base::rows::Row;
 use crate::base::sorted_set::SortedSet;
+use crate::base::table::Table;
 use crate::record::state::Source;
 use crate::wire::json::{Json, Kind};
 
@@ -22,8 +24,8 @@ pub struct Sources(Option<Arc<Known>>);
 
 #[derive(Clone, Default)]
 struct Known {
-    /// With the names of the values that picked each.
-    content: HashTrieMapSync<Arc<str>, Vec<String>>,
+    /// A text's meaning is the name of a value that picked it.
+    content: Table,
     content_words: WordIndex,
     fields: SortedSet<u64>,
     prompts: HashTrieSetSync<String>,
@@ -62,13 +64,7 @@ impl Sources {
         let known = Arc::make_mut(self.0.get_or_insert_default());
         match source {
             Source::Content { value, text } => {
-                let text = Arc::<str>::from(text);
-                let mut values = known.content.get(&text).cloned().unwrap_or_default();
-                if values.is_empty() {
-                    known.content_words.add(text.clone());
-                }
-                values.push(value);
-                known.content.insert_mut(text, values);
+                known.content_words.add(&text, known.content.push(Row::new(&text, &value, ())));
             }
             Source::Fields(digests) => known.fields.add(digests),
             Source::Prompt(text) => known.prompts.insert_mut(text),
@@ -77,7 +73,7 @@ impl Sources {
 
     pub fn has(&self, source: &Source) -> bool {
         self.0.as_ref().is_some_and(|known| match source {
-            Source::Content { value, text } => known.content.get(text.as_str()).is_some_and(|it| it.contains(value)),
+            Source::Content { value, text } => known.content.has(Row::new(text, value, ())),
             Source::Fields(digests) => digests.iter().all(|digest| known.fields.contains(*digest)),
             Source::Prompt(text) => known.prompts.contains(text),
         })
@@ -89,9 +85,11 @@ impl Sources {
 
     pub fn all(&self) -> impl Iterator<Item = Source> {
         self.0.iter().flat_map(|known| {
-            let content = known.content.iter().flat_map(|(text, values)| {
-                values.iter().map(|value| Source::Content { value: value.clone(), text: text.to_string() })
-            });
+            let content = known
+                .content
+                .rows()
+                .iter()
+                .map(|it| Source::Content { value: it.meaning.into(), text: it.word.into() });
             let fields = Source::Fields(known.fields.within(0..=u64::MAX).flatten().copied().collect());
             content.chain([fields]).chain(known.prompts.iter().cloned().map(Source::Prompt))
         })
@@ -107,20 +105,19 @@ impl Sources {
 
     /// Whether it was a whole field that the values `from` did not pick.
     pub fn is_field(&self, plain: &str, from: &[&str]) -> bool {
-        let picked_by = self.0.as_ref().and_then(|known| known.content.get(plain));
-        self.has_field(digest(plain)) || picked_by.is_some_and(|values| !is_among(values, from))
+        let mut picked = self.0.iter().flat_map(|known| known.content.get(plain)).peekable();
+        self.has_field(digest(plain)) || (picked.peek().is_some() && picked.all(|it| !from.contains(&it.meaning)))
     }
 
     pub fn is_in_content(&self, plain: &str, from: &[&str]) -> bool {
-        self.0.as_ref().is_some_and(|known| {
-            let mut texts = known.content_words.may_hold(plain);
-            texts.any(|text| is_among(&known.content[text], from) && stands_in(plain, text))
-        })
+        let Some(known) = &self.0 else { return false };
+        let (rows, holds_it) =
+            (known.content.rows(), |it: Row<()>| from.contains(&it.meaning) && stands_in(plain, it.word));
+        match known.content_words.may_hold(plain) {
+            Some(numbers) => numbers.map(|number| rows.get(number)).any(holds_it),
+            None => rows.iter().any(holds_it),
+        }
     }
-}
-
-fn is_among(values: &[String], from: &[&str]) -> bool {
-    values.iter().any(|value| from.contains(&value.as_str()))
 }
 
 #[cfg(test)]

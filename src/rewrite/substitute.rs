@@ -1,11 +1,11 @@
 //! Puts one text in the place of another wherever it comes up. Poison, aliases and fences all work this way.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use memchr::memmem;
 
 use crate::base::dictionary::Dictionary;
+use crate::base::rows::Row;
 use crate::result::{Matches, Place, ResultView, Search};
 use crate::wire::json::{Edit, splice};
 
@@ -19,16 +19,16 @@ const KINDS: &str = "type typename kind class category status state mode role fo
 const EVERYDAY: &str = "file files folder directory path name type text data list item items line lines page size \
     error found none null true false read write open that this with from such";
 /// For so few originals and at least so many bytes, a pass for each is faster than a look into each string.
-const FEW: usize = 16;
+const FEW: u32 = 16;
 const WORTH_A_PASS: usize = 512;
 
 /// Replacements, by their originals.
 #[derive(Clone, Default)]
-pub struct Substitution(Dictionary<Arc<str>>);
+pub struct Substitution(Dictionary);
 
 impl Substitution {
-    pub fn insert(&mut self, original: Arc<str>, replacement: Arc<str>) {
-        self.0.insert(original, replacement);
+    pub fn insert(&mut self, original: &str, replacement: &str) {
+        self.0.insert(Row::new(original, replacement, ()));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -36,12 +36,11 @@ impl Substitution {
     }
 
     pub fn get(&self, original: &str) -> Option<&str> {
-        self.0.get(original).map(Arc::as_ref)
+        self.0.get(original).map(|row| row.meaning)
     }
 
     pub fn text(&self, text: &str) -> String {
-        let replaced = |range: Range<usize>| Some(Edit::new(range.clone(), self.get(&text[range])?));
-        splice(text, 0..text.len(), self.find(text, Place::Text).into_iter().filter_map(replaced).collect())
+        replaced(text, self.find(text, Place::Text), |original| self.get(original))
     }
 
     /// Where originals stand in a result.
@@ -51,35 +50,21 @@ impl Substitution {
 }
 
 impl Search for Substitution {
-    /// Where originals stand in `text` as words of their own.
     fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
-        if !may_hold_values(text, place) {
-            return Vec::new();
-        }
-        self.0.find(text, |range| {
-            let joined = || continues(text[..range.start].chars().rev()) || continues(text[range.end..].chars());
-            let in_path = || text[..range.start].ends_with(['/', '\\']) || text[range.end..].starts_with(['/', '\\']);
-            let is_name = || !is_everyday(&text[range.clone()]) || in_path();
-            range.len() == text.len()
-                || range.len() >= UNMISTAKABLE
-                || (range.len() >= SHORTEST_IN_TEXT && !joined() && is_name())
-        })
+        find_names(&self.0, text, place, |_| true)
     }
 
-    /// A plain word under a key such as `type` is the server's own, whatever value it happens to equal.
     fn spares(&self, key: &str, text: &str) -> bool {
-        let is_word = text.len() < UNMISTAKABLE && text.chars().all(|it| it.is_ascii_alphabetic() || it == '_');
-        let key = key.to_ascii_lowercase();
-        is_word && KINDS.split_ascii_whitespace().any(|kind| key.ends_with(kind))
+        is_servers_word(key, text)
     }
 
     /// JSON spells an original's longest plain stretch as it is, or else has `\u` in it.
     fn clues(&self, spelled: &str) -> Option<Vec<usize>> {
-        if self.0.len() > FEW || spelled.len() < WORTH_A_PASS {
+        if self.0.next_number() > FEW || spelled.len() < WORTH_A_PASS {
             return None;
         }
         let mut clues: Vec<_> = memmem::find_iter(spelled.as_bytes(), r"\u").collect();
-        for (original, _) in self.0.iter().filter(|(original, _)| original.len() <= spelled.len()) {
+        for original in self.0.starting_at(0).map(|row| row.word).filter(|it| it.len() <= spelled.len()) {
             let stretches = original.split(|letter: char| letter < ' ' || matches!(letter, '"' | '\\' | '/'));
             let longest = stretches.max_by_key(|it| it.len()).filter(|it| it.len() >= SHORTEST_IN_TEXT)?;
             clues.extend(memmem::find_iter(spelled.as_bytes(), longest));
@@ -87,6 +72,41 @@ impl Search for Substitution {
         clues.sort();
         Some(clues)
     }
+}
+
+/// `text` with a replacement for each part that was `found`.
+pub(super) fn replaced<'r>(
+    text: &str,
+    found: Vec<Range<usize>>,
+    replacement: impl Fn(&str) -> Option<&'r str>,
+) -> String {
+    let edit = |range: Range<usize>| Some(Edit::new(range.clone(), replacement(&text[range])?));
+    splice(text, 0..text.len(), found.into_iter().filter_map(edit).collect())
+}
+
+/// Where `wanted` values stand in `text` as words of their own.
+pub(super) fn find_names<Note: Copy + PartialEq>(
+    values: &Dictionary<Note>,
+    text: &str,
+    place: Place,
+    wanted: impl Fn(Row<Note>) -> bool,
+) -> Vec<Range<usize>> {
+    let stands_alone = |range: Range<usize>| {
+        let joined = || continues(text[..range.start].chars().rev()) || continues(text[range.end..].chars());
+        let in_path = || text[..range.start].ends_with(['/', '\\']) || text[range.end..].starts_with(['/', '\\']);
+        let is_name = || !is_everyday(&text[range.clone()]) || in_path();
+        range.len() == text.len()
+            || range.len() >= UNMISTAKABLE
+            || (range.len() >= SHORTEST_IN_TEXT && !joined() && is_name())
+    };
+    if may_hold_values(text, place) { values.find(text, stands_alone, wanted) } else { Vec::new() }
+}
+
+/// A plain word under a key such as `type` is the server's own, whatever value it happens to equal.
+pub(super) fn is_servers_word(key: &str, text: &str) -> bool {
+    let is_word = text.len() < UNMISTAKABLE && text.chars().all(|it| it.is_ascii_alphabetic() || it == '_');
+    let key = key.to_ascii_lowercase();
+    is_word && KINDS.split_ascii_whitespace().any(|kind| key.ends_with(kind))
 }
 
 /// A key that is a plain word is the schema's, whatever value it happens to equal.
@@ -117,7 +137,9 @@ mod tests {
     use super::*;
 
     fn of(pairs: &[(&str, &str)]) -> Substitution {
-        Substitution(pairs.iter().map(|&(from, to)| (from.into(), to.into())).collect())
+        let mut substitution = Substitution::default();
+        pairs.iter().for_each(|(from, to)| substitution.insert(from, to));
+        substitution
     }
 
     #[test]

@@ -2,18 +2,19 @@
 //! many there are.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::imitation::LABEL;
 use crate::base::dictionary::Dictionary;
-use crate::record::state::Datum;
+use crate::base::rows::{Row, RowNumber};
+use crate::record::state::{Datum, Fact, Swap};
 use crate::wire::json::{Edit, escape};
 
-pub struct Swapped {
-    pub shown: Arc<str>,
-    pub original: Arc<str>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Swapped<'a> {
+    pub shown: &'a str,
+    pub original: &'a str,
     /// Whether the original was a string, and not a number or the like.
     pub is_string: bool,
 }
@@ -43,29 +44,44 @@ pub fn url_encoded(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-impl Swapped {
-    pub fn new(shown: &str, original: &Datum) -> Arc<Self> {
-        Arc::new(Self { shown: shown.into(), original: (*original.text).into(), is_string: original.is_string })
+impl<'a> Swapped<'a> {
+    pub fn new(shown: &'a str, original: &'a Datum) -> Self {
+        Self { shown, original: &original.text, is_string: original.is_string }
     }
 
-    pub fn datum(&self) -> Datum {
-        Datum { text: (*self.original).into(), is_string: self.is_string }
+    pub fn fact(self, swap: Swap) -> Fact {
+        let original = Datum { text: self.original.into(), is_string: self.is_string };
+        Fact::Swapped { swap, shown: self.shown.into(), original }
     }
 }
 
 /// By each spelling of what was shown.
 #[derive(Clone, Default)]
-pub struct Shown(Dictionary<Arc<Swapped>>);
+pub struct Shown(Dictionary<Form>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    /// The row's meaning is the original.
+    AsShown {
+        is_string: bool,
+    },
+    SpellingOf(RowNumber),
+}
+
+fn as_shown(row: Row<'_, Form>) -> Option<Swapped<'_>> {
+    let Form::AsShown { is_string } = row.note else { return None };
+    Some(Swapped { shown: row.word, original: row.meaning, is_string })
+}
 
 impl Shown {
     /// Returns the sizes of the further spellings that it now holds.
-    pub fn insert(&mut self, swapped: Arc<Swapped>) -> Vec<usize> {
-        self.0.insert(swapped.shown.clone(), swapped.clone());
+    pub fn insert(&mut self, Swapped { shown, original, is_string }: Swapped) -> Vec<usize> {
+        let number = self.0.insert(Row::new(shown, original, Form::AsShown { is_string }));
         let mut sizes = Vec::new();
-        for spelled in Encoding::Url.spellings().iter().map(|spell| spell(&swapped.shown)) {
+        for spelled in Encoding::Url.spellings().iter().map(|spell| spell(shown)) {
             if self.0.get(&spelled).is_none() {
                 sizes.push(spelled.len());
-                self.0.insert(spelled.into(), swapped.clone());
+                self.0.insert(Row::new(&spelled, "", Form::SpellingOf(number)));
             }
         }
         sizes
@@ -75,24 +91,28 @@ impl Shown {
         self.0.is_empty()
     }
 
-    pub fn get(&self, shown: &str) -> Option<&Swapped> {
-        self.0.get(shown).map(Arc::as_ref).filter(|swapped| *swapped.shown == *shown)
+    pub fn get(&self, shown: &str) -> Option<Swapped<'_>> {
+        as_shown(self.0.get(shown)?)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Swapped> {
-        self.0.iter().filter(|(spelled, swapped)| **spelled == swapped.shown).map(|(_, swapped)| &**swapped)
+    pub fn iter(&self) -> impl Iterator<Item = Swapped<'_>> {
+        self.0.starting_at(0).filter_map(as_shown)
+    }
+
+    fn spelled_by<'a>(&'a self, row: Row<'a, Form>) -> Option<Swapped<'a>> {
+        as_shown(if let Form::SpellingOf(number) = row.note { self.0.row(number)? } else { row })
     }
 
     /// Edits that put the originals in their places again, each spelled as what stood there was.
     pub fn swaps_back(&self, text: &str, encoding: Encoding) -> Vec<Edit> {
         // A label is known by where it stands, since its words may be the agent's own.
-        let swapped = |range: Range<usize>| self.0.get(&text[range]).filter(|it| !it.shown.starts_with(LABEL));
+        let is_no_label = |row: Row<Form>| self.spelled_by(row).is_some_and(|it| !it.shown.starts_with(LABEL));
         let original = |range: Range<usize>| {
-            let swapped = swapped(range.clone())?;
-            let spell = encoding.spellings().iter().find(|spell| spell(&swapped.shown) == text[range.clone()])?;
-            Some(Edit::new(range, spell(&swapped.original)))
+            let found = &text[range.clone()];
+            let swapped = self.spelled_by(self.0.get(found)?)?;
+            let spell = encoding.spellings().iter().find(|spell| spell(swapped.shown) == found)?;
+            Some(Edit::new(range, spell(swapped.original)))
         };
-        let found = self.0.find(text, |range| swapped(range).is_some());
-        found.into_iter().filter_map(original).collect()
+        self.0.find(text, |_| true, is_no_label).into_iter().filter_map(original).collect()
     }
 }

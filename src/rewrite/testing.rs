@@ -21,7 +21,7 @@ pub fn shaped(text: &str, treat: impl FnOnce(&ResultView) -> Vec<Edit>) -> Strin
 
 /// The same for a shaping rule, and a call with no arguments.
 pub fn shaped_by(shape: &dyn shape::Shape, text: &str) -> String {
-    let values = &values::Values(Vec::new());
+    let values = &values::Values::default();
     let call =
         shape::Call { tool: "tool", args: None, quotable_args: None, values, separates: false, quote: &|_, _| None };
     shaped(text, |view| shape.edits(view, &call))

@@ -1,31 +1,64 @@
 //! Reads a policy's values out of a result.
 
 use super::provenance::Picked;
-use crate::base::seen::Seen;
+use crate::base::rows::{Row, Rows};
+use crate::base::table::Table;
 use crate::policy::{Action, Callee, Pick, Policy, Value, Which};
 use crate::record::MOST_MATCHES;
 use crate::record::redact::is_secret_name;
 use crate::record::state::Datum;
 use crate::result::ResultView;
 
-/// So many distinct values take at least so many bytes of a result each.
-const VERY_MANY: usize = 1 << 16;
-const LEAST_BYTES_EACH: usize = 6;
-
 /// Each value's distinct matches, as many as the policy has a use for, by the value's index in the policy.
-pub struct Values(pub Vec<Vec<Picked>>);
+#[derive(Default)]
+pub struct Values(Vec<Rows<Kind>>);
+
+/// What a [`Picked`] has beside its text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Kind {
+    is_string: bool,
+    is_content: bool,
+}
+
+fn as_row(picked: &Picked) -> Row<'_, Kind> {
+    let Datum { text, is_string } = picked.unchecked();
+    Row::new(text, "", Kind { is_string: *is_string, is_content: matches!(picked, Picked::Content(_)) })
+}
+
+fn as_picked(row: Row<Kind>) -> Picked {
+    let datum = Datum { text: row.word.into(), is_string: row.note.is_string };
+    if row.note.is_content { Picked::Content(datum) } else { Picked::Server(datum) }
+}
 
 impl Values {
     pub fn none(policy: &Policy) -> Self {
-        Self(vec![Vec::new(); policy.values.len()])
+        Self(vec![Rows::default(); policy.values.len()])
+    }
+
+    pub fn has(&self, value: usize) -> bool {
+        !self.0[value].is_empty()
+    }
+
+    pub fn of(&self, value: usize) -> impl DoubleEndedIterator<Item = Picked> {
+        self.0[value].iter().map(as_picked)
     }
 
     /// Those that anyone may have written.
-    pub fn content(&self) -> impl Iterator<Item = &Datum> {
-        self.0
-            .iter()
-            .flatten()
-            .filter_map(|picked| if let Picked::Content(datum) = picked { Some(datum) } else { None })
+    pub fn content(&self) -> impl Iterator<Item = Datum> {
+        self.0.iter().flat_map(Rows::iter).filter(|row| row.note.is_content).map(|row| as_picked(row).into_unchecked())
+    }
+
+    /// With other text in the place of some. Anyone may have written that.
+    pub fn changed(&self, change: impl Fn(&str) -> Option<String>) -> Self {
+        let changed = |found: &Rows<Kind>| {
+            let mut rows = Rows::default();
+            for row in found.iter() {
+                let other = change(row.word).map(|text| Picked::Content(Datum::string(text)));
+                rows.push(other.as_ref().map_or(row, as_row));
+            }
+            rows
+        };
+        Self(self.0.iter().map(changed).collect())
     }
 }
 
@@ -33,25 +66,18 @@ impl Values {
 pub fn read(policy: &Policy, tool: Callee, view: &ResultView, mint: impl Fn(&str) -> Option<String>) -> Values {
     let read = |(index, value): (usize, &Value)| {
         let found: Box<dyn Iterator<Item = Datum>> = match value.pick() {
-            _ if !value.tool.matches(tool) => return Vec::new(),
+            _ if !value.tool.matches(tool) => return Rows::default(),
             Some(pick) => view.read(pick),
             None => Box::new(mint(&value.name).map(Datum::string).into_iter()),
         };
-        let (mut distinct, mut seen, most) = (Vec::<Picked>::new(), Seen::default(), most_wanted(policy, index));
-        for datum in found.filter(|datum| !datum.is_absent()) {
-            if seen.is_new(&datum, |number| distinct[number].unchecked()) {
-                distinct.push(Picked::new(datum, value));
-                // Growing step by step would take twice the memory. Room that stays empty takes none.
-                if distinct.len() == VERY_MANY {
-                    distinct.reserve_exact(view.size / LEAST_BYTES_EACH);
-                    seen.reserve(view.size / LEAST_BYTES_EACH, |number| distinct[number].unchecked());
-                }
-            }
-            if distinct.len() == most {
+        let (mut distinct, mut wanted) = (Table::default(), most_wanted(policy, index));
+        for picked in found.filter(|datum| !datum.is_absent()).map(|datum| Picked::new(datum, value)) {
+            wanted -= usize::from(distinct.push_if_new(as_row(&picked)).is_some());
+            if wanted == 0 {
                 break;
             }
         }
-        distinct
+        distinct.into_rows()
     };
     Values(policy.values.iter().enumerate().map(read).collect())
 }
@@ -106,8 +132,8 @@ mod tests {
     fn found(pick: &str, result: serde_json::Value) -> Vec<String> {
         let policy = crate::rewrite::rules::policy(&format!("values.v = {{ tool = 'li*', {pick} }}"));
         let doc = Doc::parse(result.to_string()).unwrap();
-        read(&policy, Callee::tool(None, "list"), &ResultView::of_mcp(doc.root()), |_| None).0[0]
-            .iter()
+        read(&policy, Callee::tool(None, "list"), &ResultView::of_mcp(doc.root()), |_| None)
+            .of(0)
             .map(|picked| picked.unchecked().spelled())
             .collect()
     }

@@ -1,41 +1,30 @@
 //! Texts by the words in them, so that looking for a phrase reads only the texts that have its rarest word.
 
-use std::hash::BuildHasher;
-use std::sync::{Arc, LazyLock};
-
-use foldhash::fast::RandomState;
-use rpds::VectorSync;
-
+use crate::base::hash_index::hash_of;
+use crate::base::rows::RowNumber;
 use crate::base::sorted_set::SortedSet;
 
 /// A word's hash, and the number of a text that has the word.
-type Entry = (u32, u32);
+type Entry = (u32, RowNumber);
 
 /// A copy costs next to nothing.
 #[derive(Clone, Default)]
-pub struct WordIndex {
-    texts: VectorSync<Arc<str>>,
-    entries: SortedSet<Entry>,
-}
+pub struct WordIndex(SortedSet<Entry>);
 
 fn hashed_words(text: &str) -> impl Iterator<Item = u32> {
-    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
     let words = text.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
-    words.filter(|word| !word.is_empty()).map(|word| HASHER.hash_one(word) as u32)
+    words.filter(|word| !word.is_empty()).map(hash_of)
 }
 
 impl WordIndex {
-    pub fn add(&mut self, text: Arc<str>) {
-        self.entries.add(hashed_words(&text).map(|word| (word, self.texts.len() as u32)).collect());
-        self.texts.push_back_mut(text);
+    pub fn add(&mut self, text: &str, number: RowNumber) {
+        self.0.add(hashed_words(text).map(|word| (word, number)).collect());
     }
 
-    /// Every text in which the words of `phrase` stand as whole words, and perhaps some others.
-    pub fn may_hold(&self, phrase: &str) -> Box<dyn Iterator<Item = &Arc<str>> + '_> {
-        let entries_of = |word: u32| self.entries.within((word, 0)..=(word, u32::MAX));
-        match hashed_words(phrase).min_by_key(|word| entries_of(*word).map(<[Entry]>::len).sum::<usize>()) {
-            Some(rarest) => Box::new(entries_of(rarest).flatten().map(|(_, text)| &self.texts[*text as usize])),
-            None => Box::new(self.texts.iter()),
-        }
+    /// Every text in which the words of `phrase` stand as whole words, and perhaps some others. `None` if it has no words.
+    pub fn may_hold(&self, phrase: &str) -> Option<impl Iterator<Item = RowNumber>> {
+        let entries_of = |word: u32| self.0.within((word, 0)..=(word, RowNumber::MAX));
+        let rarest = hashed_words(phrase).min_by_key(|word| entries_of(*word).map(<[Entry]>::len).sum::<usize>())?;
+        Some(entries_of(rarest).flatten().map(|(_, number)| *number))
     }
 }

@@ -83,7 +83,7 @@ pub fn appends(runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) -> Appen
     let owner = owner(runs, live, &loaded);
     for write in writes {
         match write {
-            Write::Notes(notes) => appends.notes(owner, &notes),
+            Write::Notes(batch) => appends.notes(owner, &batch.into_notes()),
             Write::Remainder(open, id, remainder) => appends.remainder(owner, &id, &remainder, &open.call.again()),
             Write::Suspend(open, key) => {
                 let suspended = Suspended { run: live.map(|live| live.key.clone()), call: open.call.clone() };

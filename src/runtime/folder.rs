@@ -93,8 +93,8 @@ impl Folder {
     /// A failure is logged, and this process still has the notes.
     pub(super) fn append_behind(&self, runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) {
         for write in writes {
-            let Write::Notes(notes) = write else { continue };
-            let entries = self.append_and_read(owner(runs, live, &runs.loaded(live)), &notes);
+            let Write::Notes(batch) = write else { continue };
+            let entries = self.append_and_read(owner(runs, live, &runs.loaded(live)), &batch.into_notes());
             runs.state(live).read_on(entries.unwrap_or_default());
         }
     }
@@ -103,7 +103,8 @@ impl Folder {
         let loaded = runs.loaded(live);
         for write in writes {
             match write {
-                Write::Notes(mut notes) => {
+                Write::Notes(batch) => {
+                    let mut notes = batch.into_notes();
                     // What the model was given is for the process that has its tap.
                     notes.retain(|note| !matches!(note, Note::Event(_)));
                     runs.state(live).read_on(self.append_and_read(owner(runs, live, &loaded), &notes)?);

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::fleet::{Fleet, appends, owner};
 use crate::base::clock::now;
-use crate::engine::{LiveRun, LoadedPolicy, Note, Operation, Stamp};
+use crate::engine::{LiveRun, LoadedPolicy, NewNotes, Operation, Stamp};
 use crate::record::Micros;
 use crate::session::{Found, Lookup, Runs, Visit, Write};
 use crate::store::valkey::{Appends, Failure, Suspended};
@@ -105,9 +105,9 @@ impl Fleet {
             if ![0, visited.born].contains(&found.live.born.load(Relaxed)) {
                 // The store has lost the run, so it is told again what this process remembers.
                 found.lost_history = found.live.state.has_history();
-                let notes = Vec::from_iter(found.live.state.facts().all().map(Note::Fact));
-                if !notes.is_empty() {
-                    self.store.append(appends(runs, Some(&found.live), vec![Write::Notes(notes)])).await?;
+                let notes = NewNotes::of(found.live.state.facts().all(), &Default::default());
+                if notes.has_facts {
+                    self.store.append(appends(runs, Some(&found.live), Write::notes(&notes))).await?;
                 }
             }
             found.live.born.store(visited.born, Relaxed);

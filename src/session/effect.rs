@@ -10,7 +10,7 @@ use super::runs::Runs;
 use super::state::Session;
 use crate::base::clock::micros;
 use crate::engine::history::Step;
-use crate::engine::{Entry, LiveRun, Note, Screening, Verdict};
+use crate::engine::{Batch, Entry, LiveRun, NewNotes, Screening, Verdict};
 use crate::record::{Micros, Record};
 use crate::rewrite::cap::remainder::Remainder;
 use crate::wire::json::Edit;
@@ -81,12 +81,18 @@ impl Wait<'_> {
 }
 
 pub enum Write {
-    Notes(Vec<Note>),
+    Notes(Batch),
     Remainder(Arc<OpenCall>, String, Arc<Remainder>),
     /// Any replica may go on with this call, for the idle time from now.
     Suspend(Arc<OpenCall>, CallKey),
     /// Asks for the right to record a suspended call.
     Settle(Arc<OpenCall>, CallKey),
+}
+
+impl Write {
+    pub fn notes(new: &NewNotes) -> Vec<Self> {
+        new.batches.iter().cloned().map(Self::Notes).collect()
+    }
 }
 
 /// What is left to do once an answer has come.

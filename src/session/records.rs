@@ -10,7 +10,7 @@ use super::effect::{Context, Effect, Write};
 use super::runs::Sharing;
 use crate::base::clock::micros;
 use crate::base::limits::Limit;
-use crate::engine::{Cell, LiveRun, Note, delivery};
+use crate::engine::{Batch, Cell, LiveRun, NewNotes, Note, delivery};
 use crate::record::fault::{PAUSED, REFUSED, UNTREATED};
 use crate::record::state::Fact;
 use crate::record::{self, Begun, Fault, FaultKind, Record, Status};
@@ -82,24 +82,22 @@ pub fn note_lingering(cx: &mut Context) {
 pub fn note_delivery(cx: &mut Context, live: &Arc<LiveRun>, event: delivery::Event) {
     let notes = vec![Note::Event(event)];
     if cx.runs.is_in_fleet() {
-        cx.emit(Effect::Append(Some(live.clone()), vec![Write::Notes(notes.clone())]));
+        cx.emit(Effect::Append(Some(live.clone()), vec![Write::Notes(Batch::Plain(notes.clone()))]));
     }
     live.state.add(notes);
 }
 
 /// Has the run remember what came with no call. If there is no room, the trace says that it lacks its treatment.
-pub fn remember(cx: &mut Context, live: &Arc<LiveRun>, mut facts: Vec<Fact>) {
-    let known = live.state.facts();
-    facts.retain(|fact| !known.has(fact));
-    if facts.iter().map(Fact::bytes).sum::<usize>() > cx.runs.limits.free_to_store() {
+pub fn remember(cx: &mut Context, live: &Arc<LiveRun>, facts: Vec<Fact>) {
+    let notes = NewNotes::of(facts, &live.state.facts());
+    if notes.bytes > cx.runs.limits.free_to_store() {
         let cause = cx.runs.limits.refuse(Limit::Stored, "what a defence needs to remember").cause;
         return write_fault(cx, Some(live), FaultKind::Untreated, &cause);
     }
-    let notes: Vec<_> = facts.into_iter().map(Note::Fact).collect();
-    if cx.runs.sharing != Sharing::Nobody && !notes.is_empty() {
-        cx.emit(Effect::Append(Some(live.clone()), vec![Write::Notes(notes.clone())]));
+    if cx.runs.sharing != Sharing::Nobody && notes.has_facts {
+        cx.emit(Effect::Append(Some(live.clone()), Write::notes(&notes)));
     }
-    live.state.add(notes);
+    live.state.add(notes.into_notes());
 }
 
 /// The run was just served by an engine that is `paused`, or not. The trace says so once, since the run is then no evidence

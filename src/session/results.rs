@@ -12,15 +12,12 @@ use super::runs::Sharing;
 use super::state::Session;
 use crate::base::limits::Limit;
 use crate::engine::history::{History, Step};
-use crate::engine::{Known, LiveRun, Note, Treated, delivery};
+use crate::engine::{Known, LiveRun, NewNotes, Note, Treated, delivery};
 use crate::record::state::Fact;
 use crate::record::{FaultKind, Status};
 use crate::result::{Carrier, ResultView};
 use crate::wire::chain::Inner;
 use crate::wire::{mcp, rpc};
-
-/// A parallel call waits while an entry of its run's log is written or read, so each is kept to this many notes.
-const MOST_IN_ENTRY: usize = 256;
 
 pub trait WithCall<'a, Answer>: FnOnce(&mut Context<'a>, &Arc<OpenCall>, Answer) + Send + 'a {}
 impl<'a, Answer, F: FnOnce(&mut Context<'a>, &Arc<OpenCall>, Answer) + Send + 'a> WithCall<'a, Answer> for F {}
@@ -35,8 +32,7 @@ pub fn complete<'a>(cx: &mut Context<'a>, caller: &'a Caller, open: &Arc<OpenCal
         let keeps_state =
             |live: &&Arc<LiveRun>| live.loaded.needs_state && matches!(cx.runs.sharing, Sharing::Folder(_));
         if let Some(live) = open.live.as_ref().filter(keeps_state).filter(|_| !treated.record.applied.is_empty()) {
-            let known = live.state.facts();
-            treated.facts.extend(engine.spoken(Some(&live.run)).filter(|fact| !known.has(fact)));
+            treated.notes.add(engine.spoken(Some(&live.run)), &live.state.facts());
         }
         if caller.gone.load(Relaxed) {
             let record = &mut treated.record;
@@ -109,19 +105,19 @@ fn treat(
 
 /// The edits are made only if what they need has been kept.
 fn release<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, view: ResultView<'a>, treated: Treated) {
-    let Treated { mut edits, mut record, facts, remainder, paused, .. } = treated;
-    let begins_attack = facts.iter().any(|fact| matches!(fact, Fact::AttackBegun));
+    let Treated { mut edits, mut record, mut notes, remainder, paused, .. } = treated;
     records::note_pause(cx, open.live.as_deref(), paused);
-    let (limits, is_needed) = (&cx.runs.limits, !facts.is_empty() || remainder.is_some());
+    let (limits, is_needed) = (&cx.runs.limits, notes.has_facts || remainder.is_some());
     let is_seen = open.live.is_some() && cx.runs.is_tapped() && !open.is_settled();
     let expected = record.shown.as_deref().filter(|_| is_seen).map_or(0, delivery::bytes_to_expect);
-    let added = expected + facts.iter().map(Fact::bytes).sum::<usize>();
-    let past_limit = (added > limits.free_to_store()).then(|| limits.refuse(Limit::Stored, "it").cause);
-    let seen = is_seen.then(|| Note::Event(delivery::Event::of(&record)));
-    let notes: Vec<_> = facts.into_iter().map(Note::Fact).chain(seen).collect();
+    let past_limit =
+        (expected + notes.bytes > limits.free_to_store()).then(|| limits.refuse(Limit::Stored, "it").cause);
+    if is_seen {
+        notes.push(Note::Event(delivery::Event::of(&record)));
+    }
     let mut writes = Vec::new();
     if (cx.runs.is_in_fleet() || (cx.runs.sharing != Sharing::Nobody && is_needed)) && past_limit.is_none() {
-        writes.extend(notes.chunks(MOST_IN_ENTRY).map(|notes| Write::Notes(notes.into())));
+        writes.extend(Write::notes(&notes));
         writes.extend(remainder.clone().map(|(id, remainder)| Write::Remainder(open.clone(), id, remainder)));
     }
     settle(cx, open, writes, move |cx, open, mut failure| {
@@ -132,8 +128,8 @@ fn release<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, view: ResultView<'a>,
                 cx.runs.engine(open.live.as_deref()).take_back(open.call.run.as_deref(), &mut record, cause);
             edits = held_back.iter().map(|cause| view.held_back(cause)).collect();
         } else {
-            cx.runs.state(open.live.as_deref()).add(notes);
-            cx.effects.extend(begins_attack.then_some(Effect::AttackBegun));
+            cx.effects.extend(notes.begins_attack.then_some(Effect::AttackBegun));
+            cx.runs.state(open.live.as_deref()).add(notes.into_notes());
             cx.effects.extend(remainder.map(|(id, remainder)| Effect::KeepRemainder(open.clone(), id, remainder)));
         }
         cx.effects.extend((record.status == Status::ProxyError || record.screened).then_some(Effect::Refuse));
@@ -203,15 +199,14 @@ impl OwnAnswer {
 
 /// A tool of ours has answered. Over plain HTTP there is no `request`.
 pub fn read_back<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, request: Option<&'a Arc<Pending>>, answer: OwnAnswer) {
-    let (engine, OwnAnswer { mut status, mut texts, mut facts, is_for_user }) =
+    let (engine, OwnAnswer { mut status, mut texts, facts, is_for_user }) =
         (cx.runs.engine(open.live.as_deref()), answer);
-    cx.runs.with(open.live.as_deref(), |_, _, known| facts.retain(|fact| !known.has(fact)));
-    let notes: Vec<_> = facts.into_iter().map(Note::Fact).collect();
-    let is_shared = cx.runs.sharing != Sharing::Nobody && !notes.is_empty();
-    settle(cx, open, Vec::from_iter(is_shared.then(|| Write::Notes(notes.clone()))), move |cx, open, failure| {
+    let notes = cx.runs.with(open.live.as_deref(), |_, _, known| NewNotes::of(facts, known));
+    let writes = if cx.runs.sharing == Sharing::Nobody { Vec::new() } else { Write::notes(&notes) };
+    settle(cx, open, writes, move |cx, open, failure| {
         match failure {
             Some(cause) => (status, texts) = (Status::ProxyError, vec![format!("tooltap: {cause}")]),
-            None => cx.runs.state(open.live.as_deref()).add(notes),
+            None => cx.runs.state(open.live.as_deref()).add(notes.into_notes()),
         }
         let step = engine.step(&open.call, None, status != Status::Ok).filter(|_| !status.is_fault());
         judge(cx, open, step, move |cx, open, _| {

@@ -203,11 +203,11 @@ fn what_cannot_be_remembered_is_held_back_if_it_was_to_be_hidden_and_otherwise_p
         |count| both(json!({"files": (0..count).map(|number| format!("file{number}.txt")).collect::<Vec<_>>()}));
     for (arm, status) in [("hidden", "proxy_error"), ("offered", "ok")] {
         let lab = Lab::with_policy(policy);
-        let way = Way::Json(Serve::start(&lab, &format!("--arm {arm} --max-stored 8KiB")));
+        let way = Way::Json(Serve::start(&lab, &format!("--arm {arm} --max-stored 2KiB")));
         assert_has(&way.result("list", &files(3)).to_string(), "tt_");
         match way.result("list", &files(30)) {
             result if arm == "offered" => assert_eq!(result, parse(&files(30))),
-            result => assert_has(texts(&result)[0], "8 KiB that runs may remember (--max-stored)"),
+            result => assert_has(texts(&result)[0], "2 KiB that runs may remember (--max-stored)"),
         }
         assert_has(&way.result("list", &files(4)).to_string(), "tt_");
         assert_eq!(lab.statuses(), ["ok", status, "ok"]);

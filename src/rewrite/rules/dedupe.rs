@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::result::{ByLines, Match, ResultView};
-use crate::wire::json::{Edit, Json, Kind, in_order};
+use crate::wire::json::{Edit, Json, Kind};
 
 /// Say once what every row or several lines repeat.
 #[derive(Deserialize, JsonSchema)]
@@ -43,7 +43,7 @@ fn dedupe(view: &ResultView) -> Vec<Edit> {
         Some(hit.replace(&format!("{line}[the line above, {} more times]{end}", count - 1)))
             .filter(|it| it.with.len() < it.range.len())
     };
-    let mut edits = in_order(view.search(&ByLines(repeated_lines)).filter_map(once).collect());
+    let mut edits: Vec<_> = view.search(&ByLines(repeated_lines)).filter_map(once).collect();
     // A repeated line may itself hold rows, which then stay as they are.
     let is_in_lines = |edit: &Edit| {
         let before = edits[..edits.partition_point(|lines| lines.range.start <= edit.range.start)].last();

@@ -94,8 +94,8 @@ impl Shape for Replace {
     }
 
     fn edits(&self, view: &ResultView, call: &Call) -> Vec<Edit> {
-        let minted = |index: usize| match call.values.0[index].first()? {
-            Picked::Server(datum) => Some(datum.text.to_string()),
+        let minted = |index: usize| match call.values.of(index).next()? {
+            Picked::Server(datum) => Some(datum.text.into_string()),
             Picked::Content(_) => None,
         };
         // A result is left alone if it lacks a value that the words cite, or if the server did not mint that after all.

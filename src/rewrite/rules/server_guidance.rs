@@ -1,15 +1,12 @@
 //! Provenance for the guidance that a server writes itself, which may quote `content` values.
 
-use std::ops::Range;
-
-use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::strip::strip;
 use crate::policy::{Action, At, Checker, Compile, Pick, WrittenRule};
 use crate::record::state::Datum;
-use crate::result::{Match, Matches, Part, Place, ResultView, Search};
+use crate::result::{Matches, Part, ResultView};
 use crate::rewrite::imitation;
 use crate::rewrite::provenance::{Gate, Picked};
 use crate::rewrite::respelled::Respelled;
@@ -31,61 +28,52 @@ impl Compile for Written {
 }
 
 /// Whether the server's guidance quotes a `content` value, wholly or in part.
-pub fn is_tainted(view: &ResultView, pick: &Pick, content: &[Datum]) -> bool {
-    has_guidance(view, pick) && Content::new(content).quoted(view, pick).next().is_some()
+pub fn is_tainted(view: &ResultView, pick: &Pick, content: impl Iterator<Item = Datum>) -> bool {
+    let Some((guidance, content)) = guidance_and_content(view, pick, content) else { return false };
+    quoted(view, guidance, &content).next().is_some()
 }
 
 /// Replaces each such value with what the gate makes of it. Guidance with one that it withholds goes altogether.
-pub fn separate(view: &ResultView, pick: &Pick, content: &[Datum], gate: &mut Gate) -> Vec<Edit> {
-    if !has_guidance(view, pick) {
-        return Vec::new();
-    }
-    let (content, mut shown) = (Content::new(content), IndexMap::new());
-    let edits = content.quoted(view, pick).edit_each(view.root, |hit| {
-        let datum = content.value(&hit)?;
-        let cleared = shown.entry(datum).or_insert_with(|| gate.clear(&Picked::Content(datum.clone()))).as_ref()?;
-        (cleared.datum() != datum).then(|| hit.replace(&cleared.datum().text))
+pub fn separate(view: &ResultView, pick: &Pick, content: impl Iterator<Item = Datum>, gate: &mut Gate) -> Vec<Edit> {
+    let Some((guidance, content)) = guidance_and_content(view, pick, content) else { return Vec::new() };
+    let mut is_withheld = false;
+    let edits = quoted(view, guidance, &content).edit_each(view.root, |hit| {
+        let row = content.get(&hit.datum.text)?;
+        let datum = Datum { text: row.meaning.into(), is_string: row.note.is_string };
+        let cleared = gate.clear(Picked::Content(datum.clone()));
+        is_withheld |= cleared.is_none();
+        cleared.filter(|it| *it.datum() != datum).map(|it| hit.replace(&it.datum().text))
     });
-    if shown.values().any(Option::is_none) { strip(view, pick) } else { edits }
+    if is_withheld { strip(view, pick) } else { edits }
 }
 
-fn has_guidance(view: &ResultView, pick: &Pick) -> bool {
-    view.matches(pick, Part::Whole).next().is_some()
-}
-
-/// The `content` values, by the forms in which a result may have them.
-struct Content<'c> {
-    by_form: IndexMap<String, &'c Datum>,
-    respelled: Respelled,
-}
-
-impl Search for Content<'_> {
-    fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
-        self.respelled.find(text, place)
-    }
-}
-
-impl<'c> Content<'c> {
-    fn new(content: &'c [Datum]) -> Self {
+/// Where the guidance stands, if there is any, and the `content` values by the forms in which a result may have them.
+fn guidance_and_content<'v>(
+    view: &'v ResultView,
+    pick: &'v Pick,
+    content: impl Iterator<Item = Datum>,
+) -> Option<(Matches<'v>, Respelled)> {
+    let mut guidance = view.matches(pick, Part::Whole).peekable();
+    guidance.peek()?;
+    let mut forms = Respelled::default();
+    for Datum { text, is_string } in content {
         // A value that imitates our own text stands in the result with its label.
-        let labelled = content.iter().map(|datum| (imitation::labelled(&datum.text), datum));
-        let by_form: IndexMap<_, _> =
-            labelled.chain(content.iter().map(|datum| (datum.text.to_string(), datum))).collect();
-        Self { respelled: Respelled::new(by_form.keys().map(String::as_str)), by_form }
-    }
-
-    fn value(&self, hit: &Match) -> Option<&'c Datum> {
-        self.by_form.get(&*hit.datum.text).or_else(|| self.by_form.get(self.respelled.value(&hit.datum.text)?)).copied()
-    }
-
-    /// Where they stand in the guidance.
-    fn quoted<'v>(&'v self, view: &'v ResultView, pick: &'v Pick) -> Matches<'v> {
-        let (mut guidance, mut guidance_end) = (view.matches(pick, Part::Whole).peekable(), 0);
-        view.search_all(self).only(move |hit| {
-            while let Some(place) = guidance.next_if(|place| place.range.start < hit.range.end) {
-                guidance_end = guidance_end.max(place.range.end);
+        for form in [&imitation::labelled(&text), &*text] {
+            if forms.get_exact(form).is_none() {
+                forms.insert(form, &text, is_string);
             }
-            hit.range.start < guidance_end && self.value(hit).is_some()
-        })
+        }
     }
+    Some((Matches::new(guidance), forms))
+}
+
+/// Where `content` stands in the `guidance`.
+fn quoted<'v>(view: &'v ResultView, guidance: Matches<'v>, content: &'v Respelled) -> Matches<'v> {
+    let (mut guidance, mut guidance_end) = (guidance.peekable(), 0);
+    view.search_all(content).only(move |hit| {
+        while let Some(place) = guidance.next_if(|place| place.range.start < hit.range.end) {
+            guidance_end = guidance_end.max(place.range.end);
+        }
+        hit.range.start < guidance_end
+    })
 }

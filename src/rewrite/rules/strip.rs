@@ -10,7 +10,7 @@ use crate::policy::{Action, At, Checker, Compile, Pick, WrittenRule};
 use crate::result::{Matches, ResultView, Text, search_json};
 use crate::rewrite::schema::Loss;
 use crate::rewrite::shape::{self, Call, Shape, Traits};
-use crate::wire::json::{Edit, Json};
+use crate::wire::json::{Edit, Json, growth};
 use crate::wire::mcp;
 use crate::wire::path::{Path, Selector};
 
@@ -71,7 +71,7 @@ fn strip_matches(view: &ResultView, pattern: &Regex) -> Vec<Edit> {
     let mut emptied = HashSet::new();
     for text in &view.texts {
         let in_text = remove(text.search(pattern, 1), text.string);
-        let removed = in_text.iter().map(Edit::growth).sum::<isize>().unsigned_abs();
+        let removed = growth(&in_text).unsigned_abs();
         emptied.extend((removed > 0 && removed == text.string.inside().len()).then(|| text.string.span()));
         edits.extend(in_text);
     }

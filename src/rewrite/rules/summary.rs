@@ -33,13 +33,14 @@ impl Shape for Summary {
 
     fn edits(&self, view: &ResultView, call: &Call) -> Vec<Edit> {
         let value = |slot: &Slot| match slot {
-            Slot::Value(index) => call.values.0[*index].first().cloned(),
+            Slot::Value(index) => call.values.of(*index).next(),
             Slot::Argument(name) => Some(Picked::Content(Datum::of(call.quotable_args?.lookup(name)?))),
         };
         // An error is left alone, since the line would report a success. So is a result that lacks a value which it cites.
         let cited: Option<Vec<_>> = self.0.slots().map(value).collect();
-        let quoted =
-            |cited: Vec<Picked>| cited.iter().map(|it| (call.quote)(it, LONGEST_VALUE)).collect::<Option<Vec<_>>>();
+        let quoted = |cited: Vec<Picked>| {
+            cited.into_iter().map(|it| (call.quote)(it, LONGEST_VALUE)).collect::<Option<Vec<_>>>()
+        };
         let Some(mut quoted) = cited.filter(|_| !view.is_error()).and_then(quoted).map(Vec::into_iter) else {
             return Vec::new();
         };

@@ -29,6 +29,11 @@ impl Edit {
     }
 }
 
+/// How much longer they make the text together.
+pub fn growth(edits: &[Edit]) -> isize {
+    edits.iter().map(Edit::growth).sum()
+}
+
 /// The edits in the order of the text. One that starts within an earlier one is dropped: what it changes is gone.
 pub fn in_order(mut edits: Vec<Edit>) -> Vec<Edit> {
     edits.sort_by_key(|edit| (edit.range.start, !edit.range.is_empty(), usize::MAX - edit.range.end));
