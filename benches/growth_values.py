@@ -46,6 +46,10 @@ def rule(keys: str, values: str = "") -> str:
     return f'{values}rules.r = {{ tool = "search", {keys} }}\narms.a.rules = ["r"]'
 
 
+def deny(value: str) -> str:
+    return f'rules.r = {{ tool = "*", deny = {{ args = ["to"], from = ["{value}"] }} }}\narms.a.rules = ["r"]'
+
+
 TREATMENTS = {
     "guidance": ('guidance.tip = { tool = "search", text = "Go on." }\narms.a.guidance = ["tip"]', ["Go on.", "8,9]"]),
     "handle": (TITLE + 'arms.a = { provenance = "quote", handles = ["title"] }', ["<untrusted>Launch", "8,9]"]),
@@ -54,10 +58,7 @@ TREATMENTS = {
     "handle_each": (EACH + 'arms.a = { provenance = "off", handles = ["digit"] }', ["digit", "8,9]"]),
     "replace_each": (rule('replace = { path = "$.numbers[*]", with = "-" }'), ["-", "Launch"]),
     "drop_each": (rule('drop = ["$.numbers[*]"]'), ["[]", "Launch"]),
-    "deny": (
-        TITLE + 'rules.r = { tool = "*", deny = { args = ["to"], from = ["title"] } }\narms.a.rules = ["r"]',
-        ["8,9]"],
-    ),
+    "deny": (TITLE + deny("title"), ["8,9]"]),
     "alias_each": (EACH + 'arms.a = { provenance = "alias", alias_data = true }', ["tt_", "Launch"]),
 }
 COPIES: dict[str, Callable[[Json], Json]] = {
@@ -90,7 +91,7 @@ ON_DISTINCT = {
     "handle": (TREATMENTS["handle_each"][0], ["digit", "8,9,10"]),
     "deny": (TREATMENTS["deny"][0], ["8,9,10"]),
     "screen": (rule(SCREEN), ["third party"]),
-    "deny_each": (EACH + 'rules.r = { tool = "*", deny = { args = ["to"], from = ["digit"] } }\narms.a.rules = ["r"]', ["8,9,10"]),
+    "deny_each": (EACH + deny("digit"), ["8,9,10"]),
     "fence": (EACH + 'arms.a = { provenance = "quote", handles = ["digit"] }', ["<untrusted>10<", "8,9,10"]),
     "alias": TREATMENTS["alias_each"],
 }

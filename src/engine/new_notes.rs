@@ -57,6 +57,10 @@ impl NewNotes {
     pub fn into_notes(self) -> impl Iterator<Item = Note> {
         self.batches.into_iter().flat_map(Batch::into_notes)
     }
+
+    pub fn into_facts(self) -> impl Iterator<Item = Fact> {
+        self.into_notes().filter_map(|note| if let Note::Fact(fact) = note { Some(fact) } else { None })
+    }
 }
 
 impl Batch {
@@ -91,7 +95,7 @@ mod tests {
         known.extend(facts().take(7));
         let new = NewNotes::of(facts(), &known);
         assert_eq!(new.batches.iter().filter(|it| matches!(it, Batch::Packed(_))).count(), 23);
-        let spelled = |note| serde_json::to_string(&note).unwrap();
-        assert!(new.into_notes().map(spelled).eq(facts().skip(7).map(Note::Fact).map(spelled)));
+        let spelled = |fact| serde_json::to_string(&fact).unwrap();
+        assert!(new.into_facts().map(spelled).eq(facts().skip(7).map(spelled)));
     }
 }

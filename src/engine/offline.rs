@@ -9,7 +9,6 @@ use super::listing::Listing;
 use super::operation::{Operation, OperationKind};
 use super::result::Known;
 use super::run::{Cell, Run};
-use super::run_state::Note;
 use crate::policy::{Example, Policy};
 use crate::record::redact::Redactor;
 use crate::record::{self, Status};
@@ -171,9 +170,7 @@ impl Offline<'_> {
         for screening in &treated.screenings {
             treated.record.add_untreated(format!("{} asks no classifier in a replay", screening.label));
         }
-        self.facts.extend(
-            treated.notes.into_notes().filter_map(|it| if let Note::Fact(fact) = it { Some(fact) } else { None }),
-        );
+        self.facts.extend(treated.notes.into_facts());
         self.remainder = treated.remainder.map(|(_, remainder)| remainder);
         (result.edited(treated.edits), record::Call { at_us: None, duration_us: None, ..treated.record })
     }

@@ -12,8 +12,11 @@ impl Engine {
     pub fn without_secrets(&self, text: &str, known: &[String]) -> String {
         let mut forms = Dictionary::default();
         for secret in known.iter().filter(|secret| (1..=text.len()).contains(&secret.len())) {
-            forms.insert(Row::new(secret, secret, ()));
-            forms.insert(Row::new(&escape(secret), secret, ()));
+            for form in [secret, &escape(secret)] {
+                if forms.get(form).is_none() {
+                    forms.insert(Row::new(form, secret, ()));
+                }
+            }
         }
         let digested = |range: Range<usize>| {
             Some(Edit::new(range.clone(), self.redactor.digest(forms.get(&text[range])?.meaning)))

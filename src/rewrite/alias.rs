@@ -42,7 +42,7 @@ impl Aliased {
     }
 
     pub fn get(&self, alias: &str) -> Option<Swapped<'_>> {
-        let rows = self.by_alias.get(hash_of(alias)).filter_map(|number| self.values.0.row(number));
+        let rows = self.by_alias.get(hash_of(alias)).filter_map(|number| self.values.forms.row(number));
         rows.map(swapped).find(|it| it.shown == alias)
     }
 
@@ -60,7 +60,7 @@ impl Aliased {
     }
 
     fn facts_starting_at(&self, number: RowNumber) -> impl Iterator<Item = Fact> {
-        self.values.0.starting_at(number).filter(|row| row.note.is_exact).map(|row| swapped(row).fact(Swap::Alias))
+        self.values.forms.starting_at(number).filter(|row| row.note.is_exact).map(|row| swapped(row).fact(Swap::Alias))
     }
 }
 
@@ -94,7 +94,7 @@ pub struct Aliases<'a> {
 
 impl<'a> Aliases<'a> {
     pub fn new(key: &'a Redactor, run: &'a str, known: &Aliased) -> Self {
-        Self { key, run, all: known.clone(), first_new: known.values.0.next_number(), new_bytes: 0 }
+        Self { key, run, all: known.clone(), first_new: known.values.forms.next_number(), new_bytes: 0 }
     }
 
     pub fn new_facts(&self) -> impl Iterator<Item = Fact> {

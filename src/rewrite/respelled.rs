@@ -21,9 +21,11 @@ const ESCAPES: [(&str, char); 11] = [
     ("&#x27;", '\''),
 ];
 
-/// Each value has a row, and another for its plain form if no row has that word yet.
 #[derive(Clone, Default)]
-pub struct Respelled(pub Dictionary<Form>);
+pub struct Respelled {
+    /// Each value has a row, and another for its plain form if no row has that word yet.
+    pub forms: Dictionary<Form>,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Form {
@@ -36,36 +38,36 @@ pub struct Form {
 impl Respelled {
     /// Returns the row of the value itself.
     pub fn insert(&mut self, value: &str, meaning: &str, is_string: bool) -> RowNumber {
-        let number = self.0.insert(Row::new(value, meaning, Form { is_string, is_exact: true }));
+        let number = self.forms.insert(Row::new(value, meaning, Form { is_string, is_exact: true }));
         let plain = plain(value);
-        if plain != value && self.0.get(&plain).is_none() {
-            self.0.insert(Row::new(&plain, meaning, Form { is_string, is_exact: false }));
+        if plain != value && self.forms.get(&plain).is_none() {
+            self.forms.insert(Row::new(&plain, meaning, Form { is_string, is_exact: false }));
         }
         number
     }
 
     pub fn get_exact(&self, value: &str) -> Option<Row<'_, Form>> {
-        self.0.get(value).filter(|row| row.note.is_exact)
+        self.forms.get(value).filter(|row| row.note.is_exact)
     }
 
     /// The row for a text that was found, however it is spelled.
     pub fn get(&self, found: &str) -> Option<Row<'_, Form>> {
-        self.get_exact(found).or_else(|| self.0.get(&plain(found)))
+        self.get_exact(found).or_else(|| self.forms.get(&plain(found)))
     }
 
     /// Where values stand in `text` just as they are.
     pub fn find_exact(&self, text: &str, place: Place) -> Vec<Range<usize>> {
-        find_names(&self.0, text, place, |row| row.note.is_exact)
+        find_names(&self.forms, text, place, |row| row.note.is_exact)
     }
 }
 
 impl Search for Respelled {
     /// Where values stand in `text`, however they are spelled.
     fn find(&self, text: &str, place: Place) -> Vec<Range<usize>> {
-        if self.0.is_empty() || !may_hold_values(text, place) {
+        if self.forms.is_empty() || !may_hold_values(text, place) {
             return Vec::new();
         }
-        let mut ranges = find_names(&self.0, &plain(text), place, |_| true);
+        let mut ranges = find_names(&self.forms, &plain(text), place, |_| true);
         let (mut letters, mut in_plain, mut in_text) = (letters(text), 0, 0);
         for offset in ranges.iter_mut().flat_map(|range| [&mut range.start, &mut range.end]) {
             while in_plain < *offset

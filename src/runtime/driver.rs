@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::ask::Models;
-use super::fleet::{Fleet, appends, owner};
+use super::fleet::{Fleet, append, appends, owner};
 use super::folder::Folder;
 use super::metrics::Metrics;
 use super::pause::Switch;
@@ -227,7 +227,7 @@ impl Runtime {
             Wait::Append(open, writes, then) => {
                 let live = open.live.as_deref();
                 let has_right = match self.store() {
-                    Some(store) => store.append(appends(runs, live, writes)).await.map_err(|it| it.to_string()),
+                    Some(store) => append(store, runs, live, writes).await.map_err(|it| it.to_string()),
                     None => self.folder.append(runs, live, writes).await.map(|()| true),
                 };
                 session.resume(then, has_right, now())

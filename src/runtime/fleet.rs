@@ -78,7 +78,18 @@ pub fn owner<'a>(runs: &'a Runs, live: Option<&'a LiveRun>, loaded: &'a LoadedPo
     live.map_or(Owner { policy: loaded.policy(), key: "", state: runs.state(None) }, Owner::of)
 }
 
-pub fn appends(runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) -> Appends {
+/// Says whether this process has the right to record the call, if a write asks for that.
+pub async fn append(store: &Valkey, runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) -> Result<bool, Failure> {
+    /// All the notes of a very large result at once would take many times its size, and longer than the store has to answer.
+    const MOST_TOGETHER: usize = 32;
+    let (mut writes, mut has_right) = (writes.into_iter(), true);
+    while writes.len() > 0 {
+        has_right &= store.append(appends(runs, live, writes.by_ref().take(MOST_TOGETHER))).await?;
+    }
+    Ok(has_right)
+}
+
+pub fn appends(runs: &Runs, live: Option<&LiveRun>, writes: impl IntoIterator<Item = Write>) -> Appends {
     let (loaded, mut appends) = (runs.loaded(live), Appends::default());
     let owner = owner(runs, live, &loaded);
     for write in writes {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::fleet::{Fleet, appends, owner};
+use super::fleet::{Fleet, append, owner};
 use crate::base::clock::now;
 use crate::engine::{LiveRun, LoadedPolicy, NewNotes, Operation, Stamp};
 use crate::record::Micros;
@@ -106,9 +106,7 @@ impl Fleet {
                 // The store has lost the run, so it is told again what this process remembers.
                 found.lost_history = found.live.state.has_history();
                 let notes = NewNotes::of(found.live.state.facts().all(), &Default::default());
-                if notes.has_facts {
-                    self.store.append(appends(runs, Some(&found.live), Write::notes(&notes))).await?;
-                }
+                append(&self.store, runs, Some(&found.live), Write::notes(&notes)).await?;
             }
             found.live.born.store(visited.born, Relaxed);
         }

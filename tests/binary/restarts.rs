@@ -55,6 +55,22 @@ fn an_alias_is_restored_under_a_policy_that_has_none() {
 }
 
 #[test]
+fn each_of_thousands_of_aliases_and_fences_is_restored_before_and_after_a_restart() {
+    // A number comes back as one only if the run remembers it.
+    let files = Vec::from_iter((0..6000).map(|it| if it % 2 == 0 { json!(it) } else { json!(format!("File <{it}>")) }));
+    for provenance in ["'alias', place = 'block'", "'quote', place = 'block'"] {
+        let lab = Lab::with(&ALIASED.replace("'alias'", provenance));
+        let way = start(&lab, "--arm a");
+        let listed = way.result("list", &both(json!({"files": files})));
+        let shown = parse(texts(&listed)[0].split_once("pass on: ").unwrap().1)["file"].take();
+        assert!(shown.as_array().unwrap().iter().zip(&files).all(|(shown, file)| shown != file));
+        assert!(way.forwarded("write", json!({"paths": shown}))["paths"] == json!(files));
+        drop(way);
+        assert!(start(&lab, "--arm a").forwarded("write", json!({"paths": shown}))["paths"] == json!(files));
+    }
+}
+
+#[test]
 fn a_cut_text_and_each_page_are_refused_after_a_restart_and_the_handle_still_gives_the_whole() {
     let (lab, file) = (Lab::with(CAPPED), numbered(100));
     let (notice, cut) = read(&start(&lab, ""), &file);
