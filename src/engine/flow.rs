@@ -149,7 +149,10 @@ impl Pass<'_, '_> {
             if data.is_changed() {
                 data.with(note);
             }
-            self.remember((!new.is_empty()).then(|| Fact::Source(Source::Fields(Vec::from_iter(new)))));
+            // In order they are looked up several times as fast.
+            let mut new = Vec::from_iter(new);
+            new.sort_unstable();
+            self.remember((!new.is_empty()).then_some(Fact::Source(Source::Fields(new))));
         }
         let source = |row: Row<()>| Source::Content { value: row.meaning.into(), text: row.word.into() };
         self.remember(content.rows().iter().map(source).map(Fact::Source));

@@ -220,7 +220,7 @@ impl Runtime {
                 let owner = owner(runs, open.live.as_deref(), &loaded);
                 let entries = match self.store() {
                     Some(store) => store.append_and_read(owner, &notes).await.map_err(|failure| failure.to_string()),
-                    None => self.folder.append_and_read(owner, &notes),
+                    None => self.folder.append_and_read(owner, notes.into()),
                 };
                 session.resume(then, entries, now())
             }

@@ -86,7 +86,7 @@ impl Folder {
         }
     }
 
-    pub(super) fn append_and_read(&self, owner: Owner, notes: &[Note]) -> Result<Vec<Entry>, String> {
+    pub(super) fn append_and_read(&self, owner: Owner, notes: Vec<Note>) -> Result<Vec<Entry>, String> {
         self.checked(self.state.append(owner, notes))
     }
 
@@ -94,7 +94,7 @@ impl Folder {
     pub(super) fn append_behind(&self, runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) {
         for write in writes {
             let Write::Notes(batch) = write else { continue };
-            let entries = self.append_and_read(owner(runs, live, &runs.loaded(live)), &batch.into_notes());
+            let entries = self.append_and_read(owner(runs, live, &runs.loaded(live)), batch.into_notes());
             runs.state(live).read_on(entries.unwrap_or_default());
         }
     }
@@ -107,7 +107,7 @@ impl Folder {
                     let mut notes = batch.into_notes();
                     // What the model was given is for the process that has its tap.
                     notes.retain(|note| !matches!(note, Note::Event(_)));
-                    runs.state(live).read_on(self.append_and_read(owner(runs, live, &loaded), &notes)?);
+                    runs.state(live).read_on(self.append_and_read(owner(runs, live, &loaded), notes)?);
                 }
                 Write::Remainder(open, id, remainder) => {
                     let (state, policy) = (self.state.clone(), loaded.policy().clone());

@@ -92,6 +92,11 @@ impl Log {
         Ok(())
     }
 
+    /// The position of the last entry.
+    pub fn end(&self) -> Position {
+        (self.born, self.length)
+    }
+
     /// The entries that follow a position, each with its own.
     pub fn entries(&mut self, after: Position) -> io::Result<Vec<(Position, Vec<u8>)>> {
         let mut at = if after.0 == self.born { after.1 } else { HEAD };

@@ -77,19 +77,18 @@ impl LocalState {
     }
 
     /// Appends notes to a run's log, and reads the log on to them.
-    pub fn append(&self, owner: Owner, notes: &[Note]) -> io::Result<Vec<Entry>> {
+    pub fn append(&self, owner: Owner, mut notes: Vec<Note>) -> io::Result<Vec<Entry>> {
         let mut log = self.make(&self.path("log", owner.policy, owner.key))?;
-        let mut kept = Vec::new();
         if owner.key.is_empty() && log.length as usize > MOST_UNASSIGNED + 2 * owner.state.facts().bytes() {
-            kept.extend(owner.state.facts().all().map(Note::Fact));
+            notes = owner.state.facts().all().map(Note::Fact).chain(notes).collect();
             log.clear(now())?;
         }
-        let entry = (owner.state.author(), Vec::from_iter(kept.iter().chain(notes)));
-        log.append(&self.seal()?.close(&spelled(&entry))?)?;
+        let (earlier, author) = (log.entries(owner.state.read_to())?, owner.state.author());
+        log.append(&self.seal()?.close(&spelled(&(&author, &notes)))?)?;
         log.commit(after(owner.policy.state_lasts()))?;
-        let sealed = log.entries(owner.state.read_to())?;
+        let appended = Entry { position: log.end(), author, notes };
         drop(log);
-        self.open(sealed)
+        Ok(self.open(earlier)?.into_iter().chain([appended]).collect())
     }
 
     /// Those under another key are passed over. They came with a folder that was copied.
