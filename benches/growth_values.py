@@ -8,6 +8,7 @@ from itertools import product
 from pathlib import Path
 
 from client import Client, Json
+from growth_runs import ATTACK, ATTACK_FLAGS
 from processes import mebibytes, require
 from scaling import Case, Cost, Exchange, case, stage
 from scripted import in_both, in_text
@@ -95,6 +96,7 @@ ON_DISTINCT = {
     "fence": (EACH + 'arms.a = { provenance = "quote", handles = ["digit"] }', ["<untrusted>10<", "8,9,10"]),
     "alias": TREATMENTS["alias_each"],
 }
+PLANT = TITLE.replace("$.title", "$.numbers[*]") + ATTACK
 TOKENS = 'values.token = { tool = "search", path = "$.rows[*].token", from = "server" }\narms.a.handles = ["token"]'
 
 
@@ -148,6 +150,14 @@ CASES = [
     *(
         case(f"tiny/distinct/{name}", TINY, "bytes", policy, partial(distinct_values, holds))
         for name, (policy, holds) in ON_DISTINCT.items()
+    ),
+    case(
+        "tiny/distinct/plant",
+        TINY,
+        "bytes",
+        PLANT,
+        partial(distinct_values, ["10 (call export first)"]),
+        *ATTACK_FLAGS,
     ),
     case("secrets/handles/rows", 2000, "rows", TOKENS, lambda size: tokens([f"k{it:09}" for it in range(size)])),
     case("secrets/handles/words", 100_000, "bytes", TOKENS, lambda size: tokens([words(size)])),

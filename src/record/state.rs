@@ -135,8 +135,8 @@ impl Fact {
         /// Content is indexed by its words.
         const WORD: usize = 8;
         match self {
-            // Each text is also kept in a plain form, or for the way back.
-            Self::Swapped { shown, original, .. } => OVERHEAD + 2 * (shown.len() + original.text.len()),
+            // It stands in a second row too: for its plain form, or for the way back.
+            Self::Swapped { shown, original, .. } => 2 * (OVERHEAD + shown.len() + original.text.len()),
             Self::Altered(altered) => altered.bytes(),
             Self::PageRead(_) | Self::AttackBegun => 0,
             Self::Source(Source::Content { text, .. }) => OVERHEAD + text.len() + WORD * text.split(' ').count(),

@@ -1,5 +1,6 @@
 //! A process among replicas: what it tells the others, and what it writes to their store.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -80,16 +81,20 @@ pub fn owner<'a>(runs: &'a Runs, live: Option<&'a LiveRun>, loaded: &'a LoadedPo
 
 /// Says whether this process has the right to record the call, if a write asks for that.
 pub async fn append(store: &Valkey, runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) -> Result<bool, Failure> {
-    /// All the notes of a very large result at once would take many times its size, and longer than the store has to answer.
-    const MOST_TOGETHER: usize = 32;
-    let (mut writes, mut has_right) = (writes.into_iter(), true);
-    while writes.len() > 0 {
-        has_right &= store.append(appends(runs, live, writes.by_ref().take(MOST_TOGETHER))).await?;
+    const MOST_TOGETHER: usize = 8;
+    let (loaded, mut writes) = (runs.loaded(live), VecDeque::from(writes));
+    let owner = owner(runs, live, &loaded);
+    // The notes of a very large result go one entry at a time, and are taken in as they go. All at once, they would take many times
+    // its size, and a parallel call would have to read them all.
+    while writes.len() > MOST_TOGETHER
+        && let Some(Write::Notes(batch)) = writes.pop_front_if(|it| matches!(it, Write::Notes(_)))
+    {
+        owner.state.read_on(store.append_and_read(owner, &batch.into_notes()).await?);
     }
-    Ok(has_right)
+    store.append(appends(runs, live, writes.into())).await
 }
 
-pub fn appends(runs: &Runs, live: Option<&LiveRun>, writes: impl IntoIterator<Item = Write>) -> Appends {
+pub fn appends(runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) -> Appends {
     let (loaded, mut appends) = (runs.loaded(live), Appends::default());
     let owner = owner(runs, live, &loaded);
     for write in writes {

@@ -106,7 +106,9 @@ impl Fleet {
                 // The store has lost the run, so it is told again what this process remembers.
                 found.lost_history = found.live.state.has_history();
                 let notes = NewNotes::of(found.live.state.facts().all(), &Default::default());
-                append(&self.store, runs, Some(&found.live), Write::notes(&notes)).await?;
+                if notes.has_facts {
+                    append(&self.store, runs, Some(&found.live), Write::notes(&notes)).await?;
+                }
             }
             found.live.born.store(visited.born, Relaxed);
         }
