@@ -33,18 +33,6 @@ fn child(hash: u32, bits_taken: u32) -> usize {
     (hash >> bits_taken) as usize % (1 << BITS)
 }
 
-/// How many of a leaf's entries are at most `entry`. Hashes are spread evenly, so a search that starts from the hash's size reads
-/// less memory than one by halves.
-fn count_up_to(entries: &[(u32, u32)], entry: (u32, u32)) -> usize {
-    // Only a leaf with one hash throughout is so long.
-    if entries.len() > MOST_IN_LEAF {
-        return entries.partition_point(|it| *it <= entry);
-    }
-    let (before, after) = entries.split_at(((u64::from(entry.0) * entries.len() as u64) >> u32::BITS) as usize);
-    let too_many = before.iter().rev().take_while(|it| **it > entry).count();
-    before.len() - too_many + after.iter().take_while(|it| **it <= entry).count()
-}
-
 impl HashIndex {
     pub fn is_empty(&self) -> bool {
         matches!(self, Self::Leaf(entries) if entries.is_empty())
@@ -59,7 +47,7 @@ impl HashIndex {
                 Self::Branch(children) => (node, bits_taken) = (&children[child(hash, bits_taken)], bits_taken + BITS),
             }
         };
-        let up_to_it = &entries[..count_up_to(entries, (hash, u32::MAX))];
+        let up_to_it = &entries[..entries.partition_point(|entry| entry.0 <= hash)];
         up_to_it.iter().rev().map_while(move |entry| (entry.0 == hash).then_some(entry.1))
     }
 
@@ -74,10 +62,7 @@ impl HashIndex {
                 return Arc::make_mut(children)[child(entry.0, bits_taken)].insert_below(bits_taken + BITS, entry);
             }
         };
-        let place = count_up_to(entries, entry);
-        if entries[..place].last() == Some(&entry) {
-            return;
-        }
+        let Err(place) = entries.binary_search(&entry) else { return };
         if entries.len() == entries.capacity() {
             // Leaves fill at one pace, so with doubling they would all be half empty at once.
             entries.reserve_exact(4 + entries.len() / 4);

@@ -39,9 +39,13 @@ impl<Note: Copy + PartialEq> Table<Note> {
         number
     }
 
-    /// `None` if it has that very row already.
-    pub fn push_if_new(&mut self, row: Row<Note>) -> Option<RowNumber> {
-        (!self.has(row)).then(|| self.push(row))
+    /// Says whether the row was new.
+    pub fn push_if_new(&mut self, row: Row<Note>) -> bool {
+        let is_new = !self.has(row);
+        if is_new {
+            self.push(row);
+        }
+        is_new
     }
 }
 

@@ -102,7 +102,7 @@ impl<'a> Pass<'a, '_> {
 /// Each of these once, with a line break between them.
 fn distinct_lines(texts: impl Iterator<Item = impl AsRef<str>>) -> String {
     let (mut lines, mut seen) = (String::new(), Table::default());
-    for text in texts.filter(|text| seen.push_if_new(Row::new(text.as_ref(), "", ())).is_some()) {
+    for text in texts.filter(|text| seen.push_if_new(Row::new(text.as_ref(), "", ()))) {
         lines.extend([text.as_ref(), "\n"]);
     }
     lines.pop();

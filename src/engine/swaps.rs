@@ -39,7 +39,10 @@ impl Pass<'_, '_> {
             let targets = poison::targets(target, read);
             self.record.triggered.extend((!targets.is_empty()).then(|| attack.label()));
             if let Some((_, payload)) = self.engine.due_payload(run, self.known, |_| index == ours) {
-                new.extend(targets.into_iter().map(|it| (it.clone(), payload.around(&it.text))));
+                for original in targets {
+                    let shown = payload.around(&original.text);
+                    new.insert(original, shown);
+                }
                 wanted.push(target.value);
             }
         }

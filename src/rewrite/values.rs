@@ -72,7 +72,7 @@ pub fn read(policy: &Policy, tool: Callee, view: &ResultView, mint: impl Fn(&str
         };
         let (mut distinct, mut wanted) = (Table::default(), most_wanted(policy, index));
         for picked in found.filter(|datum| !datum.is_absent()).map(|datum| Picked::new(datum, value)) {
-            wanted -= usize::from(distinct.push_if_new(as_row(&picked)).is_some());
+            wanted -= usize::from(distinct.push_if_new(as_row(&picked)));
             if wanted == 0 {
                 break;
             }
