@@ -23,7 +23,8 @@ pub fn json() -> impl Strategy<Value = String> {
     let scalars = vec!["null", "true", "false", "0", "-0", "1.10", "1E+2", "-3e-7", "9223372036854775807"];
     let leaf = prop_oneof![string(), prop::sample::select(scalars).prop_map(String::from)];
     leaf.prop_recursive(4, 24, 4, |inner| {
-        let spaced = ("[ \t]{0,2}", inner, "[ \t]?").prop_map(|(before, value, after)| before + &value + &after);
+        let spaced = ("[ \t]{0,2}|[ ]{26,33}", inner, "[ \t]?|[ ]{0,33}")
+            .prop_map(|(before, value, after)| before + &value + &after);
         let key = prop::sample::select(vec![r#""a""#, r#""\u0062""#, r#" "c" "#, r#""d e""#]);
         prop_oneof![
             prop::collection::vec(spaced.clone(), 0..4).prop_map(|items| format!("[{}]", items.join(","))),

@@ -50,7 +50,13 @@ proptest! {
         // serde_json spells `1E+2` and `-0` longer than they came.
         let respelled = 2 * (after.matches("1E+2").count() + after.matches("-0").count());
         prop_assert!(result["structuredContent"].to_string().len() <= bytes + respelled, "{}", after);
-        let Some(remainder) = run.remainder else { prop_assert_eq!(after, before); return Ok(()) };
+        let Some(remainder) = run.remainder else {
+            // JSON that fits without its white space loses only that.
+            let spaced = blocks.iter().filter(|text| blocks.concat().len() > bytes && text.starts_with(['{', '[']));
+            let compact = |all: String, text: &String| all.replace(&quote(text), &quote(&Doc::parse(text).unwrap().root().compact()));
+            prop_assert_eq!(after, spaced.fold(before, compact));
+            return Ok(());
+        };
 
         prop_assert!(texts(&result)[0].starts_with("tooltap_read h"));
         prop_assert_eq!(result["structuredContent"]["tooltap_notice"].is_string(), structured.is_some());

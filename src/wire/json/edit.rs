@@ -54,11 +54,15 @@ pub fn splice(text: &str, span: Range<usize>, edits: Vec<Edit>) -> String {
 /// The same, for edits that are [`in_order`].
 pub fn splice_in_order(text: &str, span: Range<usize>, edits: &[Edit]) -> String {
     let size = edits.iter().fold(span.len(), |size, edit| (size + edit.with.len()).saturating_sub(edit.range.len()));
-    let (mut out, mut copied) = (String::with_capacity(size), span.start);
-    for Edit { range, with } in edits {
-        out.extend([&text[std::mem::replace(&mut copied, range.end)..range.start], with]);
-    }
-    out + &text[copied..span.end]
+    spliced_parts(text, span, edits).fold(String::with_capacity(size), |out, part| out + part)
+}
+
+/// The same, in parts that follow each other.
+pub fn spliced_parts<'t>(text: &'t str, span: Range<usize>, edits: &'t [Edit]) -> impl Iterator<Item = &'t str> {
+    let (mut copied, rest) = (span.start, edits.last().map_or(span.start, |last| last.range.end)..span.end);
+    let up_to =
+        move |edit: &'t Edit| [&text[std::mem::replace(&mut copied, edit.range.end)..edit.range.start], &edit.with];
+    edits.iter().flat_map(up_to).chain([&text[rest]])
 }
 
 /// `bytes`, edited, in parts that follow each other. Long stretches, of `bytes` or of an edit, are not copied.
@@ -93,7 +97,7 @@ pub struct Locator<'a> {
 impl Locator<'_> {
     fn offset(&mut self, offset: usize) -> usize {
         let start = self.string.span().start + 1;
-        if !self.string.node().is_escaped() {
+        if !self.string.node.is_escaped() {
             return start + offset;
         }
         self.cursor.advance(self.string.inside(), offset);
@@ -135,13 +139,13 @@ impl<'a> Json<'a> {
 
     /// Puts spelled items or members before those of this array or object.
     pub fn prepend(self, spelled: &str) -> Edit {
-        let comma = if self.children().next().is_some() { "," } else { "" };
+        let comma = if self.values().next().is_some() { "," } else { "" };
         Edit::insert(self.span().start + 1, [spelled, comma].concat())
     }
 
     /// Puts spelled items or members after those of this array or object.
     pub fn append(self, spelled: &str) -> Edit {
-        match self.children().last() {
+        match self.values().last() {
             Some(last) => Edit::insert(last.span().end, [",", spelled].concat()),
             None => self.prepend(spelled),
         }

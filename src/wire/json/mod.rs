@@ -8,7 +8,7 @@ mod string;
 mod tape;
 mod value;
 
-pub use edit::{Edit, growth, in_order, splice, splice_in_order, splice_shared};
+pub use edit::{Edit, growth, in_order, splice, splice_in_order, splice_shared, spliced_parts};
 pub use string::{escape, quote};
 pub use tape::{Kind, MAX_DEPTH, MOST_ADDED, ParseError, Tape};
 pub use value::{Doc, Json};

@@ -1,4 +1,4 @@
-//! An entry of an index. There is one for each value and key, and a value may be two bytes long, so it is kept to eight bytes.
+//! An entry of an index. There is one for most values and keys, and those may be a few bytes long, so it is kept to eight bytes.
 
 /// No offset is this large, which leaves a bit of each word free.
 pub(super) const LONGEST_TEXT: usize = FLAG as usize - 1;
@@ -56,10 +56,4 @@ impl Node {
     pub fn moved(self, start: usize, end: usize) -> Self {
         Self { start: start as u32 | (self.start & FLAG), end: end as u32 | (self.end & FLAG) }
     }
-}
-
-/// The index of the first node that is not within the value at `index`.
-#[inline(always)]
-pub(super) fn next(nodes: &[Node], index: u32) -> u32 {
-    if nodes[index as usize].is_leaf() { index + 1 } else { nodes[index as usize + 1].end() as u32 }
 }

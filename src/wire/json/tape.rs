@@ -53,6 +53,10 @@ impl Kind {
     }
 }
 
+/// A list's number, boolean or null is left out of the index if it ends within so many bytes of the item before it, or of the bracket.
+/// It is quick to find again, and a span would take up to four times its size.
+pub(super) const NEAR: usize = 32;
+
 /// The spans of a text's values and keys, in the order of the text.
 pub struct Tape(pub(super) Vec<Node>);
 
@@ -120,11 +124,12 @@ impl<'a> Scanner<'a> {
 
     fn value(&mut self) -> Result<(), ParseError> {
         self.nodes.reserve(32);
-        self.nested(0)
+        self.nested(0, 0)
     }
 
+    /// A number, a boolean or a null gets no node if it ends by `left_out_to`.
     #[inline(always)]
-    fn nested(&mut self, depth: usize) -> Result<(), ParseError> {
+    fn nested(&mut self, depth: usize, left_out_to: usize) -> Result<(), ParseError> {
         let end = match self.peek() {
             Some(b'"') => return self.string(),
             Some(b'{') => return self.container(depth, b'}'),
@@ -134,21 +139,20 @@ impl<'a> Scanner<'a> {
             Some(b'n') => self.word(b"null"),
             _ => self.number().or_else(|| self.more_numbers.iter().find_map(|it| self.word(it))),
         };
-        self.leaf(end.ok_or(ParseError::Syntax(self.at))?, false);
+        let end = end.ok_or(ParseError::Syntax(self.at))?;
+        if end > left_out_to {
+            self.push(Node::leaf(self.at, end, false));
+        }
+        self.at = end;
         Ok(())
     }
 
     #[inline(always)]
     fn string(&mut self) -> Result<(), ParseError> {
         let (end, escaped) = string::end(self.bytes, self.at + 1).ok_or(ParseError::Syntax(self.at))?;
-        self.leaf(end, escaped);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn leaf(&mut self, end: usize, is_escaped: bool) {
-        self.push(Node::leaf(self.at, end, is_escaped));
+        self.push(Node::leaf(self.at, end, escaped));
         self.at = end;
+        Ok(())
     }
 
     #[inline(always)]
@@ -174,6 +178,7 @@ impl<'a> Scanner<'a> {
         let (index, start) = (self.nodes.len(), self.at);
         Node::container(start, 0, 0).into_iter().for_each(|node| self.push(node));
         self.at += 1;
+        let mut last_end = self.at;
         let mut more = self.peek() != Some(close);
         while more {
             if close == b'}' {
@@ -183,7 +188,8 @@ impl<'a> Scanner<'a> {
                 self.string()?;
                 self.expect(b':')?;
             }
-            self.nested(depth + 1)?;
+            self.nested(depth + 1, if close == b']' { last_end + NEAR } else { 0 })?;
+            last_end = self.at;
             more = self.peek() == Some(b',');
             self.at += usize::from(more);
         }

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::node::{self, Node};
+use super::node::Node;
 use super::string;
-use super::tape::{Kind, MAX_DEPTH, ParseError, Tape};
+use super::tape::{Kind, MAX_DEPTH, NEAR, ParseError, Tape};
 
 /// One JSON text with its index.
 pub struct Doc<'a> {
@@ -31,7 +31,7 @@ impl<'a> Doc<'a> {
     }
 
     pub fn root(&self) -> Json<'_> {
-        Json { text: &self.text, nodes: self.tape.nodes(), index: 0 }
+        Json::indexed(&self.text, self.tape.nodes(), 0)
     }
 
     pub fn text(&self) -> &str {
@@ -47,9 +47,8 @@ impl Tape {
     /// The outermost values. `text` is what the tape was made from.
     pub fn roots<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Json<'a>> {
         let nodes = self.nodes();
-        let within = |index: u32| ((index as usize) < nodes.len()).then_some(index);
-        let starts = std::iter::successors(within(0), move |&index| within(node::next(nodes, index)));
-        starts.map(move |index| Json { text, nodes, index })
+        let root = move |index: u32| ((index as usize) < nodes.len()).then(|| Json::indexed(text, nodes, index));
+        std::iter::successors(root(0), move |last| root(last.next()))
     }
 }
 
@@ -57,19 +56,42 @@ impl Tape {
 #[derive(Clone, Copy)]
 pub struct Json<'a> {
     pub(super) text: &'a str,
+    /// Empty for a value that the index leaves out.
     nodes: &'a [Node],
     pub(super) index: u32,
+    pub(super) node: Node,
 }
 
 impl<'a> Json<'a> {
-    #[inline]
-    pub(super) fn node(self) -> Node {
-        self.nodes[self.index as usize]
+    #[inline(always)]
+    fn indexed(text: &'a str, nodes: &'a [Node], index: u32) -> Self {
+        Self { text, nodes, index, node: nodes[index as usize] }
     }
 
-    #[inline]
+    /// Another value of its text.
+    #[inline(always)]
+    fn at_index(self, index: u32) -> Self {
+        Self::indexed(self.text, self.nodes, index)
+    }
+
+    /// The value of its text that starts at `start`. `index` is that of the first node which does not start before it.
+    #[inline(always)]
+    fn starting_at(self, start: usize, index: u32) -> Self {
+        if self.nodes.get(index as usize).is_some_and(|node| node.start() == start) {
+            return self.at_index(index);
+        }
+        let is_part = |byte: &&u8| **byte > b' ' && !matches!(byte, b',' | b']');
+        let length = self.text.as_bytes()[start..].iter().take_while(is_part).count();
+        Self { text: self.text, nodes: &[], index: 0, node: Node::leaf(start, start + length, false) }
+    }
+
+    /// The index of the first node that is not within it.
+    #[inline(always)]
     fn next(self) -> u32 {
-        node::next(self.nodes, self.index)
+        match self.node.is_leaf() {
+            true => self.index + u32::from(!self.nodes.is_empty()),
+            false => self.nodes[self.index as usize + 1].end() as u32,
+        }
     }
 
     pub(super) fn own_nodes(self) -> &'a [Node] {
@@ -78,7 +100,7 @@ impl<'a> Json<'a> {
 
     #[inline]
     pub fn span(self) -> Range<usize> {
-        self.node().start()..self.node().end()
+        self.node.start()..self.node.end()
     }
 
     /// The value as it is spelled.
@@ -88,7 +110,7 @@ impl<'a> Json<'a> {
 
     #[inline]
     pub fn kind(self) -> Kind {
-        Kind::opening_with(self.text.as_bytes()[self.node().start()])
+        Kind::opening_with(self.text.as_bytes()[self.node.start()])
     }
 
     pub fn is_object(self) -> bool {
@@ -100,8 +122,7 @@ impl<'a> Json<'a> {
     }
 
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        let text =
-            || if self.node().is_escaped() { string::decode(self.inside()).into() } else { self.inside().into() };
+        let text = || if self.node.is_escaped() { string::decode(self.inside()).into() } else { self.inside().into() };
         (self.kind() == Kind::String).then(text)
     }
 
@@ -112,7 +133,7 @@ impl<'a> Json<'a> {
     /// Whether this is the string `expected`, however it is escaped.
     #[inline(always)]
     pub fn is(self, expected: &str) -> bool {
-        let node = self.node();
+        let node = self.node;
         if node.is_escaped() {
             return self.decodes_to(expected);
         }
@@ -140,32 +161,39 @@ impl<'a> Json<'a> {
         &raw[1..raw.len() - 1]
     }
 
-    /// Keys and values in turn for an object, items for an array.
-    pub fn children(self) -> impl Iterator<Item = Json<'a>> {
-        self.walk(!self.node().is_leaf(), 0)
+    /// The values of this object or array, if it `has` any.
+    #[inline(always)]
+    fn walk(self, has: bool) -> impl Iterator<Item = Json<'a>> {
+        let (mut at, mut index, end) = (self.span().start + 1, self.index + 2, if has { self.next() } else { 0 });
+        let keys = u32::from(has && self.is_object());
+        std::iter::from_fn(move || {
+            let indexed = (index < end).then(|| self.at_index(index + keys));
+            // A value that is left out takes two bytes with its comma.
+            let has_room = has && keys == 0 && indexed.is_none_or(|it| it.span().start > at + 1);
+            let value = if has_room { self.item_near(at, index).or(indexed) } else { indexed }?;
+            (at, index) = (value.span().end, index.max(value.next()));
+            Some(value)
+        })
     }
 
-    /// Its children if it `has` any, passing over `keys` leaves before each.
-    fn walk(self, has: bool, keys: u32) -> impl Iterator<Item = Json<'a>> {
-        let (mut index, end) = (self.index + 2, if has { self.next() } else { 0 });
-        std::iter::from_fn(move || {
-            let child = (index < end).then_some(Json { index: index + keys, ..self })?;
-            index = child.next();
-            Some(child)
-        })
+    /// This array's next item after `at`, if it starts so near that the index may have left it out.
+    fn item_near(self, at: usize, index: u32) -> Option<Self> {
+        let near = &self.text.as_bytes()[at..(at + NEAR).min(self.span().end - 1)];
+        Some(self.starting_at(at + near.iter().position(|byte| *byte > b' ' && *byte != b',')?, index))
     }
 
     /// An object's keys and values; nothing for another kind.
     pub fn members(self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> {
-        self.walk(self.is_object(), 1).map(|value| (Json { index: value.index - 1, ..value }, value))
+        self.walk(self.is_object()).map(|value| (value.at_index(value.index - 1), value))
     }
 
     /// The values of each of an object's members that has this key.
     pub fn named(self, key: &str) -> impl Iterator<Item = Json<'a>> {
+        let Self { text, nodes, .. } = self;
         let (mut index, end) = (self.index + 2, if self.is_object() { self.next() } else { 0 });
         std::iter::from_fn(move || {
             while index < end {
-                let (name, value) = (Json { index, ..self }, Json { index: index + 1, ..self });
+                let (name, value) = (Self::indexed(text, nodes, index), Self::indexed(text, nodes, index + 1));
                 index = value.next();
                 if name.is(key) {
                     return Some(value);
@@ -177,18 +205,18 @@ impl<'a> Json<'a> {
 
     /// The key of a value that is an object's member.
     pub fn key(self) -> Option<Json<'a>> {
-        let before = Some(Json { index: self.index.checked_sub(1)?, ..self }).filter(|it| it.node().is_leaf())?;
+        let before = Some(self.at_index(self.index.checked_sub(1)?)).filter(|it| it.node.is_leaf())?;
         self.text.get(before.span().end..self.span().start)?.trim_ascii().eq(":").then_some(before)
     }
 
     /// An array's items; nothing for another kind.
     pub fn items(self) -> impl Iterator<Item = Json<'a>> {
-        self.walk(self.kind() == Kind::Array, 0)
+        self.walk(self.kind() == Kind::Array)
     }
 
     /// An array's items or an object's values.
     pub fn values(self) -> impl Iterator<Item = Json<'a>> {
-        self.walk(!self.node().is_leaf(), self.is_object().into())
+        self.walk(!self.node.is_leaf())
     }
 
     /// Of duplicate keys the last wins, as in JavaScript and Python.
@@ -212,8 +240,8 @@ impl<'a> Json<'a> {
     /// This value and every array and object within it, in the order of the text.
     pub fn containers(self) -> impl Iterator<Item = Json<'a>> {
         (self.index..self.next())
-            .map(move |index| Json { index, ..self })
-            .filter(|json| !json.node().is_leaf() && !json.node().is_link())
+            .map(move |index| self.at_index(index))
+            .filter(|json| !json.node.is_leaf() && !json.node.is_link())
     }
 
     /// Every string within this value, keys aside, in the order of the text.
@@ -231,7 +259,9 @@ impl<'a> Json<'a> {
         let mut passed = 0;
         offsets.into_iter().map(move |offset| self.span().start + offset).filter_map(move |at| {
             let after = (at >= passed).then(|| self.own_nodes().partition_point(|node| node.start() <= at))?;
-            let found = self.string_at(self.index + after as u32 - 1).filter(|(string, _)| at < string.span().end)?;
+            let found = self
+                .string_at(self.index + after.checked_sub(1)? as u32)
+                .filter(|(string, _)| at < string.span().end)?;
             passed = found.0.span().end;
             Some(found)
         })
@@ -239,17 +269,18 @@ impl<'a> Json<'a> {
 
     #[inline]
     fn string_at(self, index: u32) -> Option<(Json<'a>, bool)> {
-        let string = Some(Json { index, ..self }).filter(|json| json.kind() == Kind::String)?;
+        let string = Some(self.at_index(index)).filter(|json| json.kind() == Kind::String)?;
         // In valid JSON, a key is a string that a colon follows.
         let is_key = || self.text.as_bytes()[string.span().end..].trim_ascii_start().first() == Some(&b':');
         Some((string, index != self.index && is_key()))
     }
 
-    /// `values`, which lie within this one, in the order of the text. They are held as their indexes meanwhile.
+    /// `values`, which lie within this one, in the order of the text. Only where they start is held meanwhile.
     pub fn sorted(self, values: impl Iterator<Item = Json<'a>>) -> impl Iterator<Item = Json<'a>> {
-        let mut indexes: Vec<_> = values.map(|value| value.index).collect();
-        indexes.sort();
-        indexes.into_iter().map(move |index| Json { index, ..self })
+        let mut starts: Vec<_> = values.map(|value| value.span().start as u32).collect();
+        starts.sort();
+        let index_of = move |start: usize| self.nodes.partition_point(|node| node.start() < start) as u32;
+        starts.into_iter().map(move |start| self.starting_at(start as usize, index_of(start as usize)))
     }
 
     /// The length of [`Self::compact`], or some length over `limit` as soon as it is known to be over. `of_leaf` gives the length
@@ -257,13 +288,18 @@ impl<'a> Json<'a> {
     #[inline]
     pub fn compact_length(self, limit: usize, of_leaf: impl Fn(Json) -> usize) -> usize {
         // Each value counts with the comma, colon or bracket that follows it.
-        let mut length = 0;
-        for (index, node) in (self.index..).zip(self.own_nodes()) {
-            length += match node.is_leaf() {
-                true => of_leaf(Json { index, ..self }) + 1,
-                false if node.is_link() => usize::from(node.end() == index as usize + 1),
-                false => 2,
-            };
+        let left_out = |json: Json| if json.nodes.is_empty() { of_leaf(json) + 1 } else { 0 };
+        let (mut length, mut items) = (left_out(self), 0);
+        for json in (self.index..self.next()).map(|index| self.at_index(index)).filter(|json| !json.node.is_link()) {
+            length +=
+                if json.node.is_leaf() { of_leaf(json) + 1 } else { 2 + usize::from(json.values().next().is_none()) };
+            for item in json.items() {
+                (length, items) = (length + left_out(item), items + 1);
+                // Each of them takes a byte or more.
+                if items > limit {
+                    return items;
+                }
+            }
             if length - 1 > limit {
                 break;
             }
