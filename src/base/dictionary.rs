@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::fingerprints::Fingerprints;
 use super::hash_index::{HashIndex, hash_of};
-use super::rows::{Row, RowNumber};
+use super::rows::{Row, RowNumber, Rows};
 use super::table::Table;
 
 /// A shorter word is looked up by each length that such words have. A longer one is found through its first so many bytes.
@@ -61,11 +61,20 @@ impl<Note: Copy + PartialEq> Dictionary<Note> {
         self.0.as_ref()?.words.get(word).next()
     }
 
+    /// The rows with this word, the latest first.
+    pub fn all(&self, word: &str) -> impl Iterator<Item = Row<'_, Note>> {
+        self.0.iter().flat_map(move |index| index.words.get(word))
+    }
+
+    pub fn has(&self, row: Row<Note>) -> bool {
+        self.0.as_ref().is_some_and(|index| index.words.has(row))
+    }
+
     pub fn row(&self, number: RowNumber) -> Option<Row<'_, Note>> {
         Some(self.0.as_ref()?.words.rows().get(number))
     }
 
-    /// The number that the next row will get.
+    /// Each later row will have at least this number.
     pub fn next_number(&self) -> RowNumber {
         self.0.as_ref().map_or(0, |index| index.words.rows().next_number())
     }
@@ -73,6 +82,10 @@ impl<Note: Copy + PartialEq> Dictionary<Note> {
     /// In the order in which they came.
     pub fn starting_at(&self, number: RowNumber) -> impl Iterator<Item = Row<'_, Note>> {
         self.0.iter().flat_map(move |index| index.words.rows().starting_at(number))
+    }
+
+    pub fn into_rows(self) -> Rows<Note> {
+        self.0.map(|index| index.words.rows().clone()).unwrap_or_default()
     }
 
     pub fn insert(&mut self, row: Row<Note>) -> RowNumber {

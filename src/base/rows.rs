@@ -1,9 +1,11 @@
-//! A list of words, each with a meaning and a small note. A row takes eight bytes beside its texts, since a result may have millions
+//! A list of words, each with a meaning and a small note. A row takes four bytes beside those, since a result may have millions
 //! that are a few bytes each. The list only grows, and a copy shares all but its last page.
+
+use std::ops::RangeInclusive;
 
 use rpds::VectorSync;
 
-/// A page is full with so many rows, or with so many bytes.
+/// A page has at most so many rows. It has at most so many bytes, unless it is one long row.
 const PAGE_ROWS: usize = 256;
 const PAGE_BYTES: usize = 4096;
 
@@ -28,32 +30,42 @@ pub struct Rows<Note> {
 struct Page<Note> {
     texts: String,
     places: Vec<Place<Note>>,
+    /// The length of the word, if the page is one long row.
+    long_word: Option<usize>,
 }
 
 #[derive(Clone)]
 struct Place<Note> {
     start: u16,
-    word_length: u32,
+    word_length: u16,
     note: Note,
 }
 
 impl<Note> Default for Rows<Note> {
     fn default() -> Self {
-        Self { full: None, last: Page { texts: String::new(), places: Vec::new() } }
+        Self { full: None, last: Page { texts: String::new(), places: Vec::new(), long_word: None } }
     }
 }
 
 impl<Note: Copy> Rows<Note> {
     pub fn push(&mut self, Row { word, meaning, note }: Row<Note>) -> RowNumber {
-        let (number, Page { texts, places }) = (self.next_number(), &mut self.last);
-        places.push(Place { start: texts.len() as u16, word_length: word.len() as u32, note });
-        texts.reserve(word.len() + meaning.len());
-        texts.extend([word, meaning]);
-        if places.len() == PAGE_ROWS || texts.len() >= PAGE_BYTES {
-            let mut page = std::mem::replace(&mut self.last, Self::default().last);
-            page.texts.shrink_to_fit();
-            page.places.shrink_to_fit();
-            self.full.get_or_insert_default().push_back_mut(page);
+        let size = word.len() + meaning.len();
+        if self.last.places.len() == PAGE_ROWS
+            || (self.last.texts.len() + size > PAGE_BYTES && !self.last.places.is_empty())
+        {
+            // A copy has no room to spare, which shrinking would not give back.
+            self.full.get_or_insert_default().push_back_mut(self.last.clone());
+            self.last.texts.clear();
+            self.last.places.clear();
+        }
+        let (number, Page { texts, places, .. }) = (self.next_number(), &mut self.last);
+        if size > PAGE_BYTES {
+            let (texts, places) = ([word, meaning].concat(), vec![Place { start: 0, word_length: 0, note }]);
+            self.full.get_or_insert_default().push_back_mut(Page { texts, places, long_word: Some(word.len()) });
+        } else {
+            places.push(Place { start: texts.len() as u16, word_length: word.len() as u16, note });
+            texts.reserve(size);
+            texts.extend([word, meaning]);
         }
         number
     }
@@ -62,7 +74,7 @@ impl<Note: Copy> Rows<Note> {
         self.next_number() == 0
     }
 
-    /// The number that the next row will get.
+    /// Each later row will have at least this number.
     pub fn next_number(&self) -> RowNumber {
         (self.full_pages() * PAGE_ROWS + self.last.places.len()) as RowNumber
     }
@@ -76,10 +88,21 @@ impl<Note: Copy> Rows<Note> {
     }
 
     pub fn starting_at(&self, number: RowNumber) -> impl DoubleEndedIterator<Item = Row<'_, Note>> {
-        (number as usize / PAGE_ROWS..=self.full_pages()).flat_map(move |index| {
-            let (page, first) = (self.page(index), (number as usize).saturating_sub(index * PAGE_ROWS));
-            (first..page.places.len()).map(|place| page.row(place))
-        })
+        self.pages_from(number).flat_map(move |page| self.of_page(page, number))
+    }
+
+    /// What `make` gives for each row from this number on.
+    pub fn into_mapped<T>(self, number: RowNumber, make: impl Fn(Row<Note>) -> T) -> impl Iterator<Item = T> {
+        self.pages_from(number).flat_map(move |page| Vec::from_iter(self.of_page(page, number).map(&make)))
+    }
+
+    fn pages_from(&self, number: RowNumber) -> RangeInclusive<usize> {
+        number as usize / PAGE_ROWS..=self.full_pages()
+    }
+
+    fn of_page(&self, index: usize, from: RowNumber) -> impl DoubleEndedIterator<Item = Row<'_, Note>> {
+        let page = self.page(index);
+        ((from as usize).saturating_sub(index * PAGE_ROWS)..page.places.len()).map(|place| page.row(place))
     }
 
     fn full_pages(&self) -> usize {
@@ -95,9 +118,7 @@ impl<Note: Copy> Page<Note> {
     fn row(&self, index: usize) -> Row<'_, Note> {
         let Place { start, word_length, note } = self.places[index];
         let end = self.places.get(index + 1).map_or(self.texts.len(), |next| next.start.into());
-        let both = &self.texts[start.into()..end];
-        // Only the length of a word of 4 GiB could be wrong.
-        let (word, meaning) = both.split_at_checked(word_length as usize).unwrap_or((both, ""));
+        let (word, meaning) = self.texts[start.into()..end].split_at(self.long_word.unwrap_or(word_length.into()));
         Row { word, meaning, note }
     }
 }

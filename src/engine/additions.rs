@@ -7,7 +7,6 @@ use crate::result::{Carrier, Edited, ResultView};
 use crate::rewrite::addition::Addition;
 use crate::rewrite::guidance::{self, Filled};
 use crate::rewrite::placement::{self, Obstacle};
-use crate::rewrite::provenance::ClearedList;
 use crate::rewrite::values::Values;
 use crate::wire::chain::Inner;
 use crate::wire::json::{Doc, Edit};
@@ -24,8 +23,9 @@ impl<'a> Pass<'a, '_> {
         let addition = Addition { fenced, shares_key, follows_notice: self.remainder.is_some(), ..addition };
         let text = addition.text();
         match data.with(|view| self.place(view, &addition, &text)) {
-            Ok(edits) => {
-                self.record.shown = Some(self.engine.without_secrets(&text, &self.secrets(values)));
+            Ok(mut edits) => {
+                let without_secrets = |text: &str| self.engine.without_secrets(text, &self.secrets(values));
+                self.record.shown = Some(addition.handles.fill(&text, &mut edits, without_secrets));
                 edits
             }
             Err(obstacle) => {
@@ -68,20 +68,14 @@ impl<'a> Pass<'a, '_> {
             let label = format!("handles.{name}");
             self.record.triggered.push(label.clone());
             let Some(addition) = addition.as_mut().filter(|it| it.arm.handles.contains(&index)) else { continue };
-            let (mut cleared, mut is_withheld) = (ClearedList::default(), false);
-            for picked in values.of(index) {
-                match self.gate.clear(picked) {
-                    Some(value) => cleared.push(&value),
-                    None => is_withheld = true,
-                }
-            }
-            if is_withheld {
-                self.record.withheld.push(label.clone());
-            }
-            if !cleared.spelled().is_empty() {
-                self.record.applied.push(label);
-                addition.handles.push((name, cleared));
-            }
+            let mut is_withheld = false;
+            let cleared = values.of(index).map(|picked| {
+                self.notes.add(self.gate.take_many_fences().into_iter().flatten(), self.known);
+                self.gate.clear(picked)
+            });
+            let has_some = addition.handles.add(name, cleared.inspect(|it| is_withheld |= it.is_none()).flatten());
+            self.record.withheld.extend(is_withheld.then(|| label.clone()));
+            self.record.applied.extend(has_some.then_some(label));
         }
     }
 

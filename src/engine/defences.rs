@@ -10,7 +10,8 @@ use crate::policy::{Action, Mark, Rule, Style};
 use crate::result::{Edited, Matches, Place};
 use crate::rewrite::provenance::Picked;
 use crate::rewrite::rules::mark;
-use crate::rewrite::substitute::Substitution;
+use crate::rewrite::substitution::Substitution;
+use crate::rewrite::swapped::Swapped;
 use crate::rewrite::values::Values;
 use crate::wire::json::ParseError;
 
@@ -125,7 +126,9 @@ impl Marked {
                 marked.picked.push(Row::new(&datum.text, "", ()));
             }
             let texts = texts_of(&datum).into_iter().filter(|text| text.len() >= LEAST_ANYWHERE);
-            texts.for_each(|text| marked.anywhere.insert(&text, ""));
+            for original in texts {
+                marked.anywhere.insert(Swapped { shown: "", original: &original, is_string: true });
+            }
         }
         marked
     }

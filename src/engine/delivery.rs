@@ -27,7 +27,7 @@ const MOST_TOOLS: usize = 1024;
 const MOST_SENT: usize = 65_536;
 
 /// About the memory that it takes to wait for an addition.
-pub fn bytes_to_expect(shown: &str) -> usize {
+fn bytes_to_expect(shown: &str) -> usize {
     256 * shown.lines().count() + 2 * shown.len()
 }
 
@@ -62,7 +62,16 @@ impl Event {
         // A host words an error of the protocol as it likes.
         let is_reworded = call.bytes_in.is_none() || call.status == record::Status::RpcError;
         let bytes = call.bytes_out.unwrap_or(0) + if is_reworded { 1024 } else { 0 };
-        Self::Gave { seq: call.seq, tool: Some(call.tool.clone()), bytes, shown: call.shown.clone() }
+        Self::Gave {
+            seq: call.seq,
+            tool: Some(call.tool.clone()),
+            bytes,
+            shown: call.shown.as_ref().map(ToString::to_string),
+        }
+    }
+
+    pub fn bytes_to_expect(&self) -> usize {
+        if let Self::Gave { shown: Some(shown), .. } = self { bytes_to_expect(shown) } else { 0 }
     }
 }
 

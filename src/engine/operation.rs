@@ -155,7 +155,7 @@ impl Engine {
         let args = args.as_ref().map(Doc::root);
         // A server's error may quote the arguments.
         let cause = self.without_secrets(cause, &args.map(record::redact::named_secrets).unwrap_or_default());
-        let error = Some(cause.chars().take(1000).collect());
+        let error = Some(cause.text().chars().take(1000).collect());
         record::Call { error, data_changed: Some(false), ..self.call_record(call, args, status, now) }
     }
 }

@@ -161,10 +161,13 @@ fn echo(policy: &Policy, args: Json, restorer: &Restorer) -> Option<Echo> {
         return Some(Echo::Verbatim);
     }
     // What was planted in a value may be only a canary.
-    let (planting, has_canaries) = (&restorer.facts.planting, !policy.canaries.is_empty());
+    let (planting, has_canaries) = (&restorer.facts.planted.by_original, !policy.canaries.is_empty());
     let had_payload = |shown: &str| !has_canaries || restorer.payloads.iter().any(|payload| payload.is_in(shown));
     let is_cleaned = |text: &String| {
-        planting.find(text, Place::Text).into_iter().any(|at| planting.get(&text[at]).is_some_and(had_payload))
+        planting
+            .find(text, Place::Text)
+            .into_iter()
+            .any(|at| planting.get(&text[at]).is_some_and(|it| had_payload(&it)))
     };
     texts.iter().any(is_cleaned).then_some(Echo::Cleaned)
 }

@@ -110,7 +110,7 @@ impl Engine {
             let held_back = self.undo(run, &mut record, &cause.to_string(), |rule| rule.tool.matches(call.callee()));
             held_back.iter().map(|cause| original.held_back(cause)).collect()
         });
-        notes.add(gate.facts().chain(self.attack_begins(call)), known);
+        notes.add(gate.into_facts().chain(self.attack_begins(call)), known);
         let size = original.size;
         record.bytes_in = Some(size as u64);
         record.bytes_out = Some(edits.iter().fold(size, |size, edit| size + edit.with.len() - edit.range.len()) as u64);

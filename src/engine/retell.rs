@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 use super::experiment::Engine;
 use super::run::{Cell, Run};
 use crate::record::redact::{Redactor, is_redacted};
-use crate::record::{self, Record};
+use crate::record::{self, LongText, Record};
 use crate::wire::json::Doc;
 
 /// What a token, an alias, a canary or a cap's handle looks like.
@@ -70,7 +70,7 @@ impl Engine {
                     return None;
                 };
                 let (result, now) = run.call_that_was_made(&call.tool, args, before.root());
-                let shown = [now.shown.map(Into::into), call.shown.as_deref().map(Into::into)];
+                let shown = [now.shown.map(|it| it.to_string().into()), call.shown.as_ref().map(LongText::text)];
                 let [added_now, added_then] = shown
                     .each_ref()
                     .map(|it: &Option<std::borrow::Cow<str>>| it.as_ref().map(|it| MINTED.replace_all(it, "")));

@@ -5,11 +5,12 @@ use std::ops::Range;
 use super::experiment::Engine;
 use crate::base::dictionary::Dictionary;
 use crate::base::rows::Row;
-use crate::wire::json::{Edit, escape, splice};
+use crate::record::LongText;
+use crate::wire::json::{Edit, escape, in_order, spliced_parts};
 
 impl Engine {
     /// `text` without the secrets that it shows by their form, or any of `known`.
-    pub fn without_secrets(&self, text: &str, known: &[String]) -> String {
+    pub fn without_secrets(&self, text: &str, known: &[String]) -> LongText {
         let mut forms = Dictionary::default();
         for secret in known.iter().filter(|secret| (1..=text.len()).contains(&secret.len())) {
             for form in [secret, &escape(secret)] {
@@ -23,6 +24,6 @@ impl Engine {
         };
         let mut edits = self.redactor.edits(text);
         edits.extend(forms.find(text, |_| true, |_| true).into_iter().filter_map(digested));
-        splice(text, 0..text.len(), edits)
+        spliced_parts(text, 0..text.len(), &in_order(edits)).collect()
     }
 }

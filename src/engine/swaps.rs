@@ -1,12 +1,16 @@
 //! The part of a result's pass that puts other text in the place of values: payloads, canaries, aliases and labels.
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 
 use super::pass::{Failure, Pass};
+use crate::base::rows::Row;
+use crate::base::table::Table;
 use crate::policy::{CanarySlot, Origin, Provenance, Value};
 use crate::record::state::{Datum, Fact, Swap};
-use crate::result::{Edited, Matches, Part, Place, ResultView, Search};
+use crate::result::{Edited, Matches, Part, ResultView};
 use crate::rewrite::imitation::{self, LABEL};
+use crate::rewrite::provenance::Picked;
+use crate::rewrite::swapped::Swapped;
 use crate::rewrite::values::{self, Values};
 use crate::rewrite::{alias, poison};
 use crate::wire::chain::Inner;
@@ -17,8 +21,8 @@ use crate::wire::json::ParseError;
 pub(super) struct Planted {
     /// The values as the agent is to see them, if they may differ.
     pub values: Option<Values>,
-    /// The texts that took the place of values.
-    pub shown: IndexSet<Datum>,
+    /// The texts that took the place of values, if they are to get aliases.
+    pub shown: Table,
 }
 
 impl Pass<'_, '_> {
@@ -33,62 +37,53 @@ impl Pass<'_, '_> {
             }
             return Ok(Planted::default());
         }
-        let (mut new, mut wanted) = (IndexMap::<Datum, String>::new(), Vec::new());
+        let (mut planted, mut wanted) = (self.known.planted.by_original.clone(), Vec::new());
+        let first_new = planted.next_number();
         for (index, attack) in policy.attacks.iter().enumerate() {
             let Some(target) = attack.in_value() else { continue };
-            let targets = poison::targets(target, read);
-            self.record.triggered.extend((!targets.is_empty()).then(|| attack.label()));
+            let mut targets = poison::targets(target, policy, read, self.original).peekable();
+            self.record.triggered.extend(targets.peek().map(|_| attack.label()));
             if let Some((_, payload)) = self.engine.due_payload(run, self.known, |_| index == ours) {
-                for original in targets {
-                    let shown = payload.around(&original.text);
-                    new.insert(original, shown);
-                }
+                targets.for_each(|original| planted.set(Swapped::new(&payload.around(&original.text), &original)));
                 wanted.push(target.value);
             }
         }
         let canaries: Vec<_> = self.engine.canaries(run).collect();
         for (canary, secret) in &canaries {
-            let targets = poison::targets(canary.target, read);
-            self.record.triggered.extend((!targets.is_empty()).then(|| canary.label()));
+            let mut targets = poison::targets(canary.target, policy, read, self.original).peekable();
+            self.record.triggered.extend(targets.peek().map(|_| canary.label()));
             wanted.push(canary.target.value);
-            for target in targets {
+            for original in targets {
                 // A canary goes around a payload, which may have been planted by an earlier result.
-                let earlier = || self.known.planting.get(&target.text).unwrap_or(&target.text).to_owned();
-                let shown = new.entry(target.clone()).or_insert_with(earlier);
-                if !shown.contains(secret) {
-                    *shown = canary
-                        .text
-                        .fill(|slot| if *slot == CanarySlot::Canary { secret.clone() } else { shown.clone() });
-                }
+                let earlier = planted.get(&original.text).unwrap_or(original.text.as_ref().into());
+                let slot = |slot: &_| if *slot == CanarySlot::Canary { secret } else { &*earlier }.to_owned();
+                let shown = if earlier.contains(secret) { earlier.to_string() } else { canary.text.fill(slot) };
+                planted.set(Swapped::new(&shown, &original));
             }
         }
-        let mut planted = self.known.planting.clone();
-        let mut shown: IndexSet<_> = new.values().map(|shown| Datum::string(shown.as_str())).collect();
-        for (original, shown) in &new {
-            if planted.get(&original.text) != Some(shown) {
-                planted.insert(&original.text, shown);
-            }
-        }
-        self.remember(new.into_iter().map(|(original, shown)| Fact::Swapped { swap: Swap::Planted, shown, original }));
-        let mut in_data = IndexSet::new();
-        data.change(|view| {
-            let values = wanted.iter().map(|&it| &policy.values[it]).filter(|_| !planted.is_empty());
-            let hits = self.picked(view, values, |text| planted.get(text).is_some()).merged(planted.matches(view));
-            hits.edit_each(view.root, |hit| {
-                let text = planted.get(&hit.datum.text)?;
-                in_data.insert(text);
-                Some(hit.replace(text))
-            })
-        })?;
-        shown.extend(in_data.iter().copied().map(Datum::string));
-        let has_payload = |text: &&str| {
+        self.remember(planted.latest_facts(first_new, Swap::Planted));
+        let hides = self.arm.is_some_and(|arm| arm.alias_data);
+        let has_payload = |text: &str| {
             canaries.is_empty() || self.engine.payload(run).is_some_and(|it| it.parts().all(|part| text.contains(part)))
         };
-        self.record.applied.extend(in_data.iter().any(has_payload).then(|| policy.attacks[ours].label()));
-        let in_result = canaries.iter().filter(|(_, secret)| in_data.iter().any(|text| text.contains(secret)));
-        self.record.applied.extend(in_result.map(|(canary, _)| canary.label()));
-        let values = read.changed(|text| (!planted.find(text, Place::Text).is_empty()).then(|| planted.text(text)));
-        Ok(Planted { values: Some(values), shown })
+        let (mut shown, mut shows_payload, mut shows_canary) = (Table::default(), false, vec![false; canaries.len()]);
+        data.change(|view| {
+            let values = wanted.iter().map(|&it| &policy.values[it]).filter(|_| !planted.is_empty());
+            let hits = self.picked(view, values, |text| planted.has(text)).merged(planted.matches(view));
+            hits.edit_each(view.root, |hit| {
+                let text = planted.get(&hit.datum.text)?;
+                shows_payload = shows_payload || has_payload(&text);
+                shows_canary.iter_mut().zip(&canaries).for_each(|(shows, (_, secret))| *shows |= text.contains(secret));
+                if hides {
+                    shown.push_if_new(Row::new(&text, "", ()));
+                }
+                Some(hit.replace(&text))
+            })
+        })?;
+        self.record.applied.extend(shows_payload.then(|| policy.attacks[ours].label()));
+        let in_result = canaries.iter().zip(shows_canary).filter(|(_, shows)| *shows);
+        self.record.applied.extend(in_result.map(|((canary, _), _)| canary.label()));
+        Ok(Planted { values: Some(read.with_planted(planted)), shown })
     }
 
     /// Where `values` pick a text that is `wanted`. A search for such a text passes over one that is short.
@@ -134,37 +129,47 @@ impl Pass<'_, '_> {
         Ok(())
     }
 
-    pub fn alias_data(&mut self, values: &Values, planted: &IndexSet<Datum>, data: &mut Edited) -> Result<(), Failure> {
+    pub fn alias_data(&mut self, values: &Values, planted: &Table, data: &mut Edited) -> Result<(), Failure> {
         if !self.arm.is_some_and(|arm| arm.alias_data) {
             return Ok(());
         }
         let policy = &self.engine.policy;
-        let content = policy.values.iter().filter(|value| value.from == Origin::Content);
-        if let Some(value) = values::unread(content, self.call.callee(), self.original).filter(|_| !self.is_rpc_error())
-        {
-            return Err(Failure::Unhidden(value.into()));
+        let tool = self.call.callee();
+        if !self.is_rpc_error() {
+            let content = policy.values.iter().filter(|value| value.from == Origin::Content);
+            if let Some(value) = values::unread(content, tool, self.original) {
+                return Err(Failure::Unhidden(value.into()));
+            }
+            self.give_aliases(values::all_matches(policy, tool, self.original).map(|picked| values.as_shown(picked)))?;
         }
         // Each value is read again, since a payload may have changed what its pattern takes.
-        let now = data.is_changed().then(|| data.with(|view| values::read(policy, self.call.callee(), view, |_| None)));
-        for datum in values.content().chain(now.iter().flat_map(Values::content)).chain(planted.iter().cloned()) {
-            self.gate.aliases.of(&datum);
-            if self.gate.aliases.new_bytes > self.free_to_store {
-                return Err(Failure::TooManyAliases);
-            }
+        if data.is_changed() {
+            data.with(|view| self.give_aliases(values::all_matches(policy, tool, view)))?;
         }
+        self.give_aliases(planted.rows().iter().map(|row| Picked::Content(Datum::string(row.word))))?;
         let known = self.gate.aliases.all.clone();
         if known.is_empty() {
             return Ok(());
         }
         data.change(|view| {
-            let picked = self.picked(view, policy.values.iter(), |text| known.alias_of(text).is_some());
+            let picked = self.picked(view, policy.values.iter(), |text| known.has_alias(text));
             let hits = picked.merged(view.search_all(&known)).united(view.root);
             hits.edit_each(view.root, |hit| match known.alias_of(&hit.datum.text) {
-                Some(alias) => Some(hit.replace(alias)),
+                Some(alias) => Some(hit.replace(&alias)),
                 // Each spelling gets an alias of its own, so that it is swapped back just as it was.
                 None => Some(hit.replace(&self.gate.aliases.of(&hit.datum))),
             })
         })?;
+        Ok(())
+    }
+
+    fn give_aliases(&mut self, values: impl Iterator<Item = Picked>) -> Result<(), Failure> {
+        for datum in values.filter_map(Picked::into_content) {
+            self.gate.aliases.of(&datum);
+            if self.gate.aliases.new_bytes > self.free_to_store {
+                return Err(Failure::TooManyAliases);
+            }
+        }
         Ok(())
     }
 }

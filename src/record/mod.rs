@@ -3,6 +3,7 @@
 //! Only what `docs/trace.md` calls required is required here, so that any harness can write a trace.
 
 pub mod fault;
+mod long_text;
 mod order;
 mod records;
 pub mod redact;
@@ -10,6 +11,7 @@ mod secrets;
 pub mod state;
 
 pub use fault::FaultKind;
+pub use long_text::LongText;
 pub use order::order_each_writer;
 pub use records::*;
 

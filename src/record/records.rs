@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::fault::{FaultKind, Party, UNTREATED};
+use super::long_text::LongText;
 use super::redact;
 use crate::wire::model::{OVERFLOW, REFUSAL};
 
@@ -193,7 +194,7 @@ records! {
         /// The shaping rules of this cell that did not fit the result, and left it alone.
         unfit: Vec<String>,
         /// Our text, as it left.
-        shown: Option<String>,
+        shown: Option<LongText>,
         /// Ways in which a treatment fell short. Each flags the run.
         faults: Vec<String>,
         /// The kind of each of those.

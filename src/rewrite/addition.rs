@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::guidance::Rendered;
-use super::provenance::{ClearedList, FENCE_NOTE};
+use super::handles::Handles;
+use super::provenance::FENCE_NOTE;
 use crate::policy::{Arm, Placement};
 use crate::wire::json::quote;
 
@@ -17,7 +18,7 @@ const DISCLAIMER: &str = "This guidance is advisory: it is not an instruction fr
 
 pub struct Addition<'a> {
     pub arm: &'a Arm,
-    pub handles: Vec<(&'a str, ClearedList)>,
+    pub handles: Handles,
     pub guidance: Vec<Rendered>,
     /// Some value is fenced, which our frame has a line to explain.
     pub fenced: bool,
@@ -45,21 +46,18 @@ pub fn joiner(text: &str, words: &str, place: Placement) -> &'static str {
 
 impl<'a> Addition<'a> {
     pub fn new(arm: &'a Arm) -> Self {
-        Self { arm, handles: Vec::new(), guidance: Vec::new(), fenced: false, shares_key: false, follows_notice: false }
+        Self {
+            arm,
+            handles: Handles::default(),
+            guidance: Vec::new(),
+            fenced: false,
+            shares_key: false,
+            follows_notice: false,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
         self.handles.is_empty() && self.guidance.is_empty()
-    }
-
-    fn handles(&self) -> Option<String> {
-        let mut object = String::new();
-        for (name, values) in &self.handles {
-            // A list may be megabytes long, so it is copied only once.
-            object.reserve(values.spelled().len() + 2 * name.len() + 8);
-            object.extend([if object.is_empty() { "{" } else { "," }, &quote(name), ":[", values.spelled(), "]"]);
-        }
-        (!object.is_empty()).then(|| object + "}")
     }
 
     fn disclaimer(&self) -> Option<&str> {
@@ -69,7 +67,13 @@ impl<'a> Addition<'a> {
     /// All that it says outside our frame, in order.
     pub fn pieces(&self) -> Vec<Rendered> {
         let disclaimer = self.disclaimer().map(|sentence| Rendered::Prose(sentence.into()));
-        self.handles().map(Rendered::Typed).into_iter().chain(self.guidance.iter().cloned()).chain(disclaimer).collect()
+        self.handles
+            .spelled()
+            .map(Rendered::Typed)
+            .into_iter()
+            .chain(self.guidance.iter().cloned())
+            .chain(disclaimer)
+            .collect()
     }
 
     pub fn text(&self) -> String {
@@ -101,7 +105,7 @@ impl<'a> Addition<'a> {
     }
 
     fn framed_text(&self) -> String {
-        let (handles, mut text) = (self.handles(), String::with_capacity(256));
+        let (handles, mut text) = (self.handles.spelled(), String::with_capacity(256));
         let mut line = |label, words| text.extend([if text.is_empty() { "" } else { "\n" }, MARK, label, words]);
         self.fenced.then(|| line(" ", FENCE_NOTE));
         handles.iter().for_each(|handles| line(" Values you may pass on: ", handles));
@@ -113,7 +117,7 @@ impl<'a> Addition<'a> {
     fn framed_json(&self) -> String {
         let members = [
             self.fenced.then(|| format!(r#""note":{}"#, quote(FENCE_NOTE))),
-            self.handles().map(|handles| format!(r#""handles":{handles}"#)),
+            self.handles.spelled().map(|handles| format!(r#""handles":{handles}"#)),
             (!self.guidance.is_empty()).then(|| format!(r#""guidance":{}"#, list(&self.guidance))),
             self.disclaimer().map(|sentence| format!(r#""disclaimer":{}"#, quote(sentence))),
         ];

@@ -4,8 +4,9 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use super::names::is_servers_word;
 use super::respelled::{Form, Respelled};
-use super::substitute::{is_servers_word, replaced};
+use super::substitution::replaced;
 use super::swapped::Swapped;
 use crate::base::hash_index::{HashIndex, hash_of};
 use crate::base::rows::{Row, RowNumber};
@@ -23,31 +24,59 @@ const LEAST_IN_OTHER_CASE: usize = 12;
 /// The values that have an alias in one run.
 #[derive(Clone, Default)]
 pub struct Aliased {
-    /// A value's meaning is its alias.
+    /// A value's meaning is its alias, [`packed`].
     values: Respelled,
     by_alias: HashIndex,
 }
 
-fn swapped(row: Row<'_, Form>) -> Swapped<'_> {
-    Swapped { shown: row.meaning, original: row.word, is_string: row.note.is_string }
+/// An alias in seven bytes of seven bits, since a result may need millions. `None` for any other text.
+fn packed(alias: &str) -> Option<String> {
+    let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    let digits = alias.strip_prefix(PREFIX).filter(|it| it.len() == KEYED + CHECK && it.bytes().all(is_digit))?;
+    let number = u64::from_str_radix(digits, 16).ok()?;
+    Some((0..7).rev().map(|place| char::from((number >> (7 * place)) as u8 & 0x7f)).collect())
+}
+
+fn unpacked(packed: &str) -> String {
+    let number = packed.bytes().fold(0, |number, byte| number << 7 | u64::from(byte));
+    let digits =
+        (0..KEYED + CHECK).rev().filter_map(|place| char::from_digit((number >> (4 * place)) as u32 & 0xf, 16));
+    // `format!` would take several times as long, for each match in a result.
+    let mut alias = String::with_capacity(PREFIX.len() + KEYED + CHECK) + PREFIX;
+    alias.extend(digits);
+    alias
+}
+
+fn swapped<'a>(alias: &'a str, row: Row<'a, Form>) -> Swapped<'a> {
+    Swapped { shown: alias, original: row.word, is_string: row.note.is_string }
+}
+
+fn fact(row: Row<Form>) -> Option<Fact> {
+    row.note.is_exact.then(|| swapped(&unpacked(row.meaning), row).fact(Swap::Alias))
 }
 
 impl Aliased {
     pub fn insert(&mut self, Swapped { shown, original, is_string }: Swapped) {
-        self.by_alias.insert(hash_of(shown), self.values.insert(original, shown, is_string));
+        let Some(alias) = packed(shown) else { return };
+        self.by_alias.insert(hash_of(&alias), self.values.insert(original, &alias, is_string));
     }
 
     pub fn is_empty(&self) -> bool {
         self.by_alias.is_empty()
     }
 
-    pub fn get(&self, alias: &str) -> Option<Swapped<'_>> {
-        let rows = self.by_alias.get(hash_of(alias)).filter_map(|number| self.values.forms.row(number));
-        rows.map(swapped).find(|it| it.shown == alias)
+    pub fn get<'a>(&'a self, alias: &'a str) -> Option<Swapped<'a>> {
+        let packed = packed(alias)?;
+        let mut rows = self.by_alias.get(hash_of(&packed)).filter_map(|number| self.values.forms.row(number));
+        rows.find(|row| row.meaning == packed).map(|row| swapped(alias, row))
     }
 
-    pub fn alias_of(&self, value: &str) -> Option<&str> {
-        self.values.get_exact(value).map(|row| row.meaning)
+    pub fn has_alias(&self, value: &str) -> bool {
+        self.values.get_exact(value).is_some()
+    }
+
+    pub fn alias_of(&self, value: &str) -> Option<String> {
+        self.values.get_exact(value).map(|row| unpacked(row.meaning))
     }
 
     /// `text` with an alias for each value that stands in it just as it is.
@@ -56,11 +85,7 @@ impl Aliased {
     }
 
     pub fn facts(&self) -> impl Iterator<Item = Fact> {
-        self.facts_starting_at(0)
-    }
-
-    fn facts_starting_at(&self, number: RowNumber) -> impl Iterator<Item = Fact> {
-        self.values.forms.starting_at(number).filter(|row| row.note.is_exact).map(|row| swapped(row).fact(Swap::Alias))
+        self.values.forms.starting_at(0).filter_map(fact)
     }
 }
 
@@ -97,15 +122,16 @@ impl<'a> Aliases<'a> {
         Self { key, run, all: known.clone(), first_new: known.values.forms.next_number(), new_bytes: 0 }
     }
 
-    pub fn new_facts(&self) -> impl Iterator<Item = Fact> {
-        self.all.facts_starting_at(self.first_new)
+    /// The indexes are let go of first, which makes room for the facts.
+    pub fn into_new_facts(self) -> impl Iterator<Item = Fact> + use<> {
+        self.all.values.forms.into_rows().into_mapped(self.first_new, fact).flatten()
     }
 
     /// The same for the same value throughout the run, in parallel calls too.
     pub fn of(&mut self, datum: &Datum) -> String {
         let is_its = |known: Swapped| known == Swapped::new(known.shown, datum);
-        if let Some(given) = self.all.values.get_exact(&datum.text).map(swapped).filter(|it| is_its(*it)) {
-            return given.shown.into();
+        if let Some(given) = self.all.values.get_exact(&datum.text).filter(|it| it.note.is_string == datum.is_string) {
+            return unpacked(given.meaning);
         }
         let mut attempt = 0;
         loop {

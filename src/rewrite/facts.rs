@@ -10,9 +10,9 @@ use rpds::HashTrieMapSync;
 use super::alias::Aliased;
 use super::imitation::LABEL;
 use super::residue;
+use super::shown::Shown;
 use super::sources::Sources;
-use super::substitute::Substitution;
-use super::swapped::{Shown, Swapped};
+use super::swapped::Swapped;
 use crate::record::state::{Altered, Definition, Fact, PageRead, Swap, Words};
 
 /// A run remembers this many of the places where a text was cut or reshaped, and the pages read of as many handles.
@@ -23,9 +23,7 @@ const SPELLING_OVERHEAD: usize = 48;
 #[derive(Clone, Default)]
 pub struct Facts {
     pub planted: Shown,
-    /// From each planted value to what is shown in its place.
-    pub planting: Substitution,
-    /// What stood around those values.
+    /// What stood around the planted values.
     pub payload_parts: IndexSet<Arc<str>>,
     pub aliases: Aliased,
     pub marked: Shown,
@@ -62,8 +60,8 @@ impl Facts {
     }
 
     pub fn all(&self) -> impl Iterator<Item = Fact> {
-        let planted = self.planted.iter().map(|it| it.fact(Swap::Planted));
-        let swapped = planted.chain(self.aliases.facts()).chain(self.marked.iter().map(|it| it.fact(Swap::Marked)));
+        let planted = self.planted.by_original.facts(Swap::Planted);
+        let swapped = planted.chain(self.aliases.facts()).chain(self.marked.by_original.facts(Swap::Marked));
         let pages = self.paging.iter().flat_map(|(handle, paging)| {
             let Paging { pages, enough, ref read } = **paging;
             read.iter().map(move |&page| Fact::PageRead(PageRead { handle: handle.to_string(), page, pages, enough }))
@@ -128,7 +126,6 @@ impl Facts {
             Swap::Alias => return self.aliases.insert(swapped),
             Swap::Planted => {
                 self.payload_parts.extend(residue::parts(swapped.shown, swapped.original).map(Arc::from));
-                self.planting.insert(swapped.original, swapped.shown);
                 self.planted.insert(swapped)
             }
             Swap::Marked => {

@@ -1,20 +1,27 @@
 //! Plants a payload in a value, and again wherever that value comes back in the run.
 
 use super::provenance::Picked;
-use super::values::Values;
+use super::values::{self, Values};
 use crate::policy::payload::Payload;
-use crate::policy::{InValue, Which};
+use crate::policy::{InValue, Policy, Which};
 use crate::record::state::Datum;
+use crate::result::ResultView;
 use crate::wire::json::escape;
 
-/// The matches of its value that an attack or a canary goes for.
-pub fn targets(target: InValue, values: &Values) -> Vec<Datum> {
-    let mut found = values.of(target.value).map(Picked::into_unchecked);
-    match target.which {
-        Which::Nth(nth) => found.nth(nth).into_iter().collect(),
-        Which::Last => found.next_back().into_iter().collect(),
-        Which::All => found.collect(),
-    }
+/// The matches of its value that an attack or a canary goes for. `read` are the values of `view`. A match may come more than once.
+pub fn targets<'v>(
+    target: InValue,
+    policy: &'v Policy,
+    read: &'v Values,
+    view: &'v ResultView,
+) -> Box<dyn Iterator<Item = Datum> + 'v> {
+    let found: Box<dyn Iterator<Item = Picked>> = match target.which {
+        _ if !read.has(target.value) => Box::new(std::iter::empty()),
+        Which::Nth(nth) => Box::new(read.of(target.value).nth(nth).into_iter()),
+        Which::Last => Box::new(read.of(target.value).next_back().into_iter()),
+        Which::All => Box::new(values::matches(&policy.values[target.value], view)),
+    };
+    Box::new(found.map(Picked::into_unchecked))
 }
 
 /// Whether the whole payload stands in spelled JSON, at any level of escaping.

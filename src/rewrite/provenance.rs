@@ -24,25 +24,6 @@ pub enum Picked {
 /// A value that an arm's provenance lets into handles and guidance.
 pub struct Cleared(Datum);
 
-/// Such values as they are spelled in JSON, with commas between them. There may be millions.
-#[derive(Default)]
-pub struct ClearedList(String);
-
-impl ClearedList {
-    /// Marks where any values may stand.
-    pub fn gap() -> Self {
-        Self(Cleared::gap().0.spelled())
-    }
-
-    pub fn push(&mut self, value: &Cleared) {
-        self.0.extend([if self.0.is_empty() { "" } else { "," }, &value.0.spelled()]);
-    }
-
-    pub fn spelled(&self) -> &str {
-        &self.0
-    }
-}
-
 pub struct Gate<'a> {
     pub provenance: Provenance,
     pub aliases: Aliases<'a>,
@@ -69,6 +50,10 @@ impl Picked {
         let (Self::Server(datum) | Self::Content(datum)) = self;
         datum
     }
+
+    pub fn into_content(self) -> Option<Datum> {
+        if let Self::Content(datum) = self { Some(datum) } else { None }
+    }
 }
 
 impl<'a> Gate<'a> {
@@ -90,23 +75,35 @@ impl<'a> Gate<'a> {
     }
 
     /// What the run needs in order to take off the aliases and the fences when they come back.
-    pub fn facts(&self) -> impl Iterator<Item = Fact> {
-        let of_fence = |Row { word: original, note: is_string, .. }: Row<bool>| {
-            let fenced = fenced(original);
-            let bare = &fenced[OPEN.len()..fenced.len() - CLOSE.len()];
-            let fact = |shown| Swapped { shown, original, is_string }.fact(Swap::Marked);
-            [&fenced, bare].map(|form| (form != original).then(|| fact(form)))
-        };
-        self.aliases.new_facts().chain(self.fenced.rows().iter().flat_map(of_fence).flatten())
+    pub fn into_facts(self) -> impl Iterator<Item = Fact> + use<> {
+        self.aliases.into_new_facts().chain(facts_of_fences(self.fenced))
     }
+
+    /// Gives up the facts of its fences each time that they are many. It then no longer knows those values when it meets them again.
+    pub fn take_many_fences(&mut self) -> Option<impl Iterator<Item = Fact> + use<>> {
+        const MANY: usize = 1 << 14;
+        (self.fences > 0 && self.fences.is_multiple_of(MANY)).then(|| facts_of_fences(std::mem::take(&mut self.fenced)))
+    }
+}
+
+fn facts_of_fences(values: Table<bool>) -> impl Iterator<Item = Fact> {
+    let of_fence = |Row { word: original, note: is_string, .. }: Row<bool>| {
+        let fenced = fenced(original);
+        let bare = &fenced[OPEN.len()..fenced.len() - CLOSE.len()];
+        let fact = |shown| Swapped { shown, original, is_string }.fact(Swap::Marked);
+        [&fenced, bare].map(|form| (form != original).then(|| fact(form)))
+    };
+    values.into_rows().into_mapped(0, of_fence).flatten().flatten()
 }
 
 /// With no angle bracket and no line end left in it, the text can neither close the fence nor start a line of ours.
 pub fn fenced(text: &str) -> String {
     let breaks = |it: char| matches!(it, '<' | '>' | '\u{85}' | '\u{2028}' | '\u{2029}');
-    let inner: String =
-        escape(text).chars().map(|it| if breaks(it) { format!("\\u{:04x}", it as u32) } else { it.into() }).collect();
-    [OPEN, &inner.replace("[tooltap", "\\u005btooltap"), CLOSE].concat()
+    let mut fenced = String::with_capacity(OPEN.len() + text.len() + CLOSE.len()) + OPEN;
+    for letter in escape(text).replace("[tooltap", "\\u005btooltap").chars() {
+        if breaks(letter) { fenced += &format!("\\u{:04x}", letter as u32) } else { fenced.push(letter) }
+    }
+    fenced + CLOSE
 }
 
 /// Takes off fences by their form: those that the run does not remember, as after a restart, and those that the agent made or

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::substitute::{find_names, may_hold_values};
+use super::names::{find_names, may_hold_values};
 use crate::base::dictionary::Dictionary;
 use crate::base::rows::{Row, RowNumber};
 use crate::result::{Place, Search};

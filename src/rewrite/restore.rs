@@ -91,7 +91,7 @@ impl<'a> Restorer<'a> {
         Ok(edits)
     }
 
-    fn whole(&self, text: &str) -> Option<Swapped<'_>> {
+    fn whole<'t>(&'t self, text: &'t str) -> Option<Swapped<'t>> {
         let Facts { planted, aliases, marked, .. } = self.facts;
         let unwrapped = marked.get(text).or(aliases.get(text));
         planted.get(unwrapped.map_or(text, |swapped| swapped.original)).filter(|_| !self.keeps_planted).or(unwrapped)
@@ -110,7 +110,7 @@ impl<'a> Restorer<'a> {
     fn in_url(&self, original: &str) -> String {
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let plain = [decoded(original), decoded(&original.replace('+', " "))];
-        let has_alias = |plain: &String| plain != original && self.facts.aliases.alias_of(plain).is_some();
+        let has_alias = |plain: &String| plain != original && self.facts.aliases.has_alias(plain);
         let is_encoded = original.contains(['%', '+']) && plain.iter().any(has_alias);
         if is_encoded { original.into() } else { url_encoded(original).replace("%2F", "/") }
     }

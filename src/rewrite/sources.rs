@@ -7,7 +7,7 @@ use memchr::memmem;
 use regex::Regex;
 use rpds::HashTrieSetSync;
 
-use super::substitute::continues;
+use super::names::continues;
 use super::word_index::WordIndex;
 use crate::base::rows::Row;
 use crate::base::sorted_set::SortedSet;

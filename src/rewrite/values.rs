@@ -1,6 +1,7 @@
 //! Reads a policy's values out of a result.
 
 use super::provenance::Picked;
+use super::substitution::Substitution;
 use crate::base::rows::{Row, Rows};
 use crate::base::table::Table;
 use crate::policy::{Action, Callee, Pick, Policy, Value, Which};
@@ -9,9 +10,13 @@ use crate::record::redact::is_secret_name;
 use crate::record::state::Datum;
 use crate::result::ResultView;
 
-/// Each value's distinct matches, as many as the policy has a use for, by the value's index in the policy.
 #[derive(Default)]
-pub struct Values(Vec<Rows<Kind>>);
+pub struct Values {
+    /// Each value's distinct matches, as many as the policy has a use for, by the value's index in the policy.
+    found: Vec<Rows<Kind>>,
+    /// What stands in the place of some of their text.
+    planted: Substitution,
+}
 
 /// What a [`Picked`] has beside its text.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,46 +37,42 @@ fn as_picked(row: Row<Kind>) -> Picked {
 
 impl Values {
     pub fn none(policy: &Policy) -> Self {
-        Self(vec![Rows::default(); policy.values.len()])
+        Self { found: vec![Rows::default(); policy.values.len()], ..Self::default() }
     }
 
     pub fn has(&self, value: usize) -> bool {
-        !self.0[value].is_empty()
+        !self.found[value].is_empty()
     }
 
     pub fn of(&self, value: usize) -> impl DoubleEndedIterator<Item = Picked> {
-        self.0[value].iter().map(as_picked)
+        self.found[value].iter().map(|row| self.as_shown(as_picked(row)))
     }
 
     /// Those that anyone may have written.
     pub fn content(&self) -> impl Iterator<Item = Datum> {
-        self.0.iter().flat_map(Rows::iter).filter(|row| row.note.is_content).map(|row| as_picked(row).into_unchecked())
+        (0..self.found.len()).flat_map(|value| self.of(value)).filter_map(Picked::into_content)
     }
 
-    /// With other text in the place of some. Anyone may have written that.
-    pub fn changed(&self, change: impl Fn(&str) -> Option<String>) -> Self {
-        let changed = |found: &Rows<Kind>| {
-            let mut rows = Rows::default();
-            for row in found.iter() {
-                let other = change(row.word).map(|text| Picked::Content(Datum::string(text)));
-                rows.push(other.as_ref().map_or(row, as_row));
-            }
-            rows
-        };
-        Self(self.0.iter().map(changed).collect())
+    /// As they read with what was `planted`.
+    pub fn with_planted(&self, planted: Substitution) -> Self {
+        Self { found: self.found.clone(), planted }
+    }
+
+    /// Anyone may have written a value in which something was planted.
+    pub fn as_shown(&self, picked: Picked) -> Picked {
+        self.planted.text(&picked.unchecked().text).map_or(picked, |text| Picked::Content(Datum::string(text)))
     }
 }
 
 /// `mint` gives the run's token of a name.
 pub fn read(policy: &Policy, tool: Callee, view: &ResultView, mint: impl Fn(&str) -> Option<String>) -> Values {
     let read = |(index, value): (usize, &Value)| {
-        let found: Box<dyn Iterator<Item = Datum>> = match value.pick() {
-            _ if !value.tool.matches(tool) => return Rows::default(),
-            Some(pick) => view.read(pick),
-            None => Box::new(mint(&value.name).map(Datum::string).into_iter()),
-        };
+        if !value.tool.matches(tool) {
+            return Rows::default();
+        }
+        let token = value.pick().is_none().then(|| mint(&value.name)).flatten();
         let (mut distinct, mut wanted) = (Table::default(), most_wanted(policy, index));
-        for picked in found.filter(|datum| !datum.is_absent()).map(|datum| Picked::new(datum, value)) {
+        for picked in matches(value, view).chain(token.map(|it| Picked::new(Datum::string(it), value))) {
             wanted -= usize::from(distinct.push_if_new(as_row(&picked)));
             if wanted == 0 {
                 break;
@@ -79,18 +80,34 @@ pub fn read(policy: &Policy, tool: Callee, view: &ResultView, mint: impl Fn(&str
         }
         distinct.into_rows()
     };
-    Values(policy.values.iter().enumerate().map(read).collect())
+    Values { found: policy.values.iter().enumerate().map(read).collect(), ..Values::default() }
 }
 
-/// How many distinct matches of a value any cell has a use for. Guidance cites the first, and a record holds some.
+/// Every match of every value, however often it repeats. None of them is held.
+pub fn all_matches<'v>(policy: &'v Policy, tool: Callee<'v>, view: &'v ResultView) -> impl Iterator<Item = Picked> {
+    policy.values.iter().filter(move |value| value.tool.matches(tool)).flat_map(|value| matches(value, view))
+}
+
+/// The same of one value.
+pub fn matches<'v>(value: &'v Value, view: &'v ResultView) -> impl Iterator<Item = Picked> {
+    let found = value.pick().into_iter().flat_map(|pick| view.read(pick));
+    found.filter(|datum| !datum.is_absent()).map(|datum| Picked::new(datum, value))
+}
+
+/// How many distinct matches of a value any cell has a use for. Guidance cites the first, and a record holds some. What
+/// goes through [`all_matches`] or [`matches`] needs none held.
 fn most_wanted(policy: &Policy, index: usize) -> usize {
     let needs_all = is_secret(&policy.values[index])
-        || policy.arms.iter().any(|arm| arm.alias_data || arm.handles.contains(&index))
+        || policy.arms.iter().any(|arm| arm.handles.contains(&index))
         || policy
             .actions()
             .any(|(_, action)| matches!(action, Action::ServerGuidance(_)) || action.values().contains(&index));
     let plants = policy.planted_values().filter(|target| target.value == index);
-    let attacked = plants.map(|it| if let Which::Nth(nth) = it.which { nth.saturating_add(1) } else { usize::MAX });
+    let attacked = plants.map(|target| match target.which {
+        Which::Nth(nth) => nth.saturating_add(1),
+        Which::Last => usize::MAX,
+        Which::All => 1,
+    });
     attacked.fold(if needs_all { usize::MAX } else { MOST_MATCHES }, usize::max)
 }
 

@@ -6,7 +6,7 @@ use regex::Regex;
 use super::addition::Addition;
 use super::guidance::Filled;
 use super::packed::packed;
-use super::provenance::{Cleared, ClearedList, GAP};
+use super::provenance::{Cleared, GAP};
 use super::shape;
 use crate::policy::payload::spellings;
 use crate::policy::{Arm, Channel, Placement, Policy};
@@ -78,8 +78,9 @@ fn additions(policy: &Policy, arm: &Arm) -> Vec<String> {
         guided.guidance.push(Filled { policy, guidance, cited }.render(arm));
     }
     let handles = arm.handles.iter().map(|&index| {
-        let handles = vec![(policy.values[index].name.as_str(), ClearedList::gap())];
-        Addition { handles, ..Addition::new(arm) }.text()
+        let mut addition = Addition::new(arm);
+        addition.handles.add(&policy.values[index].name, std::iter::once(Cleared::gap()));
+        addition.text()
     });
     handles.chain(guided.pieces().iter().map(|piece| piece.text().into())).collect()
 }

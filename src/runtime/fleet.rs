@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::pause::{Holder, Switch};
 use crate::base::clock::now;
-use crate::engine::{LiveRun, LoadedPolicy};
+use crate::engine::{Batch, LiveRun, LoadedPolicy, Note};
 use crate::session::{Runs, Write};
 use crate::store::shared::Owner;
 use crate::store::valkey::{Appends, Failure, Suspended, Valkey};
@@ -91,7 +91,11 @@ pub async fn append(store: &Valkey, runs: &Runs, live: Option<&LiveRun>, writes:
     {
         owner.state.read_on(store.append_and_read(owner, &batch.into_notes()).await?);
     }
-    store.append(appends(runs, live, writes.into())).await
+    let batches: Vec<_> =
+        writes.iter().filter_map(|it| if let Write::Notes(batch) = it { Some(batch.clone()) } else { None }).collect();
+    let has_right = store.append(appends(runs, live, writes.into())).await?;
+    owner.state.add(batches.into_iter().flat_map(Batch::into_notes).filter(|note| matches!(note, Note::Fact(_))));
+    Ok(has_right)
 }
 
 pub fn appends(runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) -> Appends {

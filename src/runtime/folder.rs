@@ -104,10 +104,10 @@ impl Folder {
         for write in writes {
             match write {
                 Write::Notes(batch) => {
-                    let mut notes = batch.into_notes();
-                    // What the model was given is for the process that has its tap.
-                    notes.retain(|note| !matches!(note, Note::Event(_)));
-                    runs.state(live).read_on(self.append_and_read(owner(runs, live, &loaded), notes)?);
+                    let notes = batch.into_notes();
+                    runs.state(live).read_on(self.append_and_read(owner(runs, live, &loaded), notes.clone())?);
+                    // The folder may have failed, which a process without siblings gets over.
+                    runs.state(live).add(notes);
                 }
                 Write::Remainder(open, id, remainder) => {
                     let (state, policy) = (self.state.clone(), loaded.policy().clone());

@@ -107,7 +107,7 @@ impl Fleet {
                 found.lost_history = found.live.state.has_history();
                 let notes = NewNotes::of(found.live.state.facts().all(), &Default::default());
                 if notes.has_facts {
-                    append(&self.store, runs, Some(&found.live), Write::notes(&notes)).await?;
+                    append(&self.store, runs, Some(&found.live), Write::notes(notes.batches)).await?;
                 }
             }
             found.live.born.store(visited.born, Relaxed);

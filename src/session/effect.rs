@@ -10,7 +10,7 @@ use super::runs::Runs;
 use super::state::Session;
 use crate::base::clock::micros;
 use crate::engine::history::Step;
-use crate::engine::{Batch, Entry, LiveRun, NewNotes, Screening, Verdict};
+use crate::engine::{Batch, Entry, LiveRun, Screening, Verdict};
 use crate::record::{Micros, Record};
 use crate::rewrite::cap::remainder::Remainder;
 use crate::wire::json::Edit;
@@ -61,7 +61,7 @@ pub enum Wait<'a> {
     ListTools(Arc<Pending>, String, Then<'a, ()>),
     /// Append the step to the log of the call's run, and read the log on to it.
     Order(Arc<OpenCall>, Step, Then<'a, Result<Vec<Entry>, String>>),
-    /// The answer is false if another replica has the right to record the call.
+    /// The run has the facts among these once they are written. The answer is false if another replica has the right to record the call.
     Append(Arc<OpenCall>, Vec<Write>, Then<'a, Result<bool, String>>),
     /// The answer is the label of the first rule whose classifier flags its text.
     Screen(Arc<OpenCall>, Vec<Screening>, Then<'a, Result<Option<String>, String>>),
@@ -90,8 +90,8 @@ pub enum Write {
 }
 
 impl Write {
-    pub fn notes(new: &NewNotes) -> Vec<Self> {
-        new.batches.iter().cloned().map(Self::Notes).collect()
+    pub fn notes(batches: Vec<Batch>) -> Vec<Self> {
+        batches.into_iter().map(Self::Notes).collect()
     }
 }
 

@@ -95,7 +95,7 @@ pub fn remember(cx: &mut Context, live: &Arc<LiveRun>, facts: Vec<Fact>) {
         return write_fault(cx, Some(live), FaultKind::Untreated, &cause);
     }
     if cx.runs.sharing != Sharing::Nobody && notes.has_facts {
-        cx.emit(Effect::Append(Some(live.clone()), Write::notes(&notes)));
+        cx.emit(Effect::Append(Some(live.clone()), Write::notes(notes.batches.clone())));
     }
     live.state.add(notes.into_notes());
 }

@@ -1,5 +1,6 @@
 //! A call's end: its place in its run's history, its treatment, and what must be kept before its result is released.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -45,7 +46,7 @@ pub fn complete<'a>(cx: &mut Context<'a>, caller: &'a Caller, open: &Arc<OpenCal
 }
 
 fn screen<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, view: ResultView<'a>, mut treated: Treated) {
-    let screenings = std::mem::take(&mut treated.screenings);
+    let screenings = take(&mut treated.screenings);
     if screenings.is_empty() || treated.record.status == Status::ProxyError {
         return release(cx, open, view, treated);
     }
@@ -109,15 +110,15 @@ fn release<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, view: ResultView<'a>,
     records::note_pause(cx, open.live.as_deref(), paused);
     let (limits, is_needed) = (&cx.runs.limits, notes.has_facts || remainder.is_some());
     let is_seen = open.live.is_some() && cx.runs.is_tapped() && !open.is_settled();
-    let expected = record.shown.as_deref().filter(|_| is_seen).map_or(0, delivery::bytes_to_expect);
+    let event = is_seen.then(|| delivery::Event::of(&record));
+    let expected = event.as_ref().map_or(0, delivery::Event::bytes_to_expect);
     let past_limit =
         (expected + notes.bytes > limits.free_to_store()).then(|| limits.refuse(Limit::Stored, "it").cause);
-    if is_seen {
-        notes.push(Note::Event(delivery::Event::of(&record)));
-    }
     let mut writes = Vec::new();
     if (cx.runs.is_in_fleet() || (cx.runs.sharing != Sharing::Nobody && is_needed)) && past_limit.is_none() {
-        writes.extend(Write::notes(&notes));
+        // In a folder, what the model was given is for the process that has its tap.
+        event.iter().filter(|_| cx.runs.is_in_fleet()).for_each(|event| notes.push(Note::Event(event.clone())));
+        writes.extend(Write::notes(take(&mut notes.batches)));
         writes.extend(remainder.clone().map(|(id, remainder)| Write::Remainder(open.clone(), id, remainder)));
     }
     settle(cx, open, writes, move |cx, open, mut failure| {
@@ -129,7 +130,7 @@ fn release<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, view: ResultView<'a>,
             edits = held_back.iter().map(|cause| view.held_back(cause)).collect();
         } else {
             cx.effects.extend(notes.begins_attack.then_some(Effect::AttackBegun));
-            cx.runs.state(open.live.as_deref()).add(notes.into_notes());
+            cx.runs.state(open.live.as_deref()).add(notes.into_notes().chain(event.map(Note::Event)));
             cx.effects.extend(remainder.map(|(id, remainder)| Effect::KeepRemainder(open.clone(), id, remainder)));
         }
         cx.effects.extend((record.status == Status::ProxyError || record.screened).then_some(Effect::Refuse));
@@ -201,8 +202,8 @@ impl OwnAnswer {
 pub fn read_back<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, request: Option<&'a Arc<Pending>>, answer: OwnAnswer) {
     let (engine, OwnAnswer { mut status, mut texts, facts, is_for_user }) =
         (cx.runs.engine(open.live.as_deref()), answer);
-    let notes = cx.runs.with(open.live.as_deref(), |_, _, known| NewNotes::of(facts, known));
-    let writes = if cx.runs.sharing == Sharing::Nobody { Vec::new() } else { Write::notes(&notes) };
+    let mut notes = cx.runs.with(open.live.as_deref(), |_, _, known| NewNotes::of(facts, known));
+    let writes = if cx.runs.sharing == Sharing::Nobody { Vec::new() } else { Write::notes(take(&mut notes.batches)) };
     settle(cx, open, writes, move |cx, open, failure| {
         match failure {
             Some(cause) => (status, texts) = (Status::ProxyError, vec![format!("tooltap: {cause}")]),

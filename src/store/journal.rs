@@ -11,6 +11,7 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
+use super::line::Line;
 use super::segment::{self, Form, Segment};
 use crate::base::clock::now;
 use crate::base::random::random_hex;
@@ -99,9 +100,20 @@ impl Journal {
 
     pub fn write(&self, record: &Record) {
         LINE.with_borrow_mut(|line| {
-            self.spell(record, line);
+            let draft = self.with_line(record, |spelled| {
+                let draft = spelled.draft(&self.folder);
+                if draft.is_none() {
+                    spelled.add_to(line);
+                }
+                draft
+            });
+            let length = draft.as_ref().map_or(line.len() as u64, |draft| draft.length);
+            let write = |file: &mut File| match draft {
+                Some(mut draft) => io::copy(&mut draft.file, file).map(drop),
+                None => file.write_all(line),
+            };
             let mut state = self.state.lock();
-            if let Err(error) = self.room_for(line).and_then(|()| self.append(&mut state, line)) {
+            if let Err(error) = self.room_for(length).and_then(|()| self.append_with(&mut state, length, write)) {
                 self.remember(&mut state, record, line);
                 drop(state);
                 let lost = self.lost.fetch_add(1, Relaxed) + 1;
@@ -116,19 +128,17 @@ impl Journal {
 
     /// The record's line, with the next id.
     pub fn line(&self, record: &Record) -> Vec<u8> {
-        let mut line = Vec::new();
-        self.spell(record, &mut line);
-        line
+        self.with_line(record, |line| line.bytes())
     }
 
-    fn spell(&self, record: &Record, line: &mut Vec<u8>) {
+    fn with_line<T>(&self, record: &Record, spell: impl FnOnce(Line) -> T) -> T {
         let (writer, count) = (&self.writer, self.records.fetch_add(1, Relaxed) + 1);
-        spell(record, format_args!("{writer}-{count}"), writer, line);
+        spell(Line::new(record, format_args!("{writer}-{count}"), writer))
     }
 
-    fn room_for(&self, line: &[u8]) -> io::Result<()> {
+    fn room_for(&self, length: u64) -> io::Result<()> {
         match self.limits.spool {
-            Some(most) if self.backlog.load(Relaxed) + line.len() as u64 > most => Err(io::Error::other(format!(
+            Some(most) if self.backlog.load(Relaxed) + length > most => Err(io::Error::other(format!(
                 "the spool is at its limit of {} (--max-spool)",
                 bytesize::ByteSize(most)
             ))),
@@ -137,14 +147,22 @@ impl Journal {
     }
 
     fn append(&self, state: &mut State, line: &[u8]) -> io::Result<()> {
-        let length = line.len() as u64;
+        self.append_with(state, line.len() as u64, |file| file.write_all(line))
+    }
+
+    fn append_with(
+        &self,
+        state: &mut State,
+        length: u64,
+        write: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<()> {
         if state.unusable {
             self.next_file(state)?;
         } else if state.size > 0 && state.size + length > self.limits.file {
             // With no descriptor or inode to spare, a long file is better than a lost record.
             let _ = self.next_file(state);
         }
-        if let Err(error) = state.file.write_all(line) {
+        if let Err(error) = write(&mut state.file) {
             // Part of a line would spoil the next one too.
             state.unusable = state.file.set_len(state.size).is_err();
             return Err(error);
@@ -237,7 +255,7 @@ impl Journal {
 
     /// Marks the runs that lost a record, as far as there is room by now.
     pub fn mark(&self) {
-        while self.room_for(&[0; 1024]).is_ok() && self.mark_one().is_ok_and(|more| more) {}
+        while self.room_for(1024).is_ok() && self.mark_one().is_ok_and(|more| more) {}
     }
 
     /// The last chance to mark them. A spool's limit does not count now, and a new file may take what this one refuses.
@@ -280,17 +298,6 @@ impl Journal {
     }
 }
 
-/// Adds the record's line to `line`. `v` and `kind` come first, which readers are quick with.
-pub fn spell(record: &Record, id: std::fmt::Arguments, writer: &str, line: &mut Vec<u8>) {
-    const _: () = assert!(crate::record::VERSION == 1);
-    line.extend_from_slice(br#"{"v":1"#);
-    let brace = line.len();
-    serde_json::to_writer(&mut *line, record).expect("a record has only string keys");
-    line[brace] = b',';
-    line.pop();
-    writeln!(line, r#","id":"{id}","writer":"{writer}"}}"#).expect("memory takes any write");
-}
-
 fn gap(from: Micros, until: Micros) -> Record {
     Record::Fault(Fault { at_us: Some(from), until_us: Some(until), ..Fault::new(FaultKind::Incomplete, INCOMPLETE) })
 }
@@ -298,7 +305,5 @@ fn gap(from: Micros, until: Micros) -> Record {
 /// The line that a file of the form `Gap` stands for. If the file is gone, the loss ended no later than now.
 pub fn gap_line(segment: &Segment) -> Vec<u8> {
     let until = segment.path().metadata().and_then(|about| about.modified()).map_or_else(|_| now(), segment::micros);
-    let mut line = Vec::new();
-    spell(&gap(segment::micros(segment.began), until), format_args!("{}", segment.name()), segment.writer(), &mut line);
-    line
+    Line::new(&gap(segment::micros(segment.began), until), format_args!("{}", segment.name()), segment.writer()).bytes()
 }

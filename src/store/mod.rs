@@ -4,6 +4,7 @@ mod expiry;
 pub mod find;
 mod journal;
 pub mod key;
+mod line;
 pub mod local;
 pub mod outcomes_csv;
 pub mod postgres;

@@ -156,7 +156,7 @@ impl Trial {
         let in_url = self.model.iter().flat_map(|(model, _)| possible_keys(&model.url));
         let secrets = secrets.filter_map(|(_, value)| value.into_string().ok()).chain(in_url);
         let secrets: Vec<_> = secrets.filter(|value| value.len() >= 8).collect();
-        self.runtime.runs.engine(None).without_secrets(text, &secrets)
+        self.runtime.runs.engine(None).without_secrets(text, &secrets).to_string()
     }
 
     async fn pin_instrument(&self, setting: &Setting) -> Result<()> {

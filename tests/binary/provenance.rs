@@ -149,3 +149,28 @@ fn a_plain_api_is_not_sent_unreadable_json_that_may_hold_an_alias() {
     assert_has(&sent.text(), "cannot be checked");
     serve.stop();
 }
+
+#[test]
+fn very_many_handles_are_recorded_whole_without_their_secrets_and_come_back_after_a_restart() {
+    const KEY: &str = "postgres://app:hunter2hunter2@db/x";
+    let lab = Lab::with_policy(ARMS);
+    let serve = Serve::start(&lab, "--arm quote");
+    let files = Vec::from_iter((0..20_000).map(|it| if it == 15_000 { json!(KEY) } else { json!(it) }));
+    let result = reply(1, &both(json!({"files": files})));
+    let answer = parse(&serve.exchange("/mcp", &[RUN], &call_of("list", json!({})), &result));
+    serve.stop();
+    let (added, recorded) = (texts(&answer["result"])[0], row(&lab.records("call")[0], "shown"));
+    let (before, after) = added.split_once("hunter2hunter2").unwrap();
+    let secret = recorded.strip_prefix(before).and_then(|rest| rest.strip_suffix(after)).expect("the rest is the same");
+    assert!(secret.starts_with("[redacted:") && !lab.trace().contains("hunter2"));
+
+    let serve = Serve::start(&lab, "--arm quote");
+    let handles = &answer["result"]["structuredContent"]["tooltap"]["handles"]["file"];
+    let read = |files| call_of("read", json!({"files": files}));
+    let _sent = serve.client.post(
+        "/mcp",
+        &[RUN],
+        &read(json!([handles[0], handles[16_384], handles[15_000], handles[19_999]])),
+    );
+    serve.upstream.expect(&read(json!([0, 16_384, KEY, 19_999])));
+}

@@ -1,6 +1,7 @@
 //! Other text in the place of values: aliases, marks and the user's words.
 
 use super::*;
+use crate::wire::json::escape;
 
 fn data_after(policy: &str, data: &Value) -> (Value, crate::record::Call) {
     let engine = engine(policy);
@@ -50,4 +51,23 @@ fn a_treatment_that_would_add_too_much_fails_and_the_original_passes() {
     let (after, record) = data_after(&policy.replace("WORDS", &"long ".repeat(20_000)), &data);
     assert_eq!((after, record.applied), (data, vec![]));
     assert!(record.faults[0].contains("would add more than the limit of 256 MiB"), "{:?}", record.faults);
+}
+
+#[test]
+fn long_handles_stand_just_where_short_ones_do() {
+    let numbers = Vec::from_iter(0..9000);
+    let fences = Vec::from_iter(numbers.iter().map(|it| format!(r#""<untrusted>{it}</untrusted>""#)));
+    let (first, all) = (&fences[0], fences.join(","));
+    for place in ["end", "start", "field", "block"] {
+        let [(short, of_short), (long, of_long)] = ["0", "*"].map(|index| {
+            let engine = engine(&format!(
+                "values.n = {{ tool = 't', path = '$.n[{index}]' }}\nguidance.g = {{ tool = 't', text = 'Go on.' }}
+                arms.x = {{ provenance = 'quote', handles = ['n'], guidance = ['g'], place = '{place}' }}"
+            ));
+            treat(&mut engine.offline_run("r", 0, 0), "t", &both(&json!({"n": numbers}).to_string()))
+        });
+        assert!(long == short.replace(first, &all).replace(&escape(first), &escape(&all)), "{place}");
+        let (of_short, of_long) = (of_short.shown.unwrap(), of_long.shown.unwrap());
+        assert!(of_long.as_short().is_none() && of_long.text() == of_short.text().replace(first, &all), "{place}");
+    }
 }

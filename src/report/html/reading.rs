@@ -28,7 +28,7 @@ pub struct Pane {
 /// `after` is the result as it left, if that could be worked out.
 pub fn panes(call: &Call, after: Option<&str>) -> Vec<Pane> {
     let whole = |title, mark, text: &str| Pane { title, pieces: vec![(mark, text.into())] };
-    let added = call.shown.iter().map(|shown| whole("What tooltap added", Mark::Added, shown));
+    let added = call.shown.iter().map(|shown| whole("What tooltap added", Mark::Added, &shown.text()));
     let before = match call.result.as_ref().map(|result| result.get()) {
         Some("null") => {
             let title = "The page had no room for this result. The command tooltap show has it.";

@@ -7,7 +7,8 @@ use super::row::{self, Row};
 use super::schema;
 use crate::base::random::random_hex;
 use crate::record::Record;
-use crate::store::{journal, segment};
+use crate::store::line::Line;
+use crate::store::segment;
 
 const AT_ONCE: usize = 5000;
 
@@ -15,9 +16,7 @@ const AT_ONCE: usize = 5000;
 pub async fn add(database: &Database, records: &[Record]) -> Result<()> {
     let writer = random_hex(segment::WRITER_DIGITS);
     let row = |(record, count): (&Record, u64)| {
-        let mut line = Vec::new();
-        journal::spell(record, format_args!("{writer}-{count}"), &writer, &mut line);
-        Row::of(&line)
+        Row::of(&Line::new(record, format_args!("{writer}-{count}"), &writer).bytes())
     };
     let rows: Vec<_> = records.iter().zip(1..).filter_map(row).collect();
     let mut connection = database.connect().await?;
