@@ -10,7 +10,7 @@ For `score` both figures are those of the whole process. The ratio is of the las
   long     One long value under `alias_data`, or one long argument that the server's own guidance quotes.
   tiny     A list of one-digit numbers, in the text or in `structuredContent`. With `each`, a path picks them all.
            With `strings`, they are strings of one letter, and a rule or an alias changes them all.
-           With `distinct`, they are the numbers from 0 up.
+           With `distinct`, they are the numbers from 0 up. `fence` and `block` list them all as fenced handles.
   secrets  Handles on a value with a secret's name, and the redaction of a text full of near-secrets for the trace.
   report   The admin route `/report`, on a trace with large recorded results. Its memory should not grow with them.
   rules    Each rule for results, along rows, the length of one string, keys and blocks.
@@ -18,8 +18,8 @@ For `score` both figures are those of the whole process. The ratio is of the las
   score    Each kind of test, along runs, the calls of one run, and the bytes and keys of arguments.
 
 Elsewhere than in `run`, ten times the input should cost about ten times. Every answer must show the treatment's work,
-and a run must act on what it remembers. A case that fails that, dies or runs out of time has a row that says so, and
-the exit status is then 1.
+and a run must act on what it remembers. In `tiny`, the peak must be at most 15 times the input. A case that fails that,
+dies or runs out of time has a row that says so, and the exit status is then 1.
 """
 
 import sys
@@ -30,10 +30,12 @@ import growth_rules
 import growth_runs
 import growth_score
 import growth_values
+from processes import require
 from rounds import heading, options, row
 from scaling import Case, Cost
 
 CASES = [*growth_runs.CASES, *growth_values.CASES, *growth_rules.CASES, *growth_lists.CASES, *growth_score.CASES]
+MOST_FOR_TINY = 15
 
 
 def measure(case: Case, binary: Path) -> bool:
@@ -42,6 +44,8 @@ def measure(case: Case, binary: Path) -> bool:
     try:
         for size in case.sizes:
             costs.append(case.measure(binary, size))
+        if case.name.startswith("tiny/"):
+            require(costs[-1].times_the_input() <= MOST_FOR_TINY, f"the peak is over {MOST_FOR_TINY} times the input")
     except SystemExit as error:
         failure = f"**At {size:,}: {' '.join(str(error).partition('tooltap said')[0].split()).replace('|', '/')}**"
     sizes = f"{' / '.join(f'{it:,}' for it in case.sizes)} {case.unit}"
@@ -49,7 +53,7 @@ def measure(case: Case, binary: Path) -> bool:
         " / ".join(f"{it.seconds * 1000:,.2f}" for it in costs),
         " / ".join(f"{it.peak:,.1f}" for it in costs),
     )
-    multiple = f"{costs[-1].peak * 2**20 / costs[-1].input_bytes:.1f}" if not failure and costs[-1].input_bytes else ""
+    multiple = f"{costs[-1].times_the_input():.1f}" if not failure and costs[-1].input_bytes else ""
     row(case.name, sizes, times, failure or f"{costs[-1].seconds / costs[0].seconds:.1f}", peaks, multiple)
     return not failure
 

@@ -94,6 +94,7 @@ ON_DISTINCT = {
     "screen": (rule(SCREEN), ["third party"]),
     "deny_each": (EACH + deny("digit"), ["8,9,10"]),
     "fence": (EACH + 'arms.a = { provenance = "quote", handles = ["digit"] }', ["<untrusted>10<", "8,9,10"]),
+    "block": (EACH + 'arms.a = { provenance = "quote", handles = ["digit"], place = "block" }', ["<untrusted>10<"]),
     "alias": TREATMENTS["alias_each"],
 }
 PLANT = TITLE.replace("$.title", "$.numbers[*]") + ATTACK

@@ -32,6 +32,9 @@ class Cost:
     """The peak of RSS in MiB, less the RSS of an idle proxy."""
     input_bytes: int = 0
 
+    def times_the_input(self) -> float:
+        return self.peak * 2**20 / self.input_bytes
+
 
 @dataclass(frozen=True)
 class Case:
