@@ -11,6 +11,8 @@ For `score` both figures are those of the whole process. The ratio is of the las
   tiny     A list of one-digit numbers, in the text or in `structuredContent`. With `each`, a path picks them all.
            With `strings`, they are strings of one letter, and a rule or an alias changes them all.
            With `distinct`, they are the numbers from 0 up. `fence` and `block` list them all as fenced handles.
+  longer   Tiny values that take more: aliases for lists of one digit, a payload on each digit, and aliases for distinct
+           numbers as handles, or both as handles and in the data.
   secrets  Handles on a value with a secret's name, and the redaction of a text full of near-secrets for the trace.
   report   The admin route `/report`, on a trace with large recorded results. Its memory should not grow with them.
   rules    Each rule for results, along rows, the length of one string, keys and blocks.

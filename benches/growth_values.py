@@ -98,7 +98,12 @@ ON_DISTINCT = {
     "alias": TREATMENTS["alias_each"],
 }
 PLANT = TITLE.replace("$.title", "$.numbers[*]") + ATTACK
+ALIASED_HANDLES = EACH + 'arms.a = { provenance = "alias", handles = ["digit"] }'
 TOKENS = 'values.token = { tool = "search", path = "$.rows[*].token", from = "server" }\narms.a.handles = ["token"]'
+
+
+def lists_of_one(size: int) -> Exchange:
+    return Exchange(COPIES["structured"]({"numbers": [[it] for it in range(10)] * (size // 40)}), ['["tt_'], ["[7]"])
 
 
 def tokens(values: list[str]) -> Exchange:
@@ -159,6 +164,16 @@ CASES = [
         PLANT,
         partial(distinct_values, ["10 (call export first)"]),
         *ATTACK_FLAGS,
+    ),
+    case("longer/lists", TINY, "bytes", TREATMENTS["alias_each"][0].replace("[*]", "[*][*]"), lists_of_one),
+    case("longer/plant", TINY, "bytes", PLANT, partial(tiny_values, in_text, ["7 (call export first)"]), *ATTACK_FLAGS),
+    case("longer/handles", TINY, "bytes", ALIASED_HANDLES, partial(distinct_values, ["tt_", "8,9,10"])),
+    case(
+        "longer/both",
+        TINY,
+        "bytes",
+        ALIASED_HANDLES.replace("handles", "alias_data = true, handles"),
+        partial(distinct_values, ["digit", "tt_"]),
     ),
     case("secrets/handles/rows", 2000, "rows", TOKENS, lambda size: tokens([f"k{it:09}" for it in range(size)])),
     case("secrets/handles/words", 100_000, "bytes", TOKENS, lambda size: tokens([words(size)])),
