@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use tokio::sync::{Notify, Semaphore};
 
 /// Work on fewer bytes stays where it is, since changing threads costs about as much as passing on 100 KiB.
-const LARGE: usize = 2 << 20;
+pub const LARGE: usize = 2 << 20;
 /// A task counts for its bytes in MiB, and for at most this.
 const HEAVIEST: usize = 16;
 
@@ -51,6 +51,11 @@ pub async fn step_aside(size: usize) -> Aside {
     let aside = Aside(Some((in_hand, size)));
     tokio::task::yield_now().await;
     aside
+}
+
+/// Whether this task has large work in hand.
+pub fn is_aside() -> bool {
+    IN_HAND.try_with(|in_hand| in_hand.load(Relaxed) > 0).unwrap_or(false)
 }
 
 struct Woken(Notify);

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread::ThreadId;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -15,7 +14,10 @@ use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, FromRedisValue, IntoConnectionInfo, Pipeline, RedisResult, TlsCertificates,
 };
+use tokio::runtime::{Handle, Id};
 use tokio::time::timeout;
+
+use crate::base::large::is_aside;
 
 pub const PASSWORD: &str = "TOOLTAP_STATE_PASSWORD";
 /// How long the store has to connect, and to answer.
@@ -35,12 +37,13 @@ pub struct Connection {
     count: AtomicU64,
 }
 
-/// A connection is driven by the thread that made it, and waking another thread takes as long as the store does.
+/// A connection is driven by the runtime that made it, and waking another worker's takes as long as the store does. So each runtime
+/// has its own. Large work uses the first, where no small call waits behind it.
 struct Lanes {
     first: MultiplexedConnection,
-    first_thread: ThreadId,
-    /// `None` while a thread's own is being made, and for a time after that failed.
-    others: DashMap<ThreadId, Option<MultiplexedConnection>>,
+    first_runtime: Id,
+    /// `None` while a runtime's own is being made, and for a time after that failed.
+    others: DashMap<Id, Option<MultiplexedConnection>>,
 }
 
 async fn connect(client: &Client) -> RedisResult<MultiplexedConnection> {
@@ -49,31 +52,32 @@ async fn connect(client: &Client) -> RedisResult<MultiplexedConnection> {
 }
 
 impl Lanes {
-    /// This thread's connection or, until it has one, the first.
+    /// This runtime's connection or, until it has one, the first.
     fn own(self: &Arc<Self>, client: &Client) -> MultiplexedConnection {
-        let thread = std::thread::current().id();
+        let runtime = Handle::current().id();
         let begin = || {
             let (lanes, client) = (self.clone(), client.clone());
             tokio::spawn(async move {
                 if let Ok(own) = connect(&client).await {
-                    return drop(lanes.others.insert(thread, Some(own)));
+                    return drop(lanes.others.insert(runtime, Some(own)));
                 }
                 tokio::time::sleep(PATIENCE).await;
-                lanes.others.remove(&thread);
+                lanes.others.remove(&runtime);
             });
             None
         };
-        let own = (thread != self.first_thread).then(|| self.others.entry(thread).or_insert_with(begin).clone());
+        let has_own = runtime != self.first_runtime && !is_aside();
+        let own = has_own.then(|| self.others.entry(runtime).or_insert_with(begin).clone());
         own.flatten().unwrap_or_else(|| self.first.clone())
     }
 
     /// The first is in steady use. The others must not be closed as idle, or be found dead only by a call.
     fn keep_alive(self: &Arc<Self>) {
-        for (thread, mut lane) in self.others.iter().filter_map(|it| Some((*it.key(), it.value().clone()?))) {
+        for (runtime, mut lane) in self.others.iter().filter_map(|it| Some((*it.key(), it.value().clone()?))) {
             let lanes = self.clone();
             tokio::spawn(async move {
                 if !matches!(timeout(PATIENCE, redis::cmd("PING").exec_async(&mut lane)).await, Ok(Ok(()))) {
-                    lanes.others.remove(&thread);
+                    lanes.others.remove(&runtime);
                 }
             });
         }
@@ -128,7 +132,7 @@ impl Connection {
         }
         let first = connect(&self.client).await.map_err(|error| self.failure(error))?;
         self.count.fetch_add(1, Relaxed);
-        let lanes = Lanes { first, first_thread: std::thread::current().id(), others: DashMap::new() };
+        let lanes = Lanes { first, first_runtime: Handle::current().id(), others: DashMap::new() };
         self.current.store(Some(Arc::new(lanes)));
         Ok(())
     }
