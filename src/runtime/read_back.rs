@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::driver::{Relayed, Runtime};
 use super::fleet::owner;
 use crate::base::clock::now;
-use crate::base::large::step_aside;
+use crate::base::large::{LARGE, step_aside};
 use crate::engine::own_tools::ReadBack;
 use crate::engine::own_tools::Wanted;
 use crate::record::Status;
@@ -40,8 +40,12 @@ impl Runtime {
     async fn find_remainder(&self, open: &OpenCall, id: &str, was_given: bool) -> Result<Found, String> {
         let (run, loaded) = (open.call.run.as_ref().map(|run| &*run.id), self.runs.loaded(open.live.as_deref()));
         let found = self.remainders.get(id, run, now());
+        if !was_given || matches!(found, Found::Live(_)) {
+            return Ok(found);
+        }
+        // Its size is not known until it has been read.
+        let _aside = step_aside(LARGE).await;
         let stored = match self.store() {
-            _ if !was_given || matches!(found, Found::Live(_)) => None,
             Some(store) => {
                 let owner = owner(&self.runs, open.live.as_deref(), &loaded);
                 store.remainder(owner, id).await.map_err(|failure| failure.to_string())?

@@ -14,6 +14,7 @@ use super::incoming::Incoming;
 use super::lines::Line;
 use super::outgoing::Outgoing;
 use super::streams;
+use crate::base::large::movable;
 use crate::base::limits::{Limit, Limits};
 use crate::record::Status;
 use crate::runtime::{Relayed, Runtime, SendRequest};
@@ -112,10 +113,10 @@ impl Client {
         } else {
             // A model may take minutes, and the client's next message does not wait for that.
             let client = self.clone();
-            self.answering.spawn(async move {
+            self.answering.spawn(movable(async move {
                 replies.extend(client.runtime.read_back_all(&read_backs).await);
                 client.say(&replies, batch).await;
-            });
+            }));
         }
         let line = if edits.is_empty() { line } else { splice_shared(&line.into(), edits).concat() };
         (!withheld).then_some((line, pending))

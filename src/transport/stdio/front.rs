@@ -13,6 +13,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
 
 use super::lines::{Line, Lines};
+use crate::base::large::{movable, step_aside};
 use crate::base::limits::{Limit, Limits};
 use crate::transport::http::body::{self, Body};
 use crate::transport::http::{Upstream, json, refusal, response};
@@ -53,7 +54,7 @@ impl Drop for Posted {
             let was_open = self.0.waiting.lock().as_mut().and_then(|waiting| waiting.remove(&id.key)).is_some();
             if let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| was_open && is_modern) {
                 let front = self.0.clone();
-                runtime.spawn(async move { front.write(&mcp::cancelled(&id)).await });
+                runtime.spawn(async move { front.write(as_line(&mcp::cancelled(&id))).await });
             }
         }
     }
@@ -65,7 +66,7 @@ impl Front {
         let (to, from) = server.stdin.take().zip(server.stdout.take()).ok_or(std::io::ErrorKind::BrokenPipe)?;
         let (waiting, shared_ids) = (Mutex::new(Some(HashMap::new())), is_shared.then(AtomicU64::default));
         let front = Arc::new(Self { to: to.into(), waiting, listener: Mutex::default(), shared_ids, limits });
-        tokio::spawn(front.clone().read(from));
+        tokio::spawn(movable(front.clone().read(from)));
         Ok(front)
     }
 
@@ -108,6 +109,7 @@ impl Front {
                     rpc::error(rpc::salvage_id(&ends).as_ref(), rpc::INTERNAL_ERROR, &cause).into()
                 }
             };
+            let _aside = step_aside(line.len()).await;
             let routed: Vec<_> = match Doc::from_bytes(&line) {
                 Ok(doc) => rpc::messages(doc.root()).filter_map(|message| self.route(message)).collect(),
                 Err(_) => self.route_unread(&line).into_iter().collect(),
@@ -122,13 +124,13 @@ impl Front {
 
     /// The stream that a message of the server's is for, and the message as that is to get it.
     fn route(&self, message: Json) -> Option<(Sender, (String, bool))> {
-        let mut waiting = self.waiting.lock();
-        let waiting = waiting.as_mut()?;
         let as_spelled = |json: Json, theirs: &str| message.edited(vec![json.replace(theirs)]);
         if let Message::Response { id, .. } = Message::read(message) {
-            let waiter = waiting.remove(&id?.key)?;
+            let waiter = self.waiting.lock().as_mut()?.remove(&id?.key)?;
             return Some((waiter.sender, (as_spelled(message.get("id")?, &waiter.id), true)));
         }
+        let waiting = self.waiting.lock();
+        let waiting = waiting.as_ref()?;
         if self.shared_ids.is_none() {
             let senders = waiting.values().map(|waiter| waiter.sender.clone()).chain(self.listener.lock().clone());
             return senders
@@ -168,17 +170,18 @@ impl Front {
     }
 
     /// A server that no longer reads is about to end, which answers the request.
-    async fn write(&self, message: &str) {
-        let _ = self.to.lock().await.write_all(format!("{}\n", message.replace(['\r', '\n'], "")).as_bytes()).await;
+    async fn write(&self, line: String) {
+        let _ = self.to.lock().await.write_all(line.as_bytes()).await;
     }
 
     pub async fn post(self: Arc<Self>, doc: Doc<'static>) -> Response<Body> {
+        let aside = step_aside(doc.text().len()).await;
         let ((sender, mut receiver), mut edits) = (mpsc::channel(16), Vec::new());
         let requests = rpc::messages(doc.root()).filter_map(|it| self.expect(it, &sender, &mut edits)).collect();
-        let (posted, message) = (Posted(self.clone(), requests), doc.edited(edits));
-        drop(sender);
+        let (posted, line) = (Posted(self.clone(), requests), as_line(&doc.edited(edits)));
+        drop((sender, aside));
         // A client that left in the middle of the line would spoil the next one.
-        let _ = tokio::spawn(async move { self.write(&message).await }).await;
+        let _ = tokio::spawn(async move { self.write(line).await }).await;
         match receiver.recv().await {
             None if posted.1.is_empty() => json(StatusCode::ACCEPTED, String::new()),
             None => refusal(StatusCode::BAD_GATEWAY, "the server command ended"),
@@ -195,9 +198,14 @@ impl Front {
     }
 }
 
+fn as_line(message: &str) -> String {
+    message.replace(['\r', '\n'], "") + "\n"
+}
+
 /// An error is the cause.
 pub async fn read_message(body: Body, limits: &Arc<Limits>) -> Result<Doc<'static>, String> {
     let bytes = body::read(body, "the request", limits).await.map_err(|error| error.to_string())?;
+    let _aside = step_aside(bytes.len()).await;
     let doc = String::from_utf8(bytes.into()).ok().and_then(|text| Doc::parse(text).ok());
     doc.ok_or_else(|| "the request is not valid JSON".into())
 }
