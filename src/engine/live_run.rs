@@ -31,8 +31,8 @@ pub struct LiveRun {
     pub paused: AtomicBool,
     /// When the shared store last heard of the run from this process; 0 if it never has.
     pub reported: AtomicU64,
-    /// Changes when the shared store may have lost some of the run; 0 if it was never asked.
-    pub born: AtomicU64,
+    /// Changes when the shared store may have lost some of the run; 0 if it was never asked. The call that stores the run again holds it.
+    pub born: futures_util::lock::Mutex<Micros>,
     calls: AtomicU64,
     /// A run with a call in progress is not idle, however long the call takes.
     open_calls: AtomicUsize,

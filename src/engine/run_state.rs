@@ -101,18 +101,15 @@ impl RunState {
         *self.read_to.lock()
     }
 
-    /// Parallel calls may bring the same entries.
-    pub fn read_on(&self, entries: Vec<Entry>) {
-        for entry in entries {
-            let mut read_to = self.read_to.lock();
-            if entry.position > *read_to {
-                *read_to = entry.position;
-                let (is_own, mut notes) = (entry.author == self.author(), entry.notes);
-                // This copy has its own events already, and each would count again. It takes its own steps from the log,
-                // which orders them, and its own facts too, since an append that was given up may have landed.
-                notes.retain(|note| !(is_own && matches!(note, Note::Event(_))));
-                self.add(notes);
-            }
+    /// Parallel calls may bring the same entry.
+    pub fn read_on(&self, entry: Entry) {
+        let mut read_to = self.read_to.lock();
+        if entry.position > *read_to {
+            *read_to = entry.position;
+            // This copy has its own events already, and each would count again. It takes its own steps from the log,
+            // which orders them, and its own facts too, since an append that was given up may have landed.
+            let is_own = entry.author == self.author();
+            self.add(entry.notes.into_iter().filter(|note| !(is_own && matches!(note, Note::Event(_)))));
         }
     }
 }

@@ -218,11 +218,11 @@ impl Runtime {
             Wait::Order(open, step, then) => {
                 let (loaded, notes) = (runs.loaded(open.live.as_deref()), [Note::Step(step)]);
                 let owner = owner(runs, open.live.as_deref(), &loaded);
-                let entries = match self.store() {
+                let read = match self.store() {
                     Some(store) => store.append_and_read(owner, &notes).await.map_err(|failure| failure.to_string()),
-                    None => self.folder.append_and_read(owner, notes.into()),
+                    None => self.folder.append_and_read(owner, notes.into()).await,
                 };
-                session.resume(then, entries, now())
+                session.resume(then, read, now())
             }
             Wait::Append(open, writes, then) => {
                 let live = open.live.as_deref();

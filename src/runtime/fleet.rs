@@ -89,7 +89,7 @@ pub async fn append(store: &Valkey, runs: &Runs, live: Option<&LiveRun>, writes:
     while writes.len() > MOST_TOGETHER
         && let Some(Write::Notes(batch)) = writes.pop_front_if(|it| matches!(it, Write::Notes(_)))
     {
-        owner.state.read_on(store.append_and_read(owner, &batch.into_notes()).await?);
+        store.append_and_read(owner, &batch.into_notes()).await?;
     }
     let batches: Vec<_> =
         writes.iter().filter_map(|it| if let Write::Notes(batch) = it { Some(batch.clone()) } else { None }).collect();

@@ -12,7 +12,7 @@ use crate::base::clock::now;
 use crate::base::large::step_aside;
 use crate::engine::{Entry, LiveRun, Note, Run};
 use crate::session::{Found, Lookup, Runs, Write};
-use crate::store::local::LocalState;
+use crate::store::local::{LocalState, Page};
 use crate::store::shared::Owner;
 
 pub struct Folder {
@@ -61,10 +61,19 @@ impl Folder {
             found.live = if found.kept { runs.live.keep(live, now(), same) } else { live };
         }
         let live = found.as_ref().map(|found| &*found.live);
-        let sealed = self.state.read(owner(runs, live, &runs.loaded(live)))?;
-        let _aside = step_aside(Entry::work_of(sealed.iter().map(|(_, entry)| entry.len()).sum())).await;
-        runs.state(live).read_on(self.state.open(sealed)?);
-        Ok(())
+        let loaded = runs.loaded(live);
+        let owner = owner(runs, live, &loaded);
+        self.read_on(owner, self.state.read(owner, owner.state.read_to())).await
+    }
+
+    /// Gives the run this page of its log, and all that follows it.
+    async fn read_on(&self, owner: Owner<'_>, mut read: io::Result<Page>) -> io::Result<()> {
+        loop {
+            let page = read?;
+            let _aside = step_aside(Entry::work_of(page.bytes())).await;
+            let Some(end) = self.state.take_in(owner, page)? else { return Ok(()) };
+            read = self.state.read(owner, end);
+        }
     }
 
     /// With `split_on_idle`, an id holds the time at which some process began the run.
@@ -81,21 +90,25 @@ impl Folder {
     pub(super) fn report(&self, live: &LiveRun) {
         live.reported.store(now(), Relaxed);
         if self.state.folder.exists() {
-            let entries = self.agreed_id(live).and_then(|_| self.state.open(self.state.read(Owner::of(live))?));
-            live.state.read_on(self.checked(entries).unwrap_or_default());
+            let owner = Owner::of(live);
+            let page = self.agreed_id(live).and_then(|_| self.state.read(owner, live.state.read_to()));
+            let _ = self.checked(page.and_then(|page| self.state.take_in(owner, page)));
         }
     }
 
-    pub(super) fn append_and_read(&self, owner: Owner, notes: Vec<Note>) -> Result<Vec<Entry>, String> {
-        self.checked(self.state.append(owner, notes))
+    /// Appends notes to a run's log, and reads the log on to them.
+    pub(super) async fn append_and_read(&self, owner: Owner<'_>, notes: Vec<Note>) -> Result<(), String> {
+        self.checked(self.read_on(owner, self.state.append(owner, notes)).await)
     }
 
-    /// A failure is logged, and this process still has the notes.
+    /// A failure is logged, and this process still has the notes. The run's next request reads what is left of the log.
     pub(super) fn append_behind(&self, runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) {
+        let loaded = runs.loaded(live);
+        let owner = owner(runs, live, &loaded);
         for write in writes {
             let Write::Notes(batch) = write else { continue };
-            let entries = self.append_and_read(owner(runs, live, &runs.loaded(live)), batch.into_notes());
-            runs.state(live).read_on(entries.unwrap_or_default());
+            let _ =
+                self.checked(self.state.append(owner, batch.into_notes()).and_then(|it| self.state.take_in(owner, it)));
         }
     }
 
@@ -105,7 +118,7 @@ impl Folder {
             match write {
                 Write::Notes(batch) => {
                     let notes = batch.into_notes();
-                    runs.state(live).read_on(self.append_and_read(owner(runs, live, &loaded), notes.clone())?);
+                    self.append_and_read(owner(runs, live, &loaded), notes.clone()).await?;
                     // The folder may have failed, which a process without siblings gets over.
                     runs.state(live).add(notes);
                 }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::fleet::{Fleet, append, owner};
 use crate::base::clock::now;
+use crate::base::large::step_aside;
 use crate::engine::{LiveRun, LoadedPolicy, NewNotes, Operation, Stamp};
 use crate::record::Micros;
 use crate::session::{Found, Lookup, Runs, Visit, Write};
@@ -51,7 +52,8 @@ impl Fleet {
             // Looking for it must not begin it.
             let (opens, mut earlier) = (begun.opens, Some(Found { opens: false, ..begun }));
             if self.visit(runs, &retired, &mut earlier, false).await.is_ok()
-                && let Some(earlier) = earlier.filter(|it| it.live.born.load(Relaxed) != 0)
+                && let Some(earlier) = earlier
+                && *earlier.live.born.lock().await != 0
             {
                 return Some(Found { opens, ..earlier });
             }
@@ -102,17 +104,20 @@ impl Fleet {
             found.live.reported.store(now(), Relaxed);
             found.live.counted(visited.place.map_or(0, |(seq, _)| seq));
             found.certain = true;
-            if ![0, visited.born].contains(&found.live.born.load(Relaxed)) {
+            let mut born = found.live.born.lock().await;
+            if ![0, visited.born].contains(&born) {
                 // The store has lost the run, so it is told again what this process remembers.
                 found.lost_history = found.live.state.has_history();
-                let notes = NewNotes::of(found.live.state.facts().all(), &Default::default());
+                let facts = found.live.state.facts();
+                let _aside = step_aside(facts.bytes()).await;
+                let notes = NewNotes::of(facts.all(), &Default::default());
                 if notes.has_facts {
                     append(&self.store, runs, Some(&found.live), Write::notes(notes.batches)).await?;
                 }
             }
-            found.live.born.store(visited.born, Relaxed);
+            *born = visited.born;
         }
-        runs.state(found.as_ref().map(|found| &*found.live)).read_on(visited.entries);
+        self.store.read_on(owner(runs, found.as_ref().map(|found| &*found.live), loaded), visited.page).await?;
         Ok(visited.place)
     }
 

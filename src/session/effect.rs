@@ -10,7 +10,7 @@ use super::runs::Runs;
 use super::state::Session;
 use crate::base::clock::micros;
 use crate::engine::history::Step;
-use crate::engine::{Batch, Entry, LiveRun, Screening, Verdict};
+use crate::engine::{Batch, LiveRun, Screening, Verdict};
 use crate::record::{Micros, Record};
 use crate::rewrite::cap::remainder::Remainder;
 use crate::wire::json::Edit;
@@ -60,7 +60,7 @@ pub enum Wait<'a> {
     /// Send this request of ours to the upstream, and wait for [`Effect::Listed`].
     ListTools(Arc<Pending>, String, Then<'a, ()>),
     /// Append the step to the log of the call's run, and read the log on to it.
-    Order(Arc<OpenCall>, Step, Then<'a, Result<Vec<Entry>, String>>),
+    Order(Arc<OpenCall>, Step, Then<'a, Result<(), String>>),
     /// The run has the facts among these once they are written. The answer is false if another replica has the right to record the call.
     Append(Arc<OpenCall>, Vec<Write>, Then<'a, Result<bool, String>>),
     /// The answer is the label of the first rule whose classifier flags its text.

@@ -69,10 +69,9 @@ fn judge<'a>(cx: &mut Context<'a>, open: &Arc<OpenCall>, step: Option<Step>, nex
         Some(live) if cx.runs.sharing == Sharing::Nobody => live.state.history().judge(&policy, step),
         Some(live) => {
             let appended = step.clone();
-            let then = cx.about(open, move |cx, open, entries: Result<_, String>| {
-                match entries {
-                    Ok(entries) => live.state.read_on(entries),
-                    Err(failure) => records::doubt_history(cx, &live, &failure),
+            let then = cx.about(open, move |cx, open, read: Result<(), String>| {
+                if let Err(failure) = read {
+                    records::doubt_history(cx, &live, &failure);
                 }
                 let fired = live.state.history().judge(&policy, step);
                 next(cx, open, fired);

@@ -193,9 +193,7 @@ impl World {
                 }
                 session.resume(then, lookups, now)
             }
-            Wait::Order(_, _, then) => {
-                session.resume(then, if fails { Err("down".into()) } else { Ok(Vec::new()) }, now)
-            }
+            Wait::Order(_, _, then) => session.resume(then, if fails { Err("down".into()) } else { Ok(()) }, now),
             Wait::Append(_, _, then) if fails => session.resume(then, Err("down".into()), now),
             Wait::Append(_, writes, then) => {
                 let has_right = writes.into_iter().all(|write| match write {

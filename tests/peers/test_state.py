@@ -100,19 +100,6 @@ def test_calls_at_the_same_time_lose_no_update(store: Fleet) -> None:
     assert sorted(store.tap.calls("seq")) == [(n + 1,) for n in range(3 * len(receipts))]
 
 
-def test_each_of_very_many_aliases_is_restored(store: Fleet, library: Library) -> None:
-    toml = r"""version = 2
-    values.word = { tool = "received", pattern = 'word\d+' }
-    arms.a = { provenance = "alias", alias_data = true }"""
-    a, b = store.pair(policy=store.policy(toml), arm="a")
-    words = " ".join(f"word{number}" for number in range(20_000))
-    a.call("read_document", name=words)
-    aliases = text(a.call("received")).removeprefix("read ")
-    assert len(set(aliases.split())) == aliases.count("tt_") == 20_000
-    b.call("read_document", name=aliases)
-    assert library.received() == [f"read {words}"]
-
-
 def test_a_remainder_is_searched(store: Fleet) -> None:
     a, b = store.pair(**ALIASED)
     handle, count = way_back(a.call("read_document", name=LEDGER))

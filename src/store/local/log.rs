@@ -97,11 +97,11 @@ impl Log {
         (self.born, self.length)
     }
 
-    /// The entries that follow a position, each with its own.
-    pub fn entries(&mut self, after: Position) -> io::Result<Vec<(Position, Vec<u8>)>> {
-        let mut at = if after.0 == self.born { after.1 } else { HEAD };
-        let (mut entries, mut size) = (Vec::new(), [0; 8]);
-        while at + 8 <= self.length {
+    /// The entries that follow a position, each with its own. It stops once it has `enough` bytes.
+    pub fn entries(&mut self, after: Position, enough: u64) -> io::Result<Vec<(Position, Vec<u8>)>> {
+        let start = if after.0 == self.born { after.1 } else { HEAD };
+        let (mut entries, mut size, mut at) = (Vec::new(), [0; 8], start);
+        while at + 8 <= self.length && at - start < enough {
             self.file.seek(SeekFrom::Start(at))?;
             self.file.read_exact(&mut size)?;
             let mut entry = vec![0; u64::from_le_bytes(size).min(self.length - at - 8) as usize];
@@ -126,7 +126,7 @@ mod tests {
             log.append(entry.as_bytes()).unwrap();
             until.inspect(|until| log.commit(*until).unwrap());
         };
-        let read = |after, now| Log::open(&path, now).unwrap().map(|mut log| log.entries(after).unwrap());
+        let read = |after, now| Log::open(&path, now).unwrap().map(|mut log| log.entries(after, u64::MAX).unwrap());
         write("one", 1, Some(10));
         write("its writer was killed", 2, None);
         write("two", 3, Some(5));

@@ -4,4 +4,4 @@ mod log;
 mod runs;
 mod seal;
 
-pub use runs::{FOLDER, LocalState};
+pub use runs::{FOLDER, LocalState, Page};

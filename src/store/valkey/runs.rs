@@ -1,4 +1,5 @@
-//! The state of runs: their cells, logs, remainders and suspended calls. Each method is one round trip.
+//! The state of runs: their cells, logs, remainders and suspended calls. Each method is one round trip, unless
+//! it has more than a page of a log to read.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,12 +19,14 @@ use crate::rewrite::cap::remainder::{Layout, Remainder};
 
 /// The log of calls in no run never goes idle, so it keeps about this many entries.
 const MOST_UNASSIGNED: usize = 1024;
+/// A log is read so many entries at a time, which is about a megabyte of aliases. Valkey serves nobody else while it writes an answer.
+const PAGE: usize = 32;
 
 /// Begins the run unless it has begun, gives a call its place, and reads the log on. A call's time is kept after the one
 /// before it, since scores order calls by time and replicas' clocks differ. `born` changes when the store has lost the run.
 const VISIT: &str = "
 local run, log = KEYS[1], KEYS[2]
-local ours, opens, run_lasts, log_lasts, seq, at, from, born = unpack(ARGV)
+local ours, opens, run_lasts, log_lasts, seq, at, from, page, born = unpack(ARGV)
 if opens == '1' then redis.call('HSETNX', run, 'stamp', ours) end
 local stamp, last, latest = unpack(redis.call('HMGET', run, 'stamp', 'seq', 'at'))
 if stamp then
@@ -39,10 +42,10 @@ if stamp and stamp ~= ours then from = '-' end
 for key, ttl in pairs({[run] = run_lasts, [log] = log_lasts}) do
   if redis.call('PTTL', key) < tonumber(ttl) then redis.call('PEXPIRE', key, ttl) end
 end
-return {stamp, born, seq, at, redis.call('XRANGE', log, from, '+')}";
+return {stamp, born, seq, at, redis.call('XRANGE', log, from, '+', 'COUNT', page)}";
 
-/// A stream's entries, each with its id, its author and its notes.
-type Log = Vec<(String, (String, String))>;
+/// A page of a stream's entries, each with its id, its author and its notes.
+type Page = Vec<(String, (String, String))>;
 
 pub struct Valkey {
     pub(super) connection: Connection,
@@ -55,7 +58,8 @@ pub struct Visited {
     pub born: Micros,
     /// A call's `seq` and time.
     pub place: Option<(u64, Micros)>,
-    pub entries: Vec<Entry>,
+    /// For [`Valkey::read_on`].
+    pub page: Page,
 }
 
 /// A call that goes on under another request, which any replica may get.
@@ -82,6 +86,12 @@ pub(super) fn millis(time: Duration) -> u64 {
 impl Owner<'_> {
     fn keys(self) -> [String; 2] {
         ["run", "log"].map(|kind| key(kind, self.policy, self.key))
+    }
+
+    /// Where the part of the log starts that this process has not read.
+    fn unread(self) -> String {
+        let (time, count) = self.state.read_to();
+        format!("({time}-{count}")
     }
 
     fn remainder(self, id: &str) -> [String; 2] {
@@ -165,7 +175,11 @@ impl Valkey {
     }
 
     fn read<T: serde::de::DeserializeOwned>(&self, text: &str) -> Result<T, Failure> {
-        serde_json::from_str(text).map_err(|_| self.connection.failure("it holds state that this tooltap cannot read"))
+        serde_json::from_str(text).map_err(|_| self.unreadable())
+    }
+
+    fn unreadable(&self) -> Failure {
+        self.connection.failure("it holds state that this tooltap cannot read")
     }
 
     /// `ours` is how the run began as far as this process knows, which stands if it `opens` the run and nobody else has.
@@ -177,41 +191,61 @@ impl Valkey {
         opens: bool,
         call: Option<(u64, Micros)>,
     ) -> Result<Visited, Failure> {
-        type Answer = (Option<String>, Micros, u64, Micros, Log);
-        let ((time, count), mut commands) = (owner.state.read_to(), pipe());
+        type Answer = (Option<String>, Micros, u64, Micros, Page);
+        let mut commands = pipe();
         commands.cmd("EVAL").arg(VISIT).arg(2).arg(&owner.keys()).arg(spelled(&ours)).arg(u8::from(opens));
         commands
             .arg(millis(owner.policy.runs.idle))
             .arg(millis(owner.policy.state_lasts()))
             .arg(call.unwrap_or_default())
-            .arg(format!("({time}-{count}"))
+            .arg(owner.unread())
+            .arg(PAGE)
             .arg(now());
-        let ((stamp, born, seq, at, log),): (Answer,) = self.connection.send(&commands).await?;
+        let ((stamp, born, seq, at, page),): (Answer,) = self.connection.send(&commands).await?;
         Ok(Visited {
             born: born.wrapping_add(self.connection.count()),
             place: call.and(stamp.as_ref()).map(|_| (seq, at)),
             stamp: stamp.map(|stamp| self.read(&stamp)).transpose()?,
-            entries: self.entries(log).await?,
+            page,
         })
     }
 
     /// Appends notes to a run's log, and reads the log on to them, so that they have their place among the other replicas'.
-    pub async fn append_and_read(&self, owner: Owner<'_>, notes: &[Note]) -> Result<Vec<Entry>, Failure> {
-        let ((time, count), [_, log], mut appends) = (owner.state.read_to(), owner.keys(), Appends::default());
+    pub async fn append_and_read(&self, owner: Owner<'_>, notes: &[Note]) -> Result<(), Failure> {
+        let mut appends = Appends::default();
         appends.notes(owner, notes);
-        appends.0.cmd("XRANGE").arg(log).arg(format!("({time}-{count}")).arg("+");
-        let (log,): (Log,) = self.connection.send(&appends.0).await?;
-        self.entries(log).await
+        self.read_on(owner, self.next_page(owner, appends.0).await?).await
     }
 
-    /// After a long log the task is still aside when its caller takes the entries in.
-    async fn entries(&self, log: Log) -> Result<Vec<Entry>, Failure> {
-        let _aside = step_aside(Entry::work_of(log.iter().map(|(_, (_, notes))| notes.len()).sum())).await;
-        let entry = |(id, (author, notes)): (String, (String, String))| {
+    /// Gives the run this page of its log, and all that follows it.
+    pub async fn read_on(&self, owner: Owner<'_>, mut page: Page) -> Result<(), Failure> {
+        loop {
+            let is_last = page.len() < PAGE;
+            self.take_in(owner, page).await?;
+            if is_last {
+                return Ok(());
+            }
+            page = self.next_page(owner, pipe()).await?;
+        }
+    }
+
+    /// It is asked for after these `commands`.
+    async fn next_page(&self, owner: Owner<'_>, mut commands: Pipeline) -> Result<Page, Failure> {
+        let [_, log] = owner.keys();
+        commands.cmd("XRANGE").arg(log).arg(owner.unread()).arg("+").arg("COUNT").arg(PAGE);
+        self.connection.send(&commands).await.map(|(page,)| page)
+    }
+
+    async fn take_in(&self, owner: Owner<'_>, page: Page) -> Result<(), Failure> {
+        let _aside = step_aside(Entry::work_of(page.iter().map(|(_, (_, notes))| notes.len()).sum())).await;
+        for (id, (author, notes)) in page {
             let position = id.split_once('-').and_then(|(time, count)| time.parse().ok().zip(count.parse().ok()));
-            Ok(Entry { position: position.unwrap_or_default(), author, notes: self.read(&notes)? })
-        };
-        log.into_iter().map(entry).collect()
+            let position = position.ok_or_else(|| self.unreadable())?;
+            if position > owner.state.read_to() {
+                owner.state.read_on(Entry { position, author, notes: self.read(&notes)? });
+            }
+        }
+        Ok(())
     }
 
     /// Says that a run is going on, with no call waiting for the answer. It is said again when [`LiveRun::is_due`].
