@@ -9,6 +9,8 @@ connects. Each second one more client connects and says nothing, and another sen
 The policy is reloaded with new words in its guidance. Every answer is checked, down to the words of a policy no older
 than its run, and so is the trace. The proxy must count every reload, and have forgotten most of its runs by the end.
 
+With `--valkey` the state of runs is there, and not in the trace folder.
+
 VmRSS and the open descriptors are read every second. A trend is a least-squares line through the second half.
 """
 
@@ -18,7 +20,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -34,7 +36,7 @@ from processes import descriptors, mebibytes, require
 from recorded import records, require_each_call_once
 from rounds import heading, options, positive, row
 
-from servers import HOST, free_port
+from servers import HOST, Valkey, free_port
 
 CONNECTIONS = 4
 SIZES = [1024] * 70 + [12 * 1024] * 25 + [64 * 1024] * 4 + [1024 * 1024]
@@ -136,11 +138,13 @@ def main() -> None:
     parser.add_argument("--minutes", type=positive(int), default=60)
     parser.add_argument("--rate", type=positive(float), default=200.0, help="calls a second")
     parser.add_argument("--reload", type=positive(int), default=30, metavar="SECONDS", help="between reloads")
+    parser.add_argument("--valkey", action="store_true")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, upstream() as (address, _):
+    with tempfile.TemporaryDirectory() as folder, upstream() as (address, _), ExitStack() as stack:
         policy, trace, admin = Path(folder, "soak.toml"), Path(folder, "trace"), f"{HOST}:{free_port()}"
         write_policy(policy, 0)
-        flags = "--trace", str(trace), "--admin-listen", admin
+        flags = ["--trace", str(trace), "--admin-listen", admin]
+        flags += ["--state", stack.enter_context(Valkey("--save", "")).url()] if args.valkey else []
         with proxies.serve(args.binary, address, replace(FULL, path=policy), *flags) as proxy:
             load, (pid,) = Load(proxy.where["address"], args.rate), proxy.pids
             with closing(Client(admin)) as operator:
