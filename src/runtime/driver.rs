@@ -179,7 +179,7 @@ impl Runtime {
                     self.keep_remainder(&open, id, open.call.again(), remainder, keep);
                 }
                 Effect::Append(live, writes) => match &self.fleet {
-                    Some(fleet) => fleet.store.append_behind(appends(&self.runs, live.as_deref(), writes)),
+                    Some(fleet) => fleet.store.append_behind(appends(&self.runs, live.as_deref(), writes).0),
                     None => self.folder.append_behind(&self.runs, live.as_deref(), writes),
                 },
                 Effect::Report(live) => match self.runs.sharing {

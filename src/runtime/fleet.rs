@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::pause::{Holder, Switch};
 use crate::base::clock::now;
-use crate::engine::{Batch, LiveRun, LoadedPolicy, Note};
+use crate::engine::{LiveRun, LoadedPolicy, Note};
 use crate::session::{Runs, Write};
 use crate::store::shared::Owner;
 use crate::store::valkey::{Appends, Failure, Suspended, Valkey};
@@ -91,19 +91,23 @@ pub async fn append(store: &Valkey, runs: &Runs, live: Option<&LiveRun>, writes:
     {
         store.append_and_read(owner, &batch.into_notes()).await?;
     }
-    let batches: Vec<_> =
-        writes.iter().filter_map(|it| if let Write::Notes(batch) = it { Some(batch.clone()) } else { None }).collect();
-    let has_right = store.append(appends(runs, live, writes.into())).await?;
-    owner.state.add(batches.into_iter().flat_map(Batch::into_notes).filter(|note| matches!(note, Note::Fact(_))));
+    let (appends, notes) = appends(runs, live, writes.into());
+    let has_right = store.append(appends).await?;
+    owner.state.add(notes.into_iter().filter(|note| matches!(note, Note::Fact(_))));
     Ok(has_right)
 }
 
-pub fn appends(runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) -> Appends {
-    let (loaded, mut appends) = (runs.loaded(live), Appends::default());
+/// The commands for these writes, and the notes among them.
+pub fn appends(runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) -> (Appends, Vec<Note>) {
+    let (loaded, mut appends, mut all_notes) = (runs.loaded(live), Appends::default(), Vec::new());
     let owner = owner(runs, live, &loaded);
     for write in writes {
         match write {
-            Write::Notes(batch) => appends.notes(owner, &batch.into_notes()),
+            Write::Notes(batch) => {
+                let notes = batch.into_notes();
+                appends.notes(owner, &notes);
+                all_notes.extend(notes);
+            }
             Write::Remainder(open, id, remainder) => appends.remainder(owner, &id, &remainder, &open.call.again()),
             Write::Suspend(open, key) => {
                 let suspended = Suspended { run: live.map(|live| live.key.clone()), call: open.call.clone() };
@@ -114,5 +118,5 @@ pub fn appends(runs: &Runs, live: Option<&LiveRun>, writes: Vec<Write>) -> Appen
             }
         }
     }
-    appends
+    (appends, all_notes)
 }
